@@ -1,0 +1,24 @@
+"""Train populations of reinforcement-learning agents that share verified discoveries."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kinlore.api.agent import load_agent
+    from kinlore.api.training import train
+    from kinlore.base.errors import InputError, KinloreError, WorkError
+
+__all__ = ["InputError", "KinloreError", "WorkError", "load_agent", "train"]
+
+# Loaded on first use, so that importing kinlore starts nothing and leaves PyTorch alone.
+_HOMES = {"load_agent": "kinlore.api.agent", "train": "kinlore.api.training"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'kinlore' has no attribute '{name}'")
+    return getattr(importlib.import_module(_HOMES.get(name, "kinlore.base.errors")), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

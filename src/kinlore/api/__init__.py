@@ -1,0 +1,1 @@
+"""What the public functions and the command line do."""

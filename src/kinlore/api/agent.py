@@ -1,0 +1,98 @@
+"""A trained agent, for use in the caller's own program."""
+
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kinlore.api.saved import SavedAgent, from_file, from_workspace
+from kinlore.base.errors import InputError
+from kinlore.envs import codec
+from kinlore.envs.imports import named_modules, split_name
+from kinlore.envs.make import Env, is_registered, make_env
+from kinlore.learn.network import build_network
+
+_STOCK_WRAPPERS = ("gymnasium.wrappers", "minigrid.wrappers")
+
+
+class Agent:
+    """Made by `load_agent`."""
+
+    def __init__(self, saved: SavedAgent, allowed: Collection[str] | None) -> None:
+        self.name = saved.header.agent
+        self.steps_lived = saved.header.steps_lived
+        self._recipe, self._allowed = saved.header.recipe, allowed
+        if encoder := self._recipe.settings.learner.network.encoder:
+            self._permit([split_name(encoder)[0]])
+        self._network = build_network(self._recipe, seed=0)
+        self._network.load_arrays(saved.network)
+        self._rng = np.random.default_rng()
+
+    def reset(self, seed: int | None = None) -> None:
+        """Call at the start of each episode. A seed makes the sampled actions repeatable."""
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    def act(self, observation: Any, *, mask: Any = None, deterministic: bool = False) -> Any:
+        """Take what the environment gave, and return what its `step` takes.
+
+        The action is sampled, unless `deterministic`. It is never one that `mask` forbids.
+        """
+        facts, actions = self._recipe.facts, self._network.actions
+        batch = codec.allocate(facts.parts, 1)
+        if mask is not None and facts.action.continuous:
+            raise InputError("A mask applies to discrete actions only.")
+        try:
+            codec.store(facts.parts, batch, 0, observation)
+            codec.check_values(facts.parts, batch)
+            masks = (
+                None if mask is None else codec.read_mask(facts.action, actions.choices, mask)[None]
+            )
+        except ValueError as error:
+            raise InputError(f"The agent cannot act: {error}.") from None
+        chosen = self._network.act(batch, masks, None if deterministic else self._rng)
+        return codec.to_env_action(facts.action, actions.to_executed(chosen)[0])
+
+    def make_env(self, render_mode: str | None = None) -> Env:
+        """Make the real environment that the agent was trained on, with its wrappers."""
+        settings, source = self._recipe.settings, self._recipe.source
+        if self._allowed is not None and is_registered(settings.env):
+            source = source.model_copy(update={"registration": None})
+        modules = named_modules(settings, source)
+        self._permit(module for module in modules if module not in _STOCK_WRAPPERS)
+        return make_env(settings, source, render_mode)
+
+    def _permit(self, modules: Iterable[str]) -> None:
+        if self._allowed is None:
+            return
+        if refused := [module for module in modules if module not in self._allowed]:
+            raise InputError(
+                f"This agent needs the module {', '.join(refused)}, and importing a module runs its "
+                f"code. If you trust it, pass allow={[*self._allowed, *refused]} to load_agent."
+            )
+
+    def __repr__(self) -> str:
+        return (
+            f"<Agent {self.name} for {self._recipe.settings.env}, {self.steps_lived:,} steps lived>"
+        )
+
+
+def load_agent(
+    path: str | os.PathLike[str] = "runs", *, study: str | None = None, allow: Collection[str] = ()
+) -> Agent:
+    """Load a workspace's best agent, or an exported file.
+
+    `study` picks among a workspace's studies; the default is the latest. A file imports no
+    module unless `allow` names it.
+    """
+    path = Path(path)
+    if path.is_dir():
+        return Agent(from_workspace(path, study), allowed=None)
+    saved, allowed = from_file(path), [allow] if isinstance(allow, str) else list(allow)
+    if allowed:  # As with `train`, modules are found in the current folder too.
+        source = saved.header.source.model_copy(update={"folders": (str(Path.cwd()),)})
+        saved = replace(saved, header=saved.header.model_copy(update={"source": source}))
+    return Agent(saved, allowed)

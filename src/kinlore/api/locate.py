@@ -1,0 +1,93 @@
+"""Work out where the user's code is, so that other processes can import it."""
+
+import contextlib
+import importlib.machinery
+import json
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from sqlalchemy import select
+
+from kinlore.base.errors import InputError
+from kinlore.config.environment import Registration, Source
+from kinlore.config.settings import Settings
+from kinlore.coordinator.schema import studies
+from kinlore.coordinator.workspace import Workspace
+from kinlore.envs.imports import named_modules, split_name
+
+_LOADERS: Any = [
+    (importlib.machinery.SourceFileLoader, importlib.machinery.SOURCE_SUFFIXES),
+    (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES),
+]
+
+
+def locate(settings: Settings, study_folder: Path | None, workspace: Path | None) -> Source:
+    registration = _registration(settings.env)
+    modules = named_modules(settings, Source(registration=registration))
+    if "__main__" in modules:
+        raise InputError(
+            "Only __main__ (this script or notebook) defines the environment, a wrapper or the "
+            "encoder, and kinlore's other processes cannot import that. Move the code to a file "
+            "such as my_env.py, register the environment there, and train 'my_env:MyEnv-v0'."
+        )
+    nearby = [str(folder) for folder in (study_folder, Path.cwd()) if folder]
+    importable = [str(Path(entry).resolve()) for entry in sys.path]
+    libraries = {*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")}
+    folders = []
+    for module in modules:
+        folder = _folder_with(module, [*nearby, *importable])
+        folder = folder or _folder_with(module, _remembered_folders(settings, workspace))
+        if folder and Path(folder) not in {Path(library).resolve() for library in libraries}:
+            folders.append(folder)
+    return Source(folders=tuple(dict.fromkeys(folders)), registration=registration)
+
+
+def _folder_with(module: str, folders: Iterable[str]) -> str | None:
+    package, _, rest = module.partition(".")
+    for folder in folders:
+        spec = importlib.machinery.FileFinder(folder, *_LOADERS).find_spec(package)
+        # Any folder passes for a namespace package, so one counts only if the module is in it.
+        if spec and (spec.loader or (rest and _folder_with(rest, [str(Path(folder, package))]))):
+            return folder
+    return None
+
+
+def _remembered_folders(settings: Settings, path: Path | None) -> list[str]:
+    """Return where earlier studies of this environment found their modules, the latest first."""
+    if path is None or not Workspace.exists(path):
+        return []
+    with Workspace(path) as workspace, workspace.database.reading() as connection:
+        query = select(studies.c.source).where(
+            studies.c.settings["env"].as_string() == settings.env
+        )
+        sources = connection.scalars(query.order_by(studies.c.started_at.desc()))
+        return [folder for source in sources for folder in source["folders"]]
+
+
+def _registration(env: str) -> Registration | None:
+    """Return how this process registered a bare id, for slots that do not know it."""
+    spec = gymnasium.registry.get(env)
+    if spec is None:
+        return None
+    entry_point: Any = spec.entry_point
+    if not isinstance(entry_point, str):
+        name = getattr(entry_point, "__qualname__", "<unnamed>")
+        entry_point = f"{getattr(entry_point, '__module__', '')}:{name}"
+    module, name = split_name(entry_point)
+    if name.isidentifier() and not spec.additional_wrappers:
+        with contextlib.suppress(TypeError):
+            kwargs = json.loads(json.dumps(spec.kwargs))
+            return Registration(
+                entry_point=entry_point, kwargs=kwargs, max_episode_steps=spec.max_episode_steps
+            )
+    if module.partition(".")[0] in ("gymnasium", "minigrid"):
+        return None
+    raise InputError(
+        f"{env} is registered in __main__ or in another way that kinlore's other processes cannot "
+        f"repeat. Put the register call in a file such as my_env.py, and train 'my_env:{env}'."
+    )

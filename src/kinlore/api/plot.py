@@ -1,0 +1,54 @@
+"""Learning curves as a picture."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from kinlore.api.results import Group
+from kinlore.base.errors import InputError
+
+_FORMATS = ("png", "svg", "pdf")
+_MOST_PANELS = 24
+
+
+def plot_results(groups: Sequence[Group], file: Path) -> bytes:
+    """Draw a panel for each environment, in the format that the file's name asks for."""
+    if (suffix := file.suffix.lower().removeprefix(".")) not in _FORMATS:
+        raise InputError(f"Cannot plot to {file}. End its name in .{', .'.join(_FORMATS)}.")
+    envs = list(dict.fromkeys(group.env for group in groups if group.curve))
+    if not envs:
+        raise InputError("There is nothing to plot: none of these studies has trained an agent.")
+    if len(envs) > _MOST_PANELS:
+        raise InputError(
+            f"A plot holds up to {_MOST_PANELS} environments. Name the studies to show."
+        )
+    columns = min(len(envs), 3)
+    rows = -(-len(envs) // columns)
+    figure = Figure(figsize=(6 * columns, 4 * rows), layout="constrained")
+    for index, env in enumerate(envs, 1):
+        axes = figure.add_subplot(rows, columns, index)
+        lines, labels = [], []
+        for group in (group for group in groups if group.env == env and group.curve):
+            steps, estimates = zip(*group.curve, strict=True)
+            lines += axes.plot(
+                steps, [e.mean for e in estimates], marker="." if len(steps) < 10 else ""
+            )
+            low, high = zip(*(e.interval or (e.mean, e.mean) for e in estimates), strict=True)
+            axes.fill_between(steps, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
+            labels.append(f"{group.name} ({group.seeds} seed{'s' if group.seeds > 1 else ''})")
+        for text in axes.legend(lines, labels, fontsize="small", frameon=False).get_texts():
+            text.set_parse_math(False)
+        axes.set_title(env, parse_math=False)
+        axes.set(
+            xlabel="environment steps (learning and scouting)", ylabel="best agent's mean return"
+        )
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    picture = io.BytesIO()
+    figure.savefig(picture, format=suffix, dpi=150)
+    return picture.getvalue()

@@ -1,0 +1,171 @@
+"""Follow running studies: feed a view and the TensorBoard logs, and print plain lines."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from kinlore.coordinator import corpus_store
+from kinlore.coordinator.status import (
+    GenerationRecord,
+    Status,
+    read_generations,
+    read_status,
+    steps_under_way,
+)
+from kinlore.coordinator.study import Study
+from kinlore.coordinator.workspace import Workspace
+
+_HEARTBEAT_SECONDS = 15.0
+_ACTIVITIES = {
+    "survey": "surveying random play",
+    "learn": "learning",
+    "evaluate": "evaluating",
+    "score": "scoring the best agent",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    status: Status
+    activity: str
+    env_steps: int  # Including those of running units.
+    steps_per_second: float
+    seconds_left: float | None
+    closed: Sequence[GenerationRecord]  # Since the last report.
+
+
+class View(Protocol):
+    def begin(self, status: Status, slots: int) -> None: ...
+    def show(self, studies: Sequence[Progress]) -> None: ...
+    def warn(self, text: str) -> None: ...
+
+
+class Monitor:
+    def __init__(self, workspace: Workspace, ids: Sequence[int], slots: int, view: View) -> None:
+        from kinlore.coordinator.tensorboard_log import TensorBoardLog  # Only `train` needs it.
+
+        self._workspace, self._view = workspace, view
+        self._logs: dict[int, TensorBoardLog] = {}
+        self._marks: dict[int, tuple[bool, float, int]] = {}
+        self._warned: set[str] = set()
+        with workspace.database.reading() as connection:
+            for study in (Study.by_id(workspace, connection, study_id) for study_id in ids):
+                self._logs[study.id] = TensorBoardLog(workspace.logs / study.name)
+                self._logs[study.id].add(read_generations(study))
+                view.begin(read_status(study), slots)
+
+    def report(self) -> None:
+        with self._workspace.database.reading() as connection:
+            studies = [
+                self._progress(Study.by_id(self._workspace, connection, id_)) for id_ in self._logs
+            ]
+        for warning in (warning for study in studies for warning in study.status.warnings):
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self._view.warn(warning)
+        self._view.show(studies)
+
+    def _progress(self, study: Study) -> Progress:
+        status, log = read_status(study), self._logs[study.id]
+        closed = read_generations(study, after=log.written)
+        log.add(closed)
+        steps, now = status.env_steps + steps_under_way(study), time.monotonic()
+        # Scouts are several times faster than learners, so each has a rate of its own.
+        scouting = study.row.phase in ("survey", "scout", "verify")
+        if study.id not in self._marks or self._marks[study.id][0] != scouting:
+            self._marks[study.id] = (scouting, now, steps)
+        _, since, steps_then = self._marks[study.id]
+        rate = max(0, steps - steps_then) / max(now - since, 1e-3)
+        predictable = rate > 0 and (study.settings.only_scouts or not scouting)
+        left = max(0, status.budget - steps) / rate if predictable else None
+        return Progress(status, _activity(study), steps, rate, left, closed)
+
+
+def _activity(study: Study) -> str:
+    if study.row.state != "running":
+        return study.row.state
+    if study.row.phase in _ACTIVITIES:
+        return _ACTIVITIES[study.row.phase]
+    corpus = study.settings.corpus
+    goal = f" of {corpus.solved_seeds}" if corpus.share and not study.settings.only_scouts else ""
+    return f"scouting, {corpus_store.solved_seeds(study)}{goal} seeds solved"
+
+
+class PlainLines:
+    """A line for each generation, and one now and then in between, on standard error."""
+
+    def __init__(self, *, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._printed_at = time.monotonic()
+
+    def begin(self, status: Status, slots: int) -> None:
+        self._say(opening_line(status, slots))
+
+    def warn(self, text: str) -> None:
+        _print(f"Warning: {text}")
+
+    def show(self, studies: Sequence[Progress]) -> None:
+        silent = time.monotonic() - self._printed_at >= _HEARTBEAT_SECONDS
+        for study in studies:
+            status = study.status
+            prefix = f"{status.name}: " if len(studies) > 1 else ""
+            pace = f"{count(study.steps_per_second)} steps/s"
+            pace += "" if study.seconds_left is None else f", {duration(study.seconds_left)} left"
+            for generation in study.closed:
+                scalars = generation.scalars
+                best = (
+                    f"best return {number(scalars['best/return'])}, "
+                    if generation.best_agent
+                    else ""
+                )
+                best += (
+                    f"success {scalars['best/success']:.0%}, " if "best/success" in scalars else ""
+                )
+                self._say(
+                    f"{prefix}generation {generation.number}/{status.generations}: {best}corpus "
+                    f"{scalars['corpus/discoveries']:,.0f}, {count(generation.env_steps)} steps, {pace}"
+                )
+            if silent and not study.closed and status.state == "running":
+                self._say(f"{prefix}{study.activity}: {count(study.env_steps)} steps, {pace}")
+
+    def _say(self, line: str) -> None:
+        self._printed_at = time.monotonic()
+        if not self._quiet:
+            _print(line)
+
+
+def _print(line: str) -> None:
+    with contextlib.suppress(OSError):  # A closed pipe or terminal must not end a study.
+        print(line, file=sys.stderr, flush=True)
+
+
+def opening_line(status: Status, slots: int) -> str:
+    if status.state == "done":
+        return f"The study {status.name} is done already. A larger env_steps extends it."
+    verb = f"Resuming at {count(status.env_steps)} steps:" if status.units.done else "Starting"
+    workers = f"{slots} worker{'s' if slots > 1 else ''}"
+    return f"{verb} {status.name}, {status.env} for {count(status.budget)} steps on {workers}."
+
+
+def count(value: float) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value >= size * 0.9995:
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:.0f}"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h {minutes:02}m"
+    return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"

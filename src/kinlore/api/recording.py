@@ -1,0 +1,83 @@
+"""Record an agent as an animated GIF."""
+
+import io
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from kinlore.api.agent import Agent
+from kinlore.api.saved import SavedAgent
+from kinlore.base.errors import InputError
+from kinlore.base.seeds import EVALUATION, consecutive_seeds
+from kinlore.envs.imports import user_code
+
+_MOST_FRAMES = 600
+_LONGEST_SIDE, _SHORTEST_SIDE = 480, 160
+_END_PAUSE_MS = 800
+_SHORTEST_FRAME_MS = 20  # Browsers slow a shorter one to 100 ms.
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    gif: bytes
+    returns: list[float]
+
+
+def record(saved: SavedAgent, episodes: int, seed: int | None) -> Recording:
+    settings, masks = saved.header.settings, saved.header.facts.masks
+    # Frames are drawn in memory, so pygame needs neither a screen nor a sound card.
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    agent = Agent(saved, allowed=None)
+    if seed is None:
+        seed = consecutive_seeds(EVALUATION, episodes, settings.seed, "watch").start
+    frames: list[Image.Image] = []
+    delays, returns = [], []
+    with user_code(f"Recording {settings.env}"), agent.make_env("rgb_array") as env:
+        if env.render_mode != "rgb_array":
+            raise InputError(
+                f"{settings.env} cannot draw itself. For watch, it must list 'rgb_array' in "
+                "metadata['render_modes'], keep a render_mode argument, and return an image from render()."
+            )
+        delay_ms = max(1000 / (env.metadata.get("render_fps") or 10), _SHORTEST_FRAME_MS)
+        for episode_seed in range(seed, seed + episodes):
+            observation, info = env.reset(seed=episode_seed)
+            agent.reset(episode_seed)
+            shots, stride, total = [_frame(env.render())], 1, 0.0
+            for step in range(1, settings.max_episode_steps + 1):
+                mask = (
+                    env.get_wrapper_attr("action_masks")()
+                    if masks == "method"
+                    else info.get("action_mask")
+                    if masks
+                    else None
+                )
+                observation, reward, terminated, truncated, info = env.step(
+                    agent.act(observation, mask=mask)
+                )
+                total += float(reward)
+                if step % stride == 0 or terminated or truncated:
+                    shots.append(_frame(env.render()))
+                if terminated or truncated:
+                    break
+                if len(shots) > max(_MOST_FRAMES // episodes, 2):  # Speed a long episode up.
+                    shots, stride = shots[::2], stride * 2
+            frames += shots
+            delays += [delay_ms] * (len(shots) - 1) + [_END_PAUSE_MS]
+            returns.append(total)
+    gif = io.BytesIO()
+    frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=delays, loop=0)
+    return Recording(gif.getvalue(), returns)
+
+
+def _frame(pixels: Any) -> Image.Image:
+    if np.ndim(pixels) not in (2, 3):
+        raise InputError("For watch, the environment's render() must return an RGB image.")
+    image = Image.fromarray(np.asarray(pixels).astype(np.uint8)).convert("RGB")
+    if (zoom := _SHORTEST_SIDE // max(image.size)) > 1:
+        image = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return image.quantize(method=Image.Quantize.FASTOCTREE)

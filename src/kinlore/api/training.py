@@ -1,0 +1,121 @@
+"""From a request to finished studies."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from kinlore.api.locate import locate
+from kinlore.api.progress import Monitor, PlainLines, View
+from kinlore.base import system
+from kinlore.base.errors import InputError, WorkError, brief
+from kinlore.config.request import Request, read_request
+from kinlore.config.resolve import check, default_name, identity, resolve
+from kinlore.coordinator.enrolment import Application, check_name, enrol
+from kinlore.coordinator.status import Status, read_status
+from kinlore.coordinator.study import Study
+from kinlore.coordinator.workspace import Workspace
+from kinlore.engines.local import run_locally
+from kinlore.worker.alone import probe_alone
+
+MAX_WORKERS = 1024
+MAX_TAGS = 100
+_PACKAGES = ("kinlore", "torch", "numpy", "gymnasium", "minigrid")
+
+
+def train(
+    study: str | os.PathLike[str],
+    *,
+    workspace: str | os.PathLike[str] = "runs",
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    name: str | None = None,
+    tags: Sequence[str] = (),
+    workers: int | None = None,
+    quiet: bool = False,
+) -> Status:
+    """Run a study to its end, and return its status. The same call again resumes it.
+
+    `study` is a preset, a Gymnasium id, `module:Id`, `module:function` or a YAML file.
+    `settings` may be nested or dotted. Raises InputError for a wrong request, and WorkError if
+    the study fails. With `quiet`, only warnings are printed.
+    """
+    applications = apply(read_request(study, settings, seed), Path(workspace), name=name, tags=tags)
+    (status,) = run_studies(applications, Path(workspace), workers, PlainLines(quiet=quiet))
+    if status.error:
+        raise WorkError(status.error)
+    return status
+
+
+def apply(
+    request: Request,
+    workspace: Path | None,
+    *,
+    name: str | None = None,
+    tags: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+) -> list[Application]:
+    """Check a request against its environment, and return a study for each seed. Writes nothing."""
+    tags = (tags,) if isinstance(tags, str) else tuple(tags)
+    if len(tags) > MAX_TAGS or not all(
+        isinstance(tag, str) and 0 < len(tag) <= 200 for tag in tags
+    ):
+        raise InputError(f"A study takes up to {MAX_TAGS} tags, each of 1 to 200 characters.")
+    variants = [request.given | {"seed": seed} for seed in seeds] or [request.given]
+    unresolved, *_ = [check(given) for given in variants]
+    if name is not None:
+        check_name(name)
+    source = locate(unresolved, request.folder, workspace)
+    probe, versions = probe_alone(unresolved, source), _versions()
+    applications = []
+    for given in variants:
+        settings, departures = resolve(given, probe.facts), identity(given, probe.facts)
+        own_name = f"{name}-s{settings.seed}" if name and seeds else name
+        applications.append(
+            Application(
+                name=own_name or default_name(request.label, settings.seed, departures),
+                tags=tags,
+                settings=settings,
+                identity=departures,
+                source=source,
+                probe=probe,
+                versions=versions,
+            )
+        )
+    return applications
+
+
+def run_studies(
+    applications: Sequence[Application], path: Path, workers: int | None, view: View
+) -> list[Status]:
+    if workers is not None and (type(workers) is not int or not 1 <= workers <= MAX_WORKERS):
+        raise InputError(
+            f"workers must be a whole number from 1 to {MAX_WORKERS}, not {brief(workers)}."
+        )
+    slots = workers or system.usable_cores()
+    with Workspace(path, create=True) as workspace:
+        with ExitStack() as holds:
+            for application in applications:
+                holds.enter_context(workspace.holding(application.name))
+            with workspace.database.writing() as connection:
+                enrolled = [
+                    enrol(workspace, connection, application) for application in applications
+                ]
+            ids = [study_id for study_id, _ in enrolled]
+            for remark in dict.fromkeys(remark for _, remarks in enrolled for remark in remarks):
+                view.warn(remark)
+            run_locally(workspace, ids, slots, Monitor(workspace, ids, slots, view).report)
+        with workspace.database.reading() as connection:
+            return [read_status(Study.by_id(workspace, connection, study_id)) for study_id in ids]
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions

@@ -1,0 +1,1 @@
+"""Errors, seeds, files and system calls, for every other package."""

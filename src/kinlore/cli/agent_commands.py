@@ -1,0 +1,122 @@
+"""`evaluate`, `watch` and `export`."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from kinlore.base.errors import InputError
+from kinlore.cli.options import (
+    DEFAULT_WORKSPACE,
+    AgentName,
+    AsJson,
+    Assignments,
+    EpisodeSeed,
+    File,
+    StudyName,
+    WorkspaceDir,
+)
+from kinlore.cli.output import emit, say
+
+
+def evaluate(
+    episodes: Annotated[
+        int, Option(metavar="N", min=1, max=1_000_000, help="How many episodes.")
+    ] = 100,
+    agent: AgentName = None,
+    seed: EpisodeSeed = None,
+    deterministic: Annotated[
+        bool, Option("--deterministic", help="Take the most likely action; do not sample.")
+    ] = False,
+    assignments: Assignments = None,
+    study: StudyName = None,
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Score an agent afresh in the real environment, with a 95% interval."""
+    from kinlore.api import errands
+    from kinlore.api.progress import number
+    from kinlore.api.saved import from_workspace
+    from kinlore.config.request import parse_assignments
+
+    changes = parse_assignments(assignments or [])
+    saved = from_workspace(workspace, study, agent)
+    result = errands.evaluate(
+        saved, episodes=episodes, seed=seed, deterministic=deterministic, changes=changes
+    )
+    if result["episodes_cut"]:
+        say(f"Warning: {result['episodes_cut']} episodes were cut off at max_episode_steps.")
+    low, high = map(number, result["interval"])
+    lines = [
+        f"{result['agent']} of {result['study']}, over {episodes:,} episodes of {result['env']}:",
+        f"  mean return {number(result['mean_return'])} (95% interval {low} to {high})",
+    ]
+    for name, value in result["scores"].items():
+        if name != "return":
+            lines.append(
+                f"  success {value:.1%}" if name == "success" else f"  mean {name} {number(value)}"
+            )
+    emit(result, "\n".join(lines), as_json)
+
+
+def watch(
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="FILE.gif", help="Where to write.")
+    ] = Path("agent.gif"),
+    episodes: Annotated[int, Option(metavar="N", min=1, max=100, help="How many episodes.")] = 1,
+    agent: AgentName = None,
+    seed: EpisodeSeed = None,
+    study: StudyName = None,
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Record an agent at play, as an animated GIF."""
+    from kinlore.api.progress import number
+    from kinlore.api.saved import from_workspace
+    from kinlore.base.files import check_output, write_output
+
+    if output.suffix.lower() != ".gif":
+        raise InputError(f"watch writes a GIF, so {output} must end in .gif.")
+    check_output(output)
+    saved = from_workspace(workspace, study, agent)
+    with contextlib.redirect_stdout(sys.stderr):  # The environment may print.
+        from kinlore.api.recording import record
+
+        recording = record(saved, episodes, seed)
+    write_output(output, recording.gif)
+    text = (
+        f"Wrote {output}: {saved.header.agent} earned {', '.join(map(number, recording.returns))}."
+    )
+    emit(
+        {"file": str(output), "agent": saved.header.agent, "returns": recording.returns},
+        text,
+        as_json,
+    )
+
+
+def export(
+    file: File,
+    schedule: Annotated[
+        bool, Option("--schedule", help="Write its line's hyperparameters as CSV instead.")
+    ] = False,
+    agent: AgentName = None,
+    study: StudyName = None,
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Write an agent as one safetensors file, for kinlore.load_agent."""
+    from kinlore.api.results import schedule_csv
+    from kinlore.api.saved import from_workspace, open_study
+    from kinlore.base.files import write_output
+
+    if schedule:
+        with open_study(workspace, study) as opened:
+            write_output(file, schedule_csv(opened, agent))
+        emit({"file": str(file)}, f"Wrote the schedule of hyperparameters to {file}.", as_json)
+        return
+    saved = from_workspace(workspace, study, agent)
+    write_output(file, saved.to_bytes())
+    text = f"Wrote {saved.header.agent} to {file}. Load it with kinlore.load_agent({str(file)!r})."
+    emit({"file": str(file), "agent": saved.header.agent}, text, as_json)

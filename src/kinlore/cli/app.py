@@ -1,0 +1,71 @@
+"""The tree of commands, and their exit codes."""
+
+import io
+import sys
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from kinlore.base.errors import InputError, WorkError
+from kinlore.cli import agent_commands, train_commands, workspace_commands
+from kinlore.cli.output import say
+
+app = Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"kinlore {version('kinlore')}")
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train populations of reinforcement-learning agents that share verified discoveries.
+
+    Start with: kinlore train cartpole
+    """
+
+
+app.command()(train_commands.train)
+app.command()(train_commands.config)
+app.command()(workspace_commands.status)
+app.command()(agent_commands.evaluate)
+app.command()(agent_commands.watch)
+app.command()(agent_commands.export)
+app.command()(workspace_commands.results)
+app.command()(workspace_commands.delete)
+app.command()(workspace_commands.backup)
+
+_corpus = Typer(no_args_is_help=True, rich_markup_mode=None, help="Export or import discoveries.")
+_corpus.command("export")(workspace_commands.corpus_export)
+_corpus.command("import")(workspace_commands.corpus_import)
+app.add_typer(_corpus, name="corpus")
+
+_unit = Typer(no_args_is_help=True, rich_markup_mode=None, help="Run a single unit of work.")
+_unit.command("run")(workspace_commands.unit_run)
+app.add_typer(_unit, name="unit")
+
+
+def run() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # A name may not fit the terminal's encoding.
+    try:
+        app(prog_name="kinlore")
+    except (InputError, WorkError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

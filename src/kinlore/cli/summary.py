@@ -1,0 +1,118 @@
+"""Statuses and results in words."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kinlore.api.progress import count, duration, number
+from kinlore.api.results import Estimate, Group
+from kinlore.base.system import shell_line
+from kinlore.cli.options import DEFAULT_WORKSPACE
+from kinlore.cli.output import table
+from kinlore.coordinator.status import AgentStatus, Status
+
+_MOST_AGENTS_SHOWN = 20
+
+
+def describe_status(status: Status) -> str:
+    best, corpus = status.best, status.corpus
+    state = (
+        "paused; the same train command resumes it" if status.state == "paused" else status.state
+    )
+    rows = [
+        ["Study", f"{status.name} ({state})"],
+        ["Environment", status.env],
+        [
+            "Generation",
+            f"{status.generation} of {status.generations}, after {duration(status.seconds)}",
+        ],
+        [
+            "Steps",
+            f"{count(status.env_steps)} of {count(status.budget)}, {count(status.scout_steps)} of them scouting; "
+            f"also {count(status.replay_steps)} replay and {count(status.eval_steps)} evaluation",
+        ],
+        [
+            "Best agent",
+            f"{best.agent}: {describe_score(best.mean_return, best.success_rate)}"
+            if best
+            else "none",
+        ],
+        [
+            "Corpus",
+            f"{corpus.discoveries:,} discoveries, best return {number(corpus.best_return)}"
+            if corpus.discoveries
+            else "empty",
+        ],
+    ]
+    return table(rows)
+
+
+def describe_score(mean_return: float, success_rate: float | None) -> str:
+    success = "" if success_rate is None else f", success {success_rate:.1%}"
+    return f"mean return {number(mean_return)}{success}"
+
+
+def population_rows(
+    population: Sequence[AgentStatus], most: int = _MOST_AGENTS_SHOWN
+) -> list[list[str]]:
+    rows = [["agent", "parent", "steps lived", "return", "success", "lr", "entropy"]]
+    for agent in sorted(population, key=lambda agent: -agent.mean_return)[:most]:
+        success = "-" if agent.success_rate is None else f"{agent.success_rate:.0%}"
+        parent = agent.parents[0] if len(agent.parents) == 1 else f"{len(agent.parents)} merged"
+        rates = [f"{agent.hyperparameters[name]:.2g}" for name in ("lr", "entropy_coef")]
+        rows.append(
+            [
+                agent.agent,
+                parent,
+                count(agent.steps_lived),
+                number(agent.mean_return),
+                success,
+                *rates,
+            ]
+        )
+    return rows
+
+
+def next_steps(statuses: Sequence[Status], workspace: Path) -> str:
+    where = [] if workspace == DEFAULT_WORKSPACE else ["-w", str(workspace)]
+    steps = [("corpus export corpus.jsonl", "save the discoveries")]
+    if len(statuses) > 1:
+        steps = [("results --plot curves.png", "compare the seeds")]
+    elif statuses[0].best:
+        steps = [
+            ("evaluate", "score the best agent afresh"),
+            ("watch -o agent.gif", "see it play"),
+            ("export agent.safetensors", "take it with you"),
+        ]
+    rows = [
+        [shell_line(["kinlore", *command.split(), *where]), f"# {why}"] for command, why in steps
+    ]
+    rows.append(
+        [
+            shell_line(["tensorboard", "--logdir", str(workspace / "tensorboard")]),
+            "# see the curves",
+        ]
+    )
+    return "Next:\n" + table(rows, indent="  ")
+
+
+def describe_results(groups: Sequence[Group]) -> str:
+    rows = [["studies", "environment", "seeds", "steps", "return [95% interval]", "success"]]
+    for group in groups:
+        unfinished = sum(study.state != "done" for study in group.studies)
+        seeds = f"{len(group.studies)}" + (f" ({unfinished} unfinished)" if unfinished else "")
+        steps = count(max(study.env_steps for study in group.studies))
+        scores = [_describe_estimate(group.scores.get(metric)) for metric in ("return", "success")]
+        rows.append([group.name, group.env, seeds, steps, *scores])
+    versions = dict.fromkeys(
+        ", ".join(f"{package} {version}" for package, version in study.versions.items())
+        for group in groups
+        for study in group.studies
+    )
+    return table(rows) + "\n" + "".join(f"\nWith {line}." for line in versions)
+
+
+def _describe_estimate(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "-"
+    interval = f" [{', '.join(map(number, estimate.interval))}]" if estimate.interval else ""
+    return number(estimate.mean) + interval

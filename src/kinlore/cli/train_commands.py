@@ -1,0 +1,113 @@
+"""`train` and `config`. Like the other commands they import late, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+from typer import Exit, Option
+
+from kinlore.base.errors import InputError, brief
+from kinlore.cli.options import (
+    DEFAULT_WORKSPACE,
+    AsJson,
+    Assignments,
+    StudySeed,
+    StudySpec,
+    WorkspaceDir,
+)
+from kinlore.cli.output import emit, say
+
+_MOST_SEEDS = 100
+
+
+def train(
+    study: StudySpec,
+    assignments: Assignments = None,
+    seed: StudySeed = None,
+    seeds: Annotated[
+        str | None, Option(metavar="1,2,3", help="Run a study for each seed, on the same workers.")
+    ] = None,
+    name: Annotated[
+        str | None,
+        Option(
+            "--name", metavar="NAME", help="The study's name.", show_default="from its settings"
+        ),
+    ] = None,
+    tags: Annotated[
+        list[str] | None, Option("--tag", metavar="TAG", help="A label. May be repeated.")
+    ] = None,
+    workers: Annotated[
+        int | None,
+        Option(metavar="N", help="How many units run at once.", show_default="one for each core"),
+    ] = None,
+    engine: Annotated[str, Option(metavar="local", help="What runs the units.")] = "local",
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Run a study to its end. The same command again resumes it; a larger env_steps extends it."""
+    try:
+        from kinlore.api.training import apply, run_studies
+        from kinlore.cli.live import open_view
+        from kinlore.cli.summary import describe_status, next_steps
+        from kinlore.config.request import parse_assignments, read_request
+
+        if engine != "local":
+            raise InputError(f"--engine cannot be {brief(engine)}. This version has: local.")
+        changes = parse_assignments(assignments or [])
+        if seeds is not None and (seed is not None or "seed" in changes):
+            raise InputError("Give a seed or --seeds, not both.")
+        request = read_request(study, changes, seed)
+        applications = apply(
+            request, workspace, name=name, tags=tags or (), seeds=_parse_seeds(seeds)
+        )
+        with open_view() as view:
+            statuses = run_studies(applications, workspace, workers, view)
+    except KeyboardInterrupt:
+        from kinlore.base.system import shell_line
+
+        command = shell_line(["kinlore", *sys.argv[1:]])
+        say(
+            f"\nInterrupted; the work so far is kept. To resume, run the same command:\n  {command}"
+        )
+        raise Exit(130) from None
+
+    failed = [status for status in statuses if status.error]
+    text = "\n" + "\n\n".join(map(describe_status, statuses))
+    text += "" if failed else "\n\n" + next_steps(statuses, workspace)
+    documents = [status.plain() for status in statuses]
+    emit({"studies": documents} if seeds else documents[0], text, as_json)
+    for status in failed:
+        say(f"\nThe study {status.name} failed. {status.error}")
+    if failed:
+        say("The work so far is kept. Once the cause is fixed, the same command resumes it.")
+        raise Exit(1)
+
+
+def config(
+    study: StudySpec,
+    assignments: Assignments = None,
+    seed: StudySeed = None,
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Print a study's settings in full, as a study file, and run nothing."""
+    from kinlore.api.training import apply
+    from kinlore.config.request import parse_assignments, read_request
+    from kinlore.config.yaml_text import to_yaml
+
+    (application,) = apply(
+        read_request(study, parse_assignments(assignments or []), seed), workspace
+    )
+    settings = application.settings.plain()
+    emit(settings, to_yaml(settings).rstrip(), as_json)
+
+
+def _parse_seeds(text: str | None) -> list[int]:
+    try:
+        seeds = [] if text is None else [int(word) for word in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"--seeds takes whole numbers, such as 1,2,3, not {brief(text)}."
+        ) from None
+    if len(set(seeds)) < len(seeds) or len(seeds) > _MOST_SEEDS:
+        raise InputError(f"--seeds takes up to {_MOST_SEEDS} seeds, with none repeated.")
+    return seeds

@@ -1,0 +1,150 @@
+"""`status`, `results`, `delete`, `backup`, `corpus` and `unit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, File, StudyName, WorkspaceDir
+from kinlore.cli.output import emit, table
+
+_MOST_REJECTIONS_SHOWN = 100
+
+
+def status(
+    study: StudyName = None, workspace: WorkspaceDir = DEFAULT_WORKSPACE, as_json: AsJson = False
+) -> None:
+    """Show a study's progress, population and corpus."""
+    from kinlore.api.saved import open_study
+    from kinlore.cli.summary import describe_status, population_rows
+    from kinlore.coordinator.status import read_status
+
+    with open_study(workspace, study) as opened:
+        found = read_status(opened)
+    parts = [describe_status(found)]
+    parts += [table(population_rows(found.population))] if found.population else []
+    parts += [f"Warning: {warning}" for warning in found.warnings]
+    parts += [f"It failed. {found.error}"] if found.error else []
+    emit(found.plain(), "\n\n".join(parts), as_json)
+
+
+def results(
+    studies: Annotated[
+        list[str] | None,
+        Argument(metavar="[STUDY]...", help="Studies or groups.", show_default="all"),
+    ] = None,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", help="Write curves and scores as CSV.")
+    ] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the curves as PNG, SVG or PDF.")
+    ] = None,
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Compare studies, grouped over seeds with bootstrap intervals."""
+    from kinlore.api.results import read_results, results_csv
+    from kinlore.base.files import check_output, write_output
+    from kinlore.cli.summary import describe_results
+
+    for file in filter(None, (csv, plot)):
+        check_output(file)
+    groups = read_results(workspace, studies or [])
+    if plot:
+        from kinlore.api.plot import plot_results
+
+        write_output(plot, plot_results(groups, plot))
+    if csv:
+        write_output(csv, results_csv(groups))
+    written = "".join(f"\nWrote {file}." for file in (csv, plot) if file)
+    emit(
+        {"groups": [group.plain() for group in groups]}, describe_results(groups) + written, as_json
+    )
+
+
+def delete(
+    study: Annotated[str, Argument(metavar="STUDY", help="The study's name.")],
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Remove a study, with its agents, corpus and logs, and free its space."""
+    from kinlore.coordinator.upkeep import delete_study
+    from kinlore.coordinator.workspace import Workspace
+
+    with Workspace(workspace) as opened:
+        delete_study(opened, study)
+    emit({"deleted": study}, f"Deleted {study}.", as_json)
+
+
+def backup(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Copy the workspace as it is at one instant, even while studies run."""
+    from kinlore.coordinator.upkeep import back_up
+    from kinlore.coordinator.workspace import Workspace
+
+    with Workspace(workspace) as opened:
+        names = back_up(opened, folder)
+    emit(
+        {"backup": str(folder), "studies": names},
+        f"Copied the workspace to {folder}. Use it with -w.",
+        as_json,
+    )
+
+
+def corpus_export(
+    file: File,
+    study: StudyName = None,
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Write a study's discoveries as JSON Lines."""
+    from kinlore.api.corpus_files import export_corpus
+
+    count = export_corpus(workspace, study, file)
+    emit(
+        {"file": str(file), "discoveries": count},
+        f"Wrote {count:,} discoveries to {file}.",
+        as_json,
+    )
+
+
+def corpus_import(
+    file: File,
+    study: StudyName = None,
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Replay each line of a file, and add those that hold to a study's corpus."""
+    from kinlore.api.corpus_files import import_corpus
+
+    report = import_corpus(workspace, study, file)
+    rejected = report["rejected"]
+    lines = [
+        f"Accepted {report['accepted']:,} ({report['new']:,} new), rejected {len(rejected):,}."
+    ]
+    lines += [
+        f"  line {entry['line']}: {entry['reason']}" for entry in rejected[:_MOST_REJECTIONS_SHOWN]
+    ]
+    lines += ["  ... --json lists them all."] if len(rejected) > _MOST_REJECTIONS_SHOWN else []
+    emit(report, "\n".join(lines), as_json)
+
+
+def unit_run(
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="A unit's folder, such as runs/units/STUDY/last-learn.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Run one unit with no coordinator, as a worker would."""
+    from kinlore.units.folder import UnitFolder
+    from kinlore.worker.alone import run_alone
+
+    unit = UnitFolder(folder)
+    manifest = run_alone(unit)
+    steps = f"{manifest.env_steps:,} env, {manifest.replay_steps:,} replay and {manifest.eval_steps:,} evaluation steps"
+    emit(
+        manifest.plain(), f"Done in {manifest.seconds:.1f} s: {steps}. See {unit.output}.", as_json
+    )

@@ -1,0 +1,1 @@
+"""Study settings: their schema, defaults, presets and files."""

@@ -1,0 +1,74 @@
+"""Defaults that follow from the spaces, or from other settings. docs/method.md has the reasons."""
+
+from typing import Any
+
+from kinlore.config.environment import EnvFacts
+from kinlore.config.settings import Hyperparameters, Settings
+
+PLAIN_PPO = {"population.size": 1, "population.selection": False, "corpus.enabled": False}
+
+_GRIDS = {
+    "env_steps": 10_000_000,
+    "learner.num_envs": 64,
+    "learner.rollout_steps": 32,
+    "learner.epochs": 1,
+    "learner.minibatch_size": 512,
+    "learner.lr": 2e-3,
+    "learner.scale_rewards": False,
+    "learner.network.activation": "relu",
+    "learner.network.shared": True,
+}
+_IMAGES = {
+    "learner.rollout_steps": 32,
+    "learner.epochs": 3,
+    "learner.minibatch_size": 128,
+    "learner.lr": 5e-4,
+    "learner.network.hidden": [256],
+    "learner.network.activation": "relu",
+    "learner.network.shared": True,
+}
+_CONTINUOUS_ACTIONS = {"learner.entropy_coef": 0.0, "learner.gamma": 0.98}
+
+_GRADIENT_STEPS_PER_GENERATION = 160
+_MOST_GENERATIONS = 200
+
+
+def for_environment(facts: EnvFacts) -> dict[str, Any]:
+    """Return dotted settings that suit these spaces."""
+    defaults: dict[str, Any] = {}
+    if facts.has("image"):
+        defaults |= _IMAGES
+    elif facts.has("grid"):
+        defaults |= _GRIDS
+    if facts.action.continuous:
+        defaults |= _CONTINUOUS_ACTIONS
+    if facts.twin:
+        defaults["population.eval_episodes"] = 64
+    if facts.episode_limit:
+        defaults["max_episode_steps"] = facts.episode_limit
+    return defaults
+
+
+def from_other_settings(settings: Settings) -> dict[str, Any]:
+    """Return the dotted defaults that depend on the budget or on a starting value."""
+    learner = settings.learner
+    agent_steps = _GRADIENT_STEPS_PER_GENERATION * learner.minibatch_size / learner.epochs
+    generation_steps = max(agent_steps, learner.rollout_size) * settings.population.size
+    generations = min(max(round(settings.env_steps / generation_steps), 1), _MOST_GENERATIONS)
+
+    def around(value: float, factor: float, most: float) -> Any:
+        if value == 0:
+            return "fixed"
+        return {
+            "range": [float(f"{end:.4g}") for end in (value / factor, min(value * factor, most))]
+        }
+
+    mutate: dict[str, Any] = dict.fromkeys(Hyperparameters.model_fields, "fixed") | {
+        "lr": around(learner.lr, 5, most=10),
+        "clip_range": around(learner.clip_range, 2, most=10),
+        "entropy_coef": around(learner.entropy_coef, 5, most=100),
+        "imitation_coef": around(learner.imitation_coef, 4, most=100),
+    }
+    return {"population.generations": generations} | {
+        f"population.mutate.{name}": rule for name, rule in mutate.items()
+    }

@@ -1,0 +1,12 @@
+"""The base of every record that is checked on its way in and stored as JSON or YAML."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, ser_json_inf_nan="constants")
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")

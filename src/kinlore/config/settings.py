@@ -1,0 +1,205 @@
+"""Every setting of a study, with its type, bounds and meaning."""
+
+import contextlib
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AllowInfNan,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    Strict,
+    StrictBool,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from kinlore.base.errors import suggestion
+from kinlore.config.record import Record
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return float(value)
+    return value
+
+
+def _whole(value: Any) -> Any:
+    value = _number(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+# Strict, so that `true` is not 1; but 2e6 is a whole number, and so is "2e6".
+Whole = Annotated[int, Strict(), BeforeValidator(_whole)]
+Real = Annotated[float, Strict(), AllowInfNan(False), BeforeValidator(_number)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=300)]
+
+BUILT_IN_METRICS = ("return", "success", "length")
+MAX_ROLLOUT = 2**22
+
+
+class Hyperparameters(Record):
+    """The settings that mutation may change. None alters a shape or a loop count."""
+
+    lr: Real = Field(1e-3, gt=0, le=10)
+    gamma: Real = Field(0.99, ge=0, le=1)
+    gae_lambda: Real = Field(0.95, ge=0, le=1)
+    clip_range: Real = Field(0.2, gt=0, le=10)
+    entropy_coef: Real = Field(0.01, ge=0, le=100)
+    value_coef: Real = Field(0.5, ge=0, le=100)
+    max_grad_norm: Real = Field(0.5, gt=0)
+    imitation_coef: Real = Field(0.5, ge=0, le=100)
+
+
+class Network(Record):
+    hidden: tuple[Annotated[Whole, Field(ge=1, le=8192)], ...] = Field((64, 64), max_length=16)
+    activation: Literal["tanh", "relu", "elu", "gelu", "silu", "leaky_relu"] = "tanh"
+    shared: StrictBool = False
+    encoder: Name | None = None
+
+    @field_validator("encoder")
+    @classmethod
+    def _names_a_class(cls, encoder: str | None) -> str | None:
+        if encoder is not None and not all(encoder.partition(":")):
+            raise ValueError("write it as module:Class")
+        return encoder
+
+
+class Learner(Hyperparameters):
+    algorithm: Literal["ppo"] = "ppo"
+    lock: StrictBool = True
+    device: Literal["auto", "cpu"] = "auto"
+    num_envs: Whole = Field(16, ge=1, le=65_536)
+    rollout_steps: Whole = Field(64, ge=1, le=65_536)
+    epochs: Whole = Field(8, ge=1, le=1000)
+    minibatch_size: Whole = Field(256, ge=1)
+    scale_rewards: StrictBool = True
+    network: Network = Network()
+
+    @property
+    def rollout_size(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+    def hyperparameters(self) -> Hyperparameters:
+        return Hyperparameters(**self.model_dump(include=set(Hyperparameters.model_fields)))
+
+    @model_validator(mode="after")
+    def _rollout_fits(self) -> Self:
+        if self.rollout_size > MAX_ROLLOUT:
+            raise ValueError(
+                f"num_envs x rollout_steps is {self.rollout_size:,}; the limit is {MAX_ROLLOUT:,}"
+            )
+        return self
+
+
+class Range(Record):
+    range: tuple[Real, Real]
+
+
+class Choices(Record):
+    choices: tuple[Real, ...] = Field(min_length=1, max_length=1000)
+
+
+Mutation = Range | Choices | Literal["fixed"]
+
+
+def _read_mutation(name: str, given: Any) -> Mutation:
+    if name not in Hyperparameters.model_fields:
+        raise ValueError(
+            f"'{name}' cannot be mutated.{suggestion(name, Hyperparameters.model_fields)} "
+            f"These can: {', '.join(Hyperparameters.model_fields)}"
+        )
+    if given == "fixed":
+        return "fixed"
+    try:
+        rule = (Range if "range" in given else Choices).model_validate(given)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"give {name} as {{range: [LOW, HIGH]}}, {{choices: [A, B]}} or fixed"
+        ) from None
+    if isinstance(rule, Range) and rule.range[0] > rule.range[1]:
+        raise ValueError(f"the range of {name} must be [LOW, HIGH], in that order")
+    for value in rule.range if isinstance(rule, Range) else rule.choices:
+        try:
+            Hyperparameters(**{name: value})
+        except ValueError:
+            raise ValueError(f"{value} is not a legal value of learner.{name}") from None
+    return rule
+
+
+class Population(Record):
+    size: Whole = Field(4, ge=1, le=10_000)
+    generations: Whole = Field(1, ge=1, le=1_000_000)
+    selection: StrictBool = True
+    replace_fraction: Real = Field(0.25, ge=0, lt=1)
+    group_size: Whole = Field(1, ge=1, le=10_000)
+    metric: Name = "return"
+    minimize: StrictBool = False
+    eval_episodes: Whole = Field(16, ge=1, le=100_000)
+    mutate: dict[str, Mutation] = Field(default_factory=dict)
+
+    @field_validator("mutate", mode="before")
+    @classmethod
+    def _read_mutations(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {name: _read_mutation(str(name), rule) for name, rule in given.items()}
+
+
+class Corpus(Record):
+    enabled: StrictBool = True
+    share: StrictBool = True
+    scout_share: Real = Field(0.4, ge=0, le=1)
+    solved_seeds: Whole = Field(25, ge=1, le=100_000)
+    steps_per_seed: Whole = Field(100_000, ge=1)
+    recent: Whole = Field(200, ge=0, le=100_000)
+
+
+class EnvSettings(Record):
+    """The settings that make the environment, which is needed before the others' defaults."""
+
+    env: Name
+    env_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    wrappers: tuple[dict[str, dict[str, JsonValue]], ...] = Field((), max_length=32)
+    stall_seconds: Real = Field(60, ge=1, le=604_800)
+
+    @field_validator("wrappers", mode="before")
+    @classmethod
+    def _read_wrappers(cls, given: Any) -> Any:
+        if not isinstance(given, list | tuple):
+            return given
+        entries = [{entry: {}} if isinstance(entry, str) else entry for entry in given]
+        if not all(isinstance(entry, dict) and len(entry) == 1 for entry in entries):
+            raise ValueError("write each wrapper as '- module.Class: {argument: value}'")
+        return [{name: kwargs or {} for name, kwargs in entry.items()} for entry in entries]
+
+
+class Settings(EnvSettings):
+    seed: Whole = Field(0, ge=0, le=2**63 - 1)
+    env_steps: Whole = Field(1_000_000, ge=1, le=10**15)
+    max_episode_steps: Whole = Field(5000, ge=1, le=10**9)
+    info_keys: tuple[Name, ...] = Field((), max_length=100)
+    description: str = Field("", max_length=10_000)
+    plain_ppo: StrictBool = False
+    keep_checkpoints: Literal["needed", "all"] = "needed"
+    population: Population = Population()
+    corpus: Corpus = Corpus()
+    learner: Learner = Learner()
+
+    @property
+    def only_scouts(self) -> bool:
+        return self.corpus.enabled and self.corpus.scout_share == 1
+
+    @model_validator(mode="after")
+    def _metric_is_measured(self) -> Self:
+        if taken := set(self.info_keys) & set(BUILT_IN_METRICS):
+            raise ValueError(f"info_keys: '{min(taken)}' is the name of a built-in metric")
+        metric, known = self.population.metric, (*BUILT_IN_METRICS, *self.info_keys)
+        if metric not in known:
+            raise ValueError(
+                f"population.metric: unknown metric '{metric}'.{suggestion(metric, known)} "
+                f"Use one of {', '.join(known)}, or add it to info_keys"
+            )
+        return self

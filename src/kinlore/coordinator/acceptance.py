@@ -1,0 +1,64 @@
+"""Check a result before any row names it."""
+
+import numpy as np
+
+from kinlore.base.errors import WorkError
+from kinlore.base.tensors import Array, unpack
+from kinlore.coordinator.blobs import Shelf
+from kinlore.units.conf import (
+    DISCOVERIES_FILE,
+    EvaluateTask,
+    LearnTask,
+    Manifest,
+    Pupil,
+    ScoutTask,
+    UnitConf,
+    VerifyTask,
+    checkpoint_file,
+)
+
+
+def check_result(conf: UnitConf, manifest: Manifest, shelf: Shelf) -> None:
+    """Raise WorkError unless the unit reached its target and its files are sound."""
+    task, steps = conf.task, conf.target_env_steps - conf.start_env_steps
+    match task:
+        case LearnTask():
+            names = [pupil.name for pupil in task.agents]
+            complete = manifest.env_steps == steps and list(manifest.metrics) == names
+            complete &= all(checkpoint_file(name) in manifest.files for name in names)
+        case ScoutTask():
+            ended_early = (
+                manifest.exhausted or manifest.replay_problem or manifest.solved == task.wanted
+            )
+            complete = manifest.env_steps <= steps if ended_early else manifest.env_steps == steps
+        case VerifyTask():
+            complete = DISCOVERIES_FILE in manifest.files
+        case EvaluateTask():
+            complete = len(manifest.episodes.get("return", ())) == task.episodes
+    if not complete:
+        raise WorkError(f"The {task.kind} unit ended without reaching its target.")
+    contents = {name: _read(shelf, blob) for name, blob in manifest.files.items()}
+    for pupil in task.agents if isinstance(task, LearnTask) else ():
+        _check_weights(pupil, contents[checkpoint_file(pupil.name)], shelf)
+
+
+def _read(shelf: Shelf, blob: str) -> dict[str, Array]:
+    try:
+        return unpack(shelf.get(blob))[0]
+    except ValueError as error:
+        raise WorkError(f"A unit's output was refused: {error}.", "corrupt_file") from None
+
+
+def _check_weights(pupil: Pupil, arrays: dict[str, Array], shelf: Shelf) -> None:
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise WorkError(f"The weights of {pupil.name} hold NaN or infinity.", "diverged")
+    if pupil.parent and _shapes(arrays) != _shapes(_read(shelf, pupil.parent)):
+        raise WorkError(
+            f"The weights of {pupil.name} do not have their parent's shapes.", "corrupt_file"
+        )
+
+
+def _shapes(arrays: dict[str, Array]) -> dict[str, tuple[int, ...]]:
+    return {
+        name: a.shape for name, a in arrays.items() if name.startswith(("network/", "optimiser/"))
+    }

@@ -1,0 +1,73 @@
+"""A study's agents and their lineage, in the database."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Row, select
+
+from kinlore.base.errors import InputError, brief, suggestion
+from kinlore.config.settings import Hyperparameters
+from kinlore.coordinator.schema import agents
+from kinlore.coordinator.study import Study
+
+AgentRow = Row[Any]
+FOUNDER = "founder"
+
+
+def add(
+    study: Study, name: str, *, generation: int, place: int, parents: Sequence[int],
+    hyperparameters: Hyperparameters, steps_lived: int,
+) -> None:  # fmt: skip
+    study.connection.execute(
+        agents.insert().values(
+            study_id=study.id,
+            name=name,
+            generation=generation,
+            place=place,
+            parents=list(parents),
+            hyperparameters=hyperparameters.plain(),
+            steps_lived=steps_lived,
+        )
+    )
+
+
+def update(study: Study, name: str, **values: Any) -> None:
+    study.connection.execute(agents.update().filter_by(study_id=study.id, name=name).values(values))
+
+
+def of_generation(study: Study, generation: int) -> Sequence[AgentRow]:
+    query = select(agents).filter_by(study_id=study.id, generation=generation)
+    return study.connection.execute(query.order_by(agents.c.place)).all()
+
+
+def by_id(study: Study, agent_id: int) -> AgentRow:
+    return study.connection.execute(select(agents).filter_by(id=agent_id)).one()
+
+
+def best(study: Study) -> AgentRow | None:
+    return None if study.row.best_agent_id is None else by_id(study, study.row.best_agent_id)
+
+
+def find(study: Study, name: str | None) -> AgentRow:
+    """Return the named agent, or the best."""
+    if name is None:
+        if agent := best(study):
+            return agent
+        why = "it only scouts" if study.settings.only_scouts else "no generation has closed"
+        raise InputError(f"The study '{study.name}' has no trained agent: {why}.")
+    query = select(agents).filter_by(study_id=study.id)
+    if agent := study.connection.execute(query.filter_by(name=name)).first():
+        return agent
+    names = [agent.name for agent in of_generation(study, study.row.generation)]
+    raise InputError(
+        f"The study '{study.name}' has no agent {brief(name)}.{suggestion(name, names)} "
+        "'kinlore status' lists the living agents."
+    )
+
+
+def lineage(study: Study, agent: AgentRow) -> list[AgentRow]:
+    """Return the agent's line through first parents, from the founder to the agent itself."""
+    line = [agent]
+    while line[-1].parents:
+        line.append(by_id(study, line[-1].parents[0]))
+    return line[::-1]

@@ -1,0 +1,121 @@
+"""Make a generation's agents, and the `learn` units that train them."""
+
+from collections.abc import Callable
+from functools import cache
+
+from kinlore.base.errors import WorkError
+from kinlore.base.seeds import derive_seed, stream
+from kinlore.config.settings import Hyperparameters
+from kinlore.coordinator import agent_store, budget, corpus_store
+from kinlore.coordinator.agent_store import FOUNDER, AgentRow
+from kinlore.coordinator.scouting import scout_name
+from kinlore.coordinator.study import Study
+from kinlore.corpus.discovery import pack_discoveries
+from kinlore.population.selection import (
+    Birth,
+    Candidate,
+    first_generation,
+    fitness,
+    next_generation,
+)
+from kinlore.units.conf import LearnTask, Pupil
+
+
+def plan_founder(study: Study) -> None:
+    """A unit of no steps makes the first weights, since the coordinator has no PyTorch."""
+    hyperparameters = study.settings.learner.hyperparameters()
+    agent_store.add(
+        study,
+        FOUNDER,
+        generation=0,
+        place=0,
+        parents=[],
+        hyperparameters=hyperparameters,
+        steps_lived=0,
+    )
+    founder = Pupil(
+        name=FOUNDER,
+        seed=0,
+        start_env_steps=0,
+        target_env_steps=0,
+        hyperparameters=hyperparameters,
+        parent=None,
+    )
+    study.add_unit(LearnTask(agents=(founder,)))
+
+
+def plan_learners(study: Study) -> None:
+    settings, generation = study.settings, study.open_generation
+    steps = budget.agent_steps(settings, study.row.env_steps, study.row.generation)
+    corpus_for = _corpus_chooser(study, steps)
+    pupils = []
+    for place, birth in enumerate(_births(study)):
+        parent, name = agent_store.by_id(study, birth.parent), f"g{generation}-a{place}"
+        if parent.checkpoint is None:
+            raise WorkError(
+                f"The agent {parent.name} has no checkpoint, so it cannot be a parent.",
+                "corrupt_file",
+            )
+        agent_store.add(
+            study, name, generation=generation, place=place, parents=[parent.id],
+            hyperparameters=birth.hyperparameters, steps_lived=parent.steps_lived + steps,
+        )  # fmt: skip
+        pupils.append(
+            Pupil(
+                name=name,
+                seed=derive_seed(settings.seed, "learn", generation, place),
+                start_env_steps=parent.steps_lived,
+                target_env_steps=parent.steps_lived + steps,
+                hyperparameters=birth.hyperparameters,
+                parent=parent.checkpoint,
+                corpus=corpus_for(parent, place),
+            )
+        )
+    sharers = settings.population.size if settings.corpus.share else 1
+    for first in range(0, len(pupils), settings.population.group_size):
+        group = tuple(pupils[first : first + settings.population.group_size])
+        task = LearnTask(
+            agents=group,
+            baseline=study.baseline,
+            replays=study.row.replays,
+            most_reported=-(-max(settings.corpus.recent, 1) // sharers) if study.has_corpus else 0,
+        )
+        start = sum(pupil.start_env_steps for pupil in group)
+        study.add_unit(task, start=start, target=start + steps * len(group))
+
+
+def candidate(study: Study, agent: AgentRow) -> Candidate:
+    rank = fitness(agent.scores, study.settings.population)
+    return Candidate(agent.id, rank, Hyperparameters(**agent.hyperparameters))
+
+
+def _births(study: Study) -> list[Birth]:
+    population = study.settings.population
+    rng = stream(study.settings.seed, "selection", study.open_generation)
+    living, best = agent_store.of_generation(study, study.row.generation), agent_store.best(study)
+    if best is None:
+        return first_generation(
+            Birth(living[0].id, Hyperparameters(**living[0].hyperparameters)), population, rng
+        )
+    return next_generation(
+        [candidate(study, a) for a in living], candidate(study, best), population, rng
+    )
+
+
+def _corpus_chooser(study: Study, steps: int) -> Callable[[AgentRow, int], str | None]:
+    """A unit reads the corpus as it stands now, so that part of it is frozen in a blob."""
+
+    @cache
+    def freeze(finders: tuple[str, ...] | None) -> str | None:
+        chosen = corpus_store.to_imitate(study, steps, finders) if study.has_corpus else []
+        return study.shelf.put(pack_discoveries(chosen)) if chosen else None
+
+    def choose(parent: AgentRow, place: int) -> str | None:
+        if study.settings.corpus.share:
+            return freeze(None)
+        line = agent_store.lineage(study, parent)[1:]
+        return freeze(
+            (scout_name(line[0].place if line else place), *(agent.name for agent in line))
+        )
+
+    return choose

@@ -1,0 +1,32 @@
+"""How a study's steps are divided among its units."""
+
+from kinlore.config.settings import Settings
+
+_MOST_SURVEY_STEPS = 20_000
+_SURVEY_SHARE = 0.03
+
+
+def scouting_allowance(settings: Settings) -> int:
+    return int(settings.corpus.scout_share * settings.env_steps) if settings.corpus.enabled else 0
+
+
+def survey_steps(settings: Settings, episode_limit: int | None) -> int:
+    wanted = max(int(_SURVEY_SHARE * settings.env_steps), episode_limit or 0)
+    return min(wanted, _MOST_SURVEY_STEPS, scouting_allowance(settings))
+
+
+def generation_steps(settings: Settings, spent: int, closed: int) -> int:
+    return (settings.env_steps - spent) // max(1, settings.population.generations - closed)
+
+
+def agent_steps(settings: Settings, spent: int, closed: int) -> int:
+    """Return each agent's steps: whole rollouts, except that the last generation takes the rest."""
+    learner = settings.learner
+    steps = generation_steps(settings, spent, closed) // settings.population.size
+    if closed + 1 < settings.population.generations and steps >= learner.rollout_size:
+        return round(steps / learner.rollout_size) * learner.rollout_size
+    return max(1, steps // learner.num_envs) * learner.num_envs
+
+
+def divide(total: int, parts: int) -> list[int]:
+    return [total // parts + (index < total % parts) for index in range(parts)]

@@ -1,0 +1,95 @@
+"""A study's verified discoveries, in the database."""
+
+import zlib
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Select, func, select
+from sqlalchemy.dialects.sqlite import insert
+
+from kinlore.base.files import content_hash
+from kinlore.coordinator.schema import discoveries
+from kinlore.coordinator.study import Study
+from kinlore.corpus.choose import within
+from kinlore.corpus.discovery import Discovery
+from kinlore.envs.codec import action_dtype
+
+_MOST_SCOUTED = 1000
+_LEAST_IMITATED_STEPS = 5000
+
+
+def add(study: Study, found: list[Discovery], origin: str, finder: str | None) -> int:
+    """Return how many were new."""
+    rows = []
+    for discovery in found:
+        actions = discovery.actions.astype(_stored_dtype(study)).tobytes()
+        rows.append(
+            {
+                "study_id": study.id,
+                "digest": content_hash(discovery.seed.to_bytes(8, "little") + actions)[:24],
+                "seed": discovery.seed,
+                "actions": zlib.compress(actions),
+                "length": len(discovery),
+                "total": discovery.total,
+                "origin": origin,
+                "finder": finder,
+                "generation": study.open_generation,
+            }
+        )
+    return (
+        study.connection.execute(insert(discoveries).on_conflict_do_nothing(), rows).rowcount
+        if rows
+        else 0
+    )
+
+
+def summary(study: Study) -> tuple[int, float | None]:
+    """Return the number of discoveries, and their best return."""
+    query = select(func.count(), func.max(discoveries.c.total)).filter_by(study_id=study.id)
+    count, best = study.connection.execute(query).one()
+    return count, best
+
+
+def solved_seeds(study: Study, finders: Collection[str] | None = None) -> int:
+    """Count the seeds on which a scout, or an imported discovery, succeeded."""
+    rows = study.connection.execute(_given(_query(study, finders)))
+    baseline = study.baseline
+    return len({row.seed for row in rows if baseline.is_success(row.total)})
+
+
+def to_imitate(study: Study, unit_steps: int, finders: Collection[str] | None) -> list[Discovery]:
+    """Return the scouted discoveries and the agents' latest: the best would favour easy seeds.
+
+    A unit replays what it imitates, so the amount is held in proportion to the unit.
+    """
+    newest = _query(study, finders).order_by(discoveries.c.id.desc())
+    steps, recent = max(unit_steps // 2, _LEAST_IMITATED_STEPS), study.settings.corpus.recent
+    scouted = _read(study, _given(newest).limit(_MOST_SCOUTED))
+    played = _read(study, newest.filter_by(origin="agent").limit(recent))
+    return within(list(scouted), _MOST_SCOUTED, steps) + within(list(played), recent, steps)
+
+
+def everything(study: Study) -> Iterator[Discovery]:
+    return _read(study, _query(study, None).order_by(discoveries.c.id))
+
+
+def _query(study: Study, finders: Collection[str] | None) -> Select[Any]:
+    query = select(discoveries).filter_by(study_id=study.id)
+    if finders is None:
+        return query
+    return query.where(discoveries.c.finder.in_(finders) | (discoveries.c.origin == "import"))
+
+
+def _given(query: Select[Any]) -> Select[Any]:
+    return query.where(discoveries.c.origin.in_(["scout", "import"]))
+
+
+def _read(study: Study, query: Select[Any]) -> Iterator[Discovery]:
+    for row in study.connection.execute(query):
+        actions = np.frombuffer(zlib.decompress(row.actions), _stored_dtype(study))
+        yield Discovery(row.seed, actions.reshape(row.length, -1), row.total)
+
+
+def _stored_dtype(study: Study) -> np.dtype[Any]:
+    return action_dtype(study.facts.action).newbyteorder("<")

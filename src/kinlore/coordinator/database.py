@@ -1,0 +1,97 @@
+"""SQLite: connections, transactions, the journal mode and migrations."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import sqlalchemy
+from sqlalchemy import Connection
+
+from kinlore.base.errors import InputError, WorkError, refuse_newer
+
+WORKSPACE_FORMAT = 1  # The newest migration's revision.
+_BUSY_SECONDS = 120
+
+
+class Database:
+    def __init__(self, path: Path, *, wal: bool) -> None:
+        self._path = path
+
+        def connect() -> sqlite3.Connection:
+            # Transactions are begun below, where it is known whether they will write.
+            connection = sqlite3.connect(
+                path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            connection.execute("PRAGMA foreign_keys = ON")
+            # Files are deleted on the strength of a commit, so it must survive a power cut.
+            connection.execute("PRAGMA synchronous = FULL")
+            return connection
+
+        self._engine = sqlalchemy.create_engine(
+            "sqlite://", creator=connect, poolclass=sqlalchemy.QueuePool
+        )
+        try:
+            self._prepare("wal" if wal else "delete")
+        except BaseException:
+            self.close()
+            raise
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        return self._transaction("BEGIN")
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        return self._transaction("BEGIN IMMEDIATE")
+
+    def run_alone(self, statement: str, *parameters: str) -> None:
+        """Run a statement that SQLite does not allow inside a transaction."""
+        with self._transaction(None) as connection:
+            connection.exec_driver_sql(statement, parameters)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _transaction(self, begin: str | None) -> Iterator[Connection]:
+        try:
+            with self._engine.begin() as connection:
+                if begin:
+                    connection.exec_driver_sql(begin)
+                yield connection
+        except sqlalchemy.exc.DatabaseError as error:
+            name = getattr(error.orig, "sqlite_errorname", "")
+            if name in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
+                raise InputError(
+                    f"{self._path} is damaged, or is not kinlore's: {error.orig}."
+                ) from None
+            if name.startswith(
+                ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_BUSY")
+            ):
+                raise WorkError(f"Cannot use {self._path}: {error.orig}.") from None
+            raise
+
+    def _prepare(self, journal_mode: str) -> None:
+        with self.reading() as connection:
+            found = _format_of(connection)
+            current_mode = connection.exec_driver_sql("PRAGMA journal_mode").scalar()
+        refuse_newer(f"The workspace {self._path.parent}", found, WORKSPACE_FORMAT)
+        if current_mode != journal_mode:
+            self.run_alone(f"PRAGMA journal_mode = {journal_mode}")
+        if found < WORKSPACE_FORMAT:
+            with self.writing() as connection:
+                _migrate(connection)
+
+
+def _format_of(connection: Connection) -> int:
+    if not sqlalchemy.inspect(connection).has_table("alembic_version"):
+        return 0
+    return int(connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one())
+
+
+def _migrate(connection: Connection) -> None:
+    from alembic import command, config  # Slow to import, and seldom needed.
+
+    settings = config.Config(attributes={"connection": connection})
+    scripts = str(Path(__file__).with_name("migrations"))
+    settings.set_main_option("script_location", scripts.replace("%", "%%"))
+    command.upgrade(settings, "head")

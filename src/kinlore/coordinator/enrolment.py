@@ -1,0 +1,141 @@
+"""Add a study, or take up one that exists."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from kinlore.base.errors import InputError, brief
+from kinlore.config.defaults import from_other_settings
+from kinlore.config.environment import Source
+from kinlore.config.keys import flatten
+from kinlore.config.resolve import ADJUSTABLE
+from kinlore.config.settings import Settings
+from kinlore.coordinator.rounds import advance
+from kinlore.coordinator.schema import studies, units
+from kinlore.coordinator.study import Study
+from kinlore.coordinator.workspace import Workspace
+from kinlore.units.probe import Probe
+
+_GENERATIONS = "population.generations"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Application:
+    name: str
+    tags: tuple[str, ...]
+    settings: Settings
+    identity: dict[str, Any]
+    source: Source
+    probe: Probe
+    versions: dict[str, str]
+
+
+def check_name(name: str) -> None:
+    """A name is also a folder's, on any system."""
+    unsafe = re.search(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^[. ]|[. ]$', name)
+    if unsafe or not 0 < len(name.encode()) <= 200:
+        raise InputError(
+            f"A study cannot be named {brief(name)}. A name has 1 to 200 bytes, none of "
+            '/ \\ : * ? " < > |, and no dot or space at either end.'
+        )
+
+
+def enrol(
+    workspace: Workspace, connection: Connection, application: Application
+) -> tuple[int, list[str]]:
+    """Return the study's id, and what the researcher should know about resuming it."""
+    now = workspace.clock()
+    study_id = connection.scalar(select(studies.c.id).filter_by(name=application.name))
+    if study_id is None:
+        added = studies.insert().values(
+            name=application.name,
+            tags=list(application.tags),
+            state="running",
+            phase="new",
+            created_at=now,
+            started_at=now,
+            active_at=now,
+            settings=application.settings.plain(),
+            identity=application.identity,
+            source=application.source.plain(),
+            facts=application.probe.facts.plain(),
+            code=application.probe.code,
+            versions=application.versions,
+        )
+        study_id = connection.execute(added.returning(studies.c.id)).scalar_one()
+    study = Study.by_id(workspace, connection, study_id)
+    _refuse_changes(study, application)
+    remarks = _what_changed(study, application)
+    settings = _adjusted(study, application)
+    extended = settings.env_steps > study.settings.env_steps
+    study.update(
+        settings=settings.plain(),
+        tags=list(dict.fromkeys([*study.row.tags, *application.tags])),
+        source=application.source.plain(),
+        code=application.probe.code,
+        state="done" if study.row.state == "done" and not extended else "running",
+        error=None,
+        started_at=now,
+        active_at=now,
+    )
+    connection.execute(
+        units.update().filter_by(study_id=study_id, state="failed").values(state="waiting")
+    )
+    advance(study)
+    return study_id, remarks
+
+
+def _refuse_changes(study: Study, application: Application) -> None:
+    old, new = flatten(study.settings.plain()), flatten(application.settings.plain())
+    changes = [
+        f"  {key}: {brief(old.get(key))} in the study, {brief(new.get(key))} now"
+        for key in sorted({*study.row.identity, *application.identity})
+        if study.row.identity.get(key) != application.identity.get(key)
+        and old.get(key) != new.get(key)
+    ]
+    if changes:
+        raise InputError(
+            f"The study '{study.name}' exists with other settings:\n" + "\n".join(changes)
+            + "\nChoose another --name, or give the same settings to resume it."
+        )  # fmt: skip
+    old_facts, new_facts = study.facts, application.probe.facts
+    if any(
+        getattr(old_facts, key) != getattr(new_facts, key) for key in ("parts", "action", "masks")
+    ):
+        raise InputError(
+            f"The spaces or action masks of {study.settings.env} have changed since the study "
+            f"'{study.name}' began, so its agents no longer fit. Start a new study with --name."
+        )
+
+
+def _what_changed(study: Study, application: Application) -> list[str]:
+    remarks = []
+    old, new = study.row.code, application.probe.code
+    if modules := sorted(name for name in {*old, *new} if old.get(name) != new.get(name)):
+        remarks.append(
+            f"Your code has changed since this study last ran ({', '.join(modules)}). It goes on "
+            "with the new code; to start afresh, give another --name."
+        )
+    if (before := study.facts.version) != (now := application.probe.facts.version):
+        remarks.append(f"This study began with {before}, and {now} is installed now.")
+    return remarks
+
+
+def _adjusted(study: Study, application: Application) -> Settings:
+    """Take the adjustable settings, and fit the number of generations to a new budget."""
+    old, new = study.settings, application.settings
+    update = {key: getattr(new, key) for key in ADJUSTABLE}
+    extra = new.env_steps - old.env_steps
+    if extra == 0 or (extra < 0 and study.row.state == "done"):
+        return old.model_copy(update=update | {"env_steps": old.env_steps})
+    generations = math.ceil(old.population.generations * new.env_steps / old.env_steps)
+    if extra > 0 and _GENERATIONS not in application.identity:
+        more = from_other_settings(old.model_copy(update={"env_steps": extra}))[_GENERATIONS]
+        generations = old.population.generations + more
+    # A generation under way was sized for the old budget, so one more must follow it.
+    generations = max(generations, study.open_generation + (study.row.state != "done"))
+    population = old.population.model_copy(update={"generations": min(generations, 1_000_000)})
+    return old.model_copy(update=update | {"population": population})

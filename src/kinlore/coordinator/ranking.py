@@ -1,0 +1,104 @@
+"""Score a generation's agents, name the best, and record the generation."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from kinlore.base.errors import WorkError
+from kinlore.base.seeds import EVALUATION, RANKING, consecutive_seeds
+from kinlore.coordinator import agent_store, corpus_store
+from kinlore.coordinator.agent_store import AgentRow
+from kinlore.coordinator.breeding import candidate
+from kinlore.coordinator.schema import generations
+from kinlore.coordinator.study import Study
+from kinlore.units.conf import EvaluateTask
+
+_FINAL_EPISODES_FACTOR = 4
+
+
+def plan_evaluations(study: Study) -> None:
+    """All play the same new seeds, and so does the best so far: its luck must not last."""
+    population = study.settings.population
+    last = study.open_generation >= population.generations
+    episodes = population.eval_episodes * (_FINAL_EPISODES_FACTOR if last else 1)
+    seeds = consecutive_seeds(RANKING, episodes, study.settings.seed, study.open_generation)
+    for agent in _contenders(study):
+        _add_evaluation(study, agent, seeds)
+
+
+def plan_final_score(study: Study) -> None:
+    """The score that won a ranking flatters the winner, so the reported one is taken afresh."""
+    if best := agent_store.best(study):
+        episodes = study.settings.population.eval_episodes * _FINAL_EPISODES_FACTOR
+        _add_evaluation(
+            study, best, consecutive_seeds(EVALUATION, episodes, study.settings.seed, "final")
+        )
+
+
+def record_scores(study: Study, agent: str, episodes: Mapping[str, Sequence[float]]) -> None:
+    scores = {name: fmean(values) for name, values in episodes.items()}
+    agent_store.update(study, agent, scores=scores)
+
+
+def close_generation(study: Study) -> None:
+    count, best_return = corpus_store.summary(study)
+    scalars = {"corpus/discoveries": count} | ({"corpus/best_return": best_return} if count else {})
+    best = None
+    if living := agent_store.of_generation(study, study.open_generation):
+        contenders = _contenders(study)
+        _check_metric(study, contenders)
+        # The first of equals wins, so an older best must beat the living outright.
+        best = max(contenders, key=lambda agent: candidate(study, agent).fitness)
+        scalars |= {f"best/{name}": value for name, value in best.scores.items()}
+        scalars |= _means("population", [agent.scores for agent in living])
+        scalars |= _means("learn", [agent.metrics for agent in living])
+        scalars |= {
+            f"hyperparameters/{name}": value for name, value in best.hyperparameters.items()
+        }
+    study.connection.execute(
+        generations.insert().values(
+            study_id=study.id,
+            number=study.open_generation,
+            env_steps=study.row.env_steps,
+            seconds=study.row.seconds,
+            closed_at=study.workspace.clock(),
+            best_agent=best.name if best else None,
+            scalars=scalars,
+        )
+    )
+    study.update(generation=study.open_generation, best_agent_id=best.id if best else None)
+
+
+def _contenders(study: Study) -> list[AgentRow]:
+    best = agent_store.best(study)
+    return [*agent_store.of_generation(study, study.open_generation), *([best] if best else [])]
+
+
+def _add_evaluation(study: Study, agent: AgentRow, seeds: range) -> None:
+    study.add_unit(
+        EvaluateTask(
+            agent=agent.name,
+            checkpoint=agent.checkpoint,
+            first_seed=seeds.start,
+            episodes=len(seeds),
+        )
+    )
+
+
+def _check_metric(study: Study, agents: Sequence[AgentRow]) -> None:
+    reported = {name for agent in agents for name in agent.scores}
+    metric = study.settings.population.metric
+    if metric not in reported:
+        key = "is_success" if metric == "success" else metric
+        raise WorkError(
+            f"population.metric is '{metric}', but no episode ended with info['{key}']. "
+            f"The episodes gave: {', '.join(sorted(reported))}.",
+            "env_error",
+        )
+    for key in study.settings.info_keys:
+        if key not in reported:
+            study.notify(f"info:{key}", f"info_keys has '{key}', but no episode's last info did.")
+
+
+def _means(prefix: str, records: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    names = dict.fromkeys(name for record in records for name in record)
+    return {f"{prefix}/{name}": fmean(r[name] for r in records if name in r) for name in names}

@@ -1,0 +1,150 @@
+"""Move a study on whenever the units of its round are all done.
+
+    new -> survey -> scout -> verify -+-> learn -> evaluate -+-> score -> done
+                       ^              |     ^                |
+                       +--------------+     +----------------+
+
+Results are taken in the order in which their units were made, so timing decides nothing.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Row, select
+
+from kinlore.base.errors import WorkError
+from kinlore.coordinator import agent_store, breeding, corpus_store, ranking, scouting
+from kinlore.coordinator.schema import units
+from kinlore.coordinator.study import Study
+from kinlore.corpus.discovery import unpack_discoveries
+from kinlore.units.conf import (
+    DISCOVERIES_FILE,
+    Manifest,
+    VerifyTask,
+    checkpoint_file,
+    discoveries_file,
+)
+
+Claim = tuple[str, str]  # A finder's name, and the blob of its discoveries.
+
+
+def advance(study: Study) -> None:
+    try:
+        while study.row.state == "running" and not _has_open_units(study):
+            with study.connection.begin_nested():
+                _next_round(study)
+    except WorkError as error:
+        study.update(state="failed", error=str(error))
+
+
+def _has_open_units(study: Study) -> bool:
+    open_states = units.c.state.in_(["waiting", "running", "failed"])
+    query = select(units.c.id).filter_by(study_id=study.id).where(open_states).limit(1)
+    return study.connection.scalar(query) is not None
+
+
+def _next_round(study: Study) -> None:
+    phase, finished = study.row.phase, study.round_units()
+    claims = [claim for unit in finished for claim in _take_result(study, unit)]
+    study.update(round=study.row.round + 1)
+    if phase == "new":
+        scouting.plan_survey(study)
+        if not study.settings.only_scouts:
+            breeding.plan_founder(study)
+        study.update(phase="survey")
+    elif phase == "scout":
+        exhausted = all(
+            unit.manifest["exhausted"] and not unit.manifest["solved"] for unit in finished
+        )
+        _plan_verification(study, claims, "thoroughly")
+        study.update(phase="verify", scouting_exhausted=exhausted)
+    elif phase == "learn":
+        ranking.plan_evaluations(study)
+        _plan_verification(study, claims, "quickly")
+        study.update(phase="evaluate")
+    elif phase == "score" and _is_spent(study):
+        study.update(state="done")
+    else:
+        if phase == "evaluate" or (phase == "verify" and study.settings.only_scouts):
+            ranking.close_generation(study)
+        study.update(phase=_plan_work(study))
+
+
+def _is_spent(study: Study) -> bool:
+    settings, row = study.settings, study.row
+    if not row.generation and not settings.only_scouts:
+        return False  # However small the budget, a study ends with an agent.
+    return row.generation >= settings.population.generations or row.env_steps >= settings.env_steps
+
+
+def _plan_work(study: Study) -> str:
+    if _is_spent(study):
+        ranking.plan_final_score(study)
+        return "score"
+    if scouting.plan_scouts(study):
+        return "scout"
+    if study.settings.only_scouts:
+        raise WorkError(
+            "corpus.scout_share is 1, but only an environment that replays can be scouted.",
+            "env_error",
+        )
+    breeding.plan_learners(study)
+    return "learn"
+
+
+def _plan_verification(study: Study, claims: Sequence[Claim], tighten: Any) -> None:
+    for finder, blob in claims:
+        study.add_unit(VerifyTask(claims=(blob,), tighten=tighten), finders=[finder])
+
+
+def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
+    """Store what a unit made, and return the discoveries that it claims."""
+    manifest = Manifest(**unit.manifest)
+    files = manifest.files
+    if manifest.episodes_cut and study.settings.max_episode_steps != study.facts.episode_limit:
+        study.notify(
+            "cut",
+            f"Some episodes were cut off at max_episode_steps ({study.settings.max_episode_steps:,}). "
+            "If they are meant to last longer, raise it.",
+        )
+    if unit.kind == "learn":
+        for name, metrics in manifest.metrics.items():
+            agent_store.update(
+                study, name, checkpoint=files[checkpoint_file(name)], metrics=metrics
+            )
+        return [
+            (name, files[file])
+            for name in manifest.metrics
+            if (file := discoveries_file(name)) in files
+        ]
+    if unit.kind == "scout":
+        if manifest.replay_problem:
+            _give_up_corpus(study, manifest.replay_problem)
+        if manifest.baseline:
+            study.update(baseline=manifest.baseline.plain())
+        return [(unit.finders[0], files[DISCOVERIES_FILE])] if files else []
+    if unit.kind == "verify":
+        # A trusted slot does not lie, so a claim that fails shows a fault in the environment.
+        if objection := next(filter(None, manifest.objections), None):
+            _give_up_corpus(study, f"a discovery was rejected because {objection}")
+        origin = "scout" if study.row.phase == "verify" else "agent"
+        corpus_store.add(
+            study,
+            unpack_discoveries(study.shelf.get(files[DISCOVERIES_FILE])),
+            origin,
+            unit.finders[0],
+        )
+    else:
+        ranking.record_scores(study, unit.task["agent"], manifest.episodes)
+    return []
+
+
+def _give_up_corpus(study: Study, problem: str) -> None:
+    study.update(replays=False)
+    if study.settings.corpus.enabled:
+        study.notify(
+            "replay",
+            f"{study.settings.env} does not replay the same from a seed: {problem}. The study "
+            "trains without a corpus. To get one, call super().reset(seed=seed) in reset, and "
+            "draw all randomness from self.np_random.",
+        )

@@ -1,0 +1,130 @@
+"""What a study has done so far, as records that print as JSON."""
+
+from typing import Any
+
+from sqlalchemy import func, select
+
+from kinlore.config.record import Record
+from kinlore.coordinator import agent_store, corpus_store
+from kinlore.coordinator.agent_store import AgentRow
+from kinlore.coordinator.schema import attempts, generations, notices, units
+from kinlore.coordinator.study import Study
+
+
+class AgentStatus(Record):
+    agent: str
+    mean_return: float
+    success_rate: float | None
+    scores: dict[str, float]
+    parents: tuple[str, ...]
+    steps_lived: int
+    hyperparameters: dict[str, float]
+
+
+class CorpusStatus(Record):
+    discoveries: int
+    best_return: float | None
+
+
+class UnitCounts(Record):
+    waiting: int = 0
+    running: int = 0
+    done: int = 0
+    failed: int = 0
+
+
+class Status(Record):
+    name: str
+    state: str
+    env: str
+    seed: int
+    tags: tuple[str, ...]
+    generation: int
+    generations: int
+    env_steps: int
+    budget: int
+    scout_steps: int
+    replay_steps: int
+    eval_steps: int
+    seconds: float
+    best: AgentStatus | None
+    population: tuple[AgentStatus, ...]
+    corpus: CorpusStatus
+    units: UnitCounts
+    warnings: tuple[str, ...]
+    error: str | None
+
+
+class GenerationRecord(Record):
+    number: int
+    env_steps: int
+    seconds: float
+    closed_at: float
+    best_agent: str | None
+    scalars: dict[str, float]
+
+
+def read_status(study: Study) -> Status:
+    row, connection, settings = study.row, study.connection, study.settings
+    by_state = (
+        select(units.c.state, func.count()).filter_by(study_id=study.id).group_by(units.c.state)
+    )
+    counts: dict[str, Any] = {state: count for state, count in connection.execute(by_state)}  # noqa: C416
+    state = row.state
+    if state != "done" and not study.workspace.is_held(study.name):
+        # Its process is gone, perhaps without the time to say so.
+        state = "paused" if state == "running" else state
+        counts["waiting"] = counts.get("waiting", 0) + counts.pop("running", 0)
+    discoveries, best_return = corpus_store.summary(study)
+    best = agent_store.best(study)
+    living = [agent for agent in agent_store.of_generation(study, row.generation) if agent.scores]
+    warnings = select(notices.c.text).filter_by(study_id=study.id).order_by(notices.c.id)
+    return Status(
+        name=study.name,
+        state=state,
+        env=settings.env,
+        seed=settings.seed,
+        tags=row.tags,
+        generation=row.generation,
+        generations=settings.population.generations,
+        env_steps=row.env_steps,
+        budget=settings.env_steps,
+        scout_steps=row.scout_steps,
+        replay_steps=row.replay_steps,
+        eval_steps=row.eval_steps,
+        seconds=round(row.seconds, 2),
+        best=_agent_status(study, best) if best else None,
+        population=tuple(_agent_status(study, agent) for agent in living),
+        corpus=CorpusStatus(discoveries=discoveries, best_return=best_return),
+        units=UnitCounts(**counts),
+        warnings=tuple(connection.scalars(warnings)),
+        error=row.error,
+    )
+
+
+def read_generations(study: Study, after: int = 0) -> list[GenerationRecord]:
+    columns = [generations.c[name] for name in GenerationRecord.model_fields]
+    query = select(*columns).where(generations.c.study_id == study.id, generations.c.number > after)
+    rows = study.connection.execute(query.order_by(generations.c.number)).mappings()
+    return [GenerationRecord.model_validate(dict(row)) for row in rows]
+
+
+def steps_under_way(study: Study) -> int:
+    """Return the steps that running attempts have taken, which `env_steps` does not count yet."""
+    query = select(func.sum(attempts.c.env_steps)).join(units)
+    running = query.where(
+        attempts.c.state == "running", units.c.study_id == study.id, units.c.state == "running"
+    )
+    return study.connection.scalar(running) or 0
+
+
+def _agent_status(study: Study, agent: AgentRow) -> AgentStatus:
+    return AgentStatus(
+        agent=agent.name,
+        mean_return=agent.scores["return"],
+        success_rate=agent.scores.get("success"),
+        scores=agent.scores,
+        parents=tuple(agent_store.by_id(study, parent).name for parent in agent.parents),
+        steps_lived=agent.steps_lived,
+        hyperparameters=agent.hyperparameters,
+    )

@@ -1,0 +1,90 @@
+"""Keep a workspace small and safe: clean-up, deletion and backup.
+
+Blobs are removed only under the database's write lock. So whoever holds that lock, as a backup
+does, finds every blob that the rows name.
+"""
+
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from sqlalchemy import select
+
+from kinlore.base.errors import InputError
+from kinlore.coordinator import agent_store
+from kinlore.coordinator.blobs import Shelf
+from kinlore.coordinator.schema import agents, studies
+from kinlore.coordinator.study import Study, study_names
+from kinlore.coordinator.workspace import DATABASE_FILE, Workspace
+
+
+def needed_blobs(study: Study) -> set[str]:
+    """Return the checkpoints of the living and the best, and the files of the open round."""
+    query = select(agents.c.checkpoint).filter_by(study_id=study.id)
+    if study.settings.keep_checkpoints == "needed":
+        query = query.where(agents.c.generation >= study.row.generation)
+    blobs = set(study.connection.scalars(query))
+    if best := agent_store.best(study):
+        blobs.add(best.checkpoint)
+    for unit in study.round_units():
+        blobs.update(study.conf(unit.task).task.inputs())
+        blobs.update(unit.manifest["files"].values() if unit.manifest else ())
+    return blobs - {None}
+
+
+def drop_unused_blobs(workspace: Workspace, study_id: int) -> None:
+    """Call between rounds, when no attempt has put files that no row names yet."""
+    with workspace.database.writing() as connection:
+        study = Study.by_id(workspace, connection, study_id)
+        study.shelf.keep_only(needed_blobs(study))
+
+
+def delete_study(workspace: Workspace, name: str) -> None:
+    with workspace.database.reading() as connection:
+        study_id = Study.by_name(workspace, connection, name).id
+    with workspace.holding(name):
+        with workspace.database.writing() as connection:
+            connection.execute(studies.delete().filter_by(id=study_id))
+        with workspace.database.writing() as connection:
+            # Every shelf without a study goes, in case an earlier deletion was killed here.
+            kept = {
+                workspace.shelf(other).path for other in connection.scalars(select(studies.c.id))
+            }
+            shelves = set(workspace.shelf(study_id).path.parent.glob("*")) - kept
+            for folder in (*shelves, workspace.units / name, workspace.logs / name):
+                shutil.rmtree(folder, ignore_errors=True)
+    workspace.database.run_alone("VACUUM")
+    workspace.database.run_alone("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def back_up(workspace: Workspace, target: Path) -> list[str]:
+    """Copy the workspace as it is at one instant, and return the names of its studies."""
+    target = target.resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{target} exists already. Back up to a new or empty folder.")
+    if target.is_relative_to(workspace.path):
+        raise InputError(f"{target} is inside the workspace. Back up to a folder outside it.")
+    target.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target) as scratch:
+        copy = Path(scratch, DATABASE_FILE)
+        with workspace.database.writing() as connection:
+            names = study_names(connection)
+            source = sqlite3.connect(workspace.path / DATABASE_FILE)
+            with closing(source), closing(sqlite3.connect(copy)) as destination:
+                source.backup(destination)
+                destination.execute("PRAGMA journal_mode = delete")
+            for name in names:
+                _copy_blobs(Study.by_name(workspace, connection, name), target)
+        if workspace.logs.is_dir():
+            shutil.copytree(workspace.logs, target / workspace.logs.name)
+        copy.replace(target / DATABASE_FILE)  # Last, so that a partial backup is no workspace.
+    return names
+
+
+def _copy_blobs(study: Study, target: Path) -> None:
+    shelf = Shelf(target / study.shelf.path.relative_to(study.workspace.path))
+    for blob in needed_blobs(study):
+        if (study.shelf.path / blob).exists():  # Older ones may predate keep_checkpoints: all.
+            shelf.put(study.shelf.get(blob))

@@ -1,0 +1,1 @@
+"""Discoveries: record, replay, tighten, scout, choose."""

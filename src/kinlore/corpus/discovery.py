@@ -1,0 +1,58 @@
+"""A discovery is a seed and a list of actions; this is its form in memory and in files."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinlore.base.tensors import Array, pack, unpack
+from kinlore.config.environment import Leaf
+from kinlore.envs.batch import BatchEnv
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Discovery:
+    seed: int
+    actions: Array  # [steps, width], as executed.
+    total: float  # The return.
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+
+def record(env: BatchEnv, row: int) -> Discovery:
+    return Discovery(int(env.seeds[row]), env.actions_of(row), float(env.returns[row]))
+
+
+def same_return(claimed: float, replayed: float, action: Leaf) -> bool:
+    # Continuous dynamics amplify the last bit, which differs between processors.
+    return math.isclose(
+        claimed, replayed, rel_tol=1e-6, abs_tol=1e-3 if action.continuous else 1e-5
+    )
+
+
+def to_arrays(discoveries: Sequence[Discovery]) -> dict[str, Array]:
+    return {
+        "seeds": np.array([discovery.seed for discovery in discoveries], np.int64),
+        "lengths": np.array([len(discovery) for discovery in discoveries], np.int64),
+        "returns": np.array([discovery.total for discovery in discoveries], np.float64),
+        "actions": np.concatenate([d.actions for d in discoveries] or [np.zeros((0, 0))]),
+    }
+
+
+def from_arrays(arrays: dict[str, Array]) -> list[Discovery]:
+    ends = np.cumsum(arrays["lengths"])
+    columns = zip(arrays["seeds"], arrays["lengths"], ends, arrays["returns"], strict=True)
+    return [
+        Discovery(int(seed), arrays["actions"][end - length : end], float(total))
+        for seed, length, end, total in columns
+    ]
+
+
+def pack_discoveries(discoveries: Sequence[Discovery]) -> bytes:
+    return pack(to_arrays(discoveries), {})
+
+
+def unpack_discoveries(data: bytes) -> list[Discovery]:
+    return from_arrays(unpack(data)[0])

@@ -1,0 +1,110 @@
+"""The corpus as JSON Lines, which anyone can replay in stock Gymnasium."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kinlore.base.errors import brief
+from kinlore.base.tensors import Array
+from kinlore.config.environment import Leaf
+from kinlore.corpus.discovery import Discovery
+from kinlore.envs.batch import EnvRecipe
+from kinlore.envs.codec import action_dtype
+
+MAX_FILE_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    number: int
+    content: Discovery | str  # Or the reason why it is not one.
+    env_version: str | None = None
+
+
+def format_line(discovery: Discovery, recipe: EnvRecipe) -> str:
+    settings = recipe.settings
+    line = {
+        "env": settings.env,
+        "env_kwargs": settings.env_kwargs,
+        **({"wrappers": settings.wrappers} if settings.wrappers else {}),
+        "env_version": recipe.facts.version,
+        "seed": discovery.seed,
+        "actions": discovery.actions.reshape(-1, *recipe.facts.action.shape).tolist(),
+        "return": discovery.total,
+    }
+    return json.dumps(line) + "\n"
+
+
+def parse_lines(text: str, recipe: EnvRecipe) -> Iterator[Line]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if not (line := line.lstrip("\ufeff").strip()):
+            continue
+        try:
+            fields = json.loads(line, object_pairs_hook=_unique_keys)
+            discovery = _discovery(fields, recipe)
+            yield Line(number, discovery, str(fields.get("env_version") or "")[:80] or None)
+        except json.JSONDecodeError as error:
+            yield Line(number, f"it is not JSON ({error.msg}, at column {error.colno})")
+        except RecursionError:
+            yield Line(number, "it is nested too deeply")
+        except (ValueError, OverflowError) as error:
+            yield Line(number, str(error))
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise ValueError(f"the key {brief(key)} is repeated")
+        fields[key] = value
+    return fields
+
+
+def _discovery(fields: Any, recipe: EnvRecipe) -> Discovery:
+    if not isinstance(fields, dict):
+        raise ValueError("it is not a JSON object")
+    if missing := [key for key in ("env", "seed", "actions", "return") if key not in fields]:
+        raise ValueError(f"it lacks {', '.join(missing)}")
+    settings = recipe.settings
+    if str(fields["env"]).rpartition(":")[2] != settings.env.rpartition(":")[2]:
+        raise ValueError(f"its env is {brief(fields['env'])}, but the study's is '{settings.env}'")
+    for key, own in (("env_kwargs", settings.env_kwargs), ("wrappers", list(settings.wrappers))):
+        if fields.get(key) not in (None, own):
+            raise ValueError(f"its {key} are {brief(fields[key])}, but the study's are {own}")
+    seed, total = fields["seed"], fields["return"]
+    if type(seed) not in (int, float) or not 0 <= seed < 2**63 or seed != int(seed):
+        raise ValueError(f"its seed is {brief(seed)}, not a whole number from 0 to 2**63 - 1")
+    if type(total) not in (int, float) or not math.isfinite(total):
+        raise ValueError(f"its return is {brief(total)}, not a finite number")
+    actions = fields["actions"]
+    if not isinstance(actions, list) or not actions:
+        raise ValueError("its actions must be a list of at least one action")
+    if len(actions) > settings.max_episode_steps:
+        raise ValueError(
+            f"it has {len(actions):,} actions, but an episode has at most {settings.max_episode_steps:,}"
+        )
+    return Discovery(int(seed), _actions(actions, recipe.facts.action), float(total))
+
+
+def _actions(given: list[Any], space: Leaf) -> Array:
+    try:
+        values = np.array(given)
+    except ValueError:
+        values = np.array([None])
+    if values.dtype.kind not in "iuf" or values.size != len(given) * space.width:
+        raise ValueError(f"each action must be numbers of shape {space.shape}")
+    values = values.reshape(len(given), space.width)
+    with np.errstate(invalid="ignore", over="ignore"):
+        actions = values.astype(action_dtype(space))
+    low, high = space.bounds()
+    legal = np.isfinite(actions) & (actions >= low) & (actions <= high)
+    if actions.dtype.kind != "f":
+        legal &= actions == values
+    if not legal.all():
+        index = int(np.argmin(legal.all(axis=1)))
+        raise ValueError(f"action {index + 1} is {brief(given[index])}, outside the action space")
+    return actions

@@ -1,0 +1,102 @@
+"""Play discoveries again, many at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kinlore.base.tensors import Array
+from kinlore.corpus.discovery import Discovery, same_return
+from kinlore.envs.batch import BatchEnv
+
+Watch = Callable[[BatchEnv, Array], list[Array]]  # What to note of some rows' states.
+
+
+@dataclass(slots=True)
+class Trace:
+    """What a replay gave."""
+
+    rewards: Array
+    total: float
+    terminated: bool
+    ended: bool
+    problem: str | None  # Why the replay stopped before the last action.
+    watched: list[Array] = field(default_factory=list)  # Each is [steps + 1, ...].
+
+    def objection(self, discovery: Discovery, env: BatchEnv) -> str | None:
+        """Say why this replay does not prove the discovery, if it does not."""
+        if self.problem or same_return(discovery.total, self.total, env.actions.space):
+            return self.problem
+        return f"it claims a return of {discovery.total:.10g}, but replay gives {self.total:.10g}"
+
+
+def watch_states(env: BatchEnv, rows: Array) -> list[Array]:
+    return [env.state_keys(rows)]
+
+
+def replay(
+    env: BatchEnv, discoveries: Sequence[Discovery], watch: Watch | None = None
+) -> list[Trace]:
+    # Replaying similar lengths together keeps the batches full.
+    order = sorted(range(len(discoveries)), key=lambda index: len(discoveries[index]))
+    traces: dict[int, Trace] = {}
+    for start in range(0, len(order), env.size):
+        batch = order[start : start + env.size]
+        played = replay_in_place(env, [discoveries[index] for index in batch], watch)
+        traces.update(zip(batch, played, strict=True))
+    return [traces[index] for index in range(len(discoveries))]
+
+
+def replay_in_place(
+    env: BatchEnv, discoveries: Sequence[Discovery], watch: Watch | None = None
+) -> list[Trace]:
+    """Replay discovery i in row i, and leave each row where its discovery ends."""
+    count = len(discoveries)
+    rows = everyone = env.rows[:count]
+    lengths = np.array([len(discovery) for discovery in discoveries])
+    starts = np.cumsum(lengths) - lengths
+    actions = np.concatenate([discovery.actions for discovery in discoveries])
+    rewards = np.zeros(len(actions))
+    terminated, ended, masked = np.zeros((3, count), bool)
+
+    env.reset(rows, [discovery.seed for discovery in discoveries])
+    watched = []
+    if watch:
+        for first in watch(env, rows):
+            watched.append(np.zeros((len(actions) + count, *first.shape[1:]), first.dtype))
+            watched[-1][starts + rows] = first
+    for step in range(lengths.max()):
+        rows = rows[(lengths[rows] > step) & ~ended[rows]]
+        if env.masks is not None:
+            masked[rows] = ~env.actions.legal(actions[starts[rows] + step], env.masks[rows])
+            rows = rows[~masked[rows]]
+        if not len(rows):
+            break
+        at = starts[rows] + step
+        outcome = env.step(rows, actions[at])
+        rewards[at], terminated[rows], ended[rows] = (
+            outcome.rewards,
+            outcome.terminated,
+            outcome.ended,
+        )
+        for array, values in zip(watched, watch(env, rows) if watch else [], strict=True):
+            array[at + rows + 1] = values
+
+    traces = []
+    for row in everyone:
+        start, played, problem = starts[row], env.lengths[row], None
+        if masked[row]:
+            problem = f"action {played + 1} is masked"
+        elif played < lengths[row]:
+            problem = f"the episode ends after {played} of its {lengths[row]} actions"
+        traces.append(
+            Trace(
+                rewards=rewards[start : start + played],
+                total=float(env.returns[row]),
+                terminated=bool(terminated[row]),
+                ended=bool(ended[row]),
+                problem=problem,
+                watched=[array[start + row : start + row + played + 1] for array in watched],
+            )
+        )
+    return traces

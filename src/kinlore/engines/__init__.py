@@ -1,0 +1,1 @@
+"""Connect workers to a coordinator."""

@@ -1,0 +1,114 @@
+"""The batched interface over any Gymnasium environment."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kinlore.base.errors import WorkError, brief
+from kinlore.base.tensors import Array
+from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome
+from kinlore.envs.codec import check_values, read_mask, store, to_env_action
+from kinlore.envs.imports import user_failure
+from kinlore.envs.make import Env, make_env
+
+
+class GymnasiumBatch(BatchEnv):
+    def __init__(self, recipe: EnvRecipe, size: int) -> None:
+        super().__init__(recipe, size)
+        self._parts = recipe.facts.parts
+        self._envs: dict[int, Env] = {}  # Made on first use: a copy may be a whole simulator.
+        self._infos: list[Any] = [{}] * size
+
+    def _reset(self, rows: Array) -> None:
+        for row in rows.tolist():
+            if row not in self._envs:
+                self._envs[row] = make_env(self.recipe.settings, self.recipe.source)
+            observation, info = self._call(row, self._envs[row].reset, seed=int(self.seeds[row]))
+            self._keep(row, observation, info, ended=False)
+        self._check_observations(rows)
+
+    def _step(self, rows: Array, actions: Array) -> Outcome:
+        count, space = len(rows), self.actions.space
+        rewards, terminated, truncated = (
+            np.zeros(count),
+            np.zeros(count, bool),
+            np.zeros(count, bool),
+        )
+        for index, row in enumerate(rows.tolist()):
+            result = self._call(row, self._envs[row].step, to_env_action(space, actions[index]))
+            try:
+                observation, reward, terminated[index], truncated[index], info = result
+                reward = reward if isinstance(reward, float) else float(np.asarray(reward).item())
+            except (TypeError, ValueError):
+                expected = "(observation, reward, terminated, truncated, info)"
+                raise self._fault(row, f"step returned {brief(result)}, not {expected}") from None
+            if not math.isfinite(reward):
+                raise self._fault(row, f"the reward is {'NaN' if math.isnan(reward) else reward}")
+            rewards[index] = reward
+            self._keep(row, observation, info, ended=terminated[index] or truncated[index])
+        self._check_observations(rows)
+        return Outcome(rewards, terminated, truncated)
+
+    def measures(self, row: int) -> dict[str, float]:
+        measures, info = super().measures(row), self._infos[row] or {}
+        names = {"is_success": "success"} | {key: key for key in self.recipe.settings.info_keys}
+        for key, name in names.items():
+            if key in info:
+                try:
+                    measures[name] = float(np.asarray(info[key]).item())
+                except (TypeError, ValueError):
+                    measures[name] = math.nan
+                if not math.isfinite(measures[name]):
+                    raise self._fault(row, f"info['{key}'] is {brief(info[key])}, not a number")
+        return measures
+
+    def close(self) -> None:
+        for env in self._envs.values():
+            with contextlib.suppress(Exception):  # It must not hide the error that led here.
+                env.close()
+
+    def _call(self, row: int, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        try:
+            result = method(*args, **kwargs)
+        except (Exception, SystemExit) as error:
+            raise user_failure(f"{self._place(row)}, the environment", error) from error
+        self.recipe.pulse()
+        return result
+
+    def _keep(self, row: int, observation: Any, info: Any, *, ended: bool) -> None:
+        self._infos[row] = info
+        try:
+            store(self._parts, self.observations, row, observation)
+            if self.masks is not None and not ended:
+                self.masks[row] = read_mask(
+                    self.actions.space, self.actions.choices, self._mask(row)
+                )
+        except ValueError as error:
+            raise self._fault(row, str(error)) from None
+
+    def _mask(self, row: int) -> Any:
+        if self.recipe.facts.masks == "method":
+            return self._call(row, self._envs[row].get_wrapper_attr("action_masks"))
+        if "action_mask" not in self._infos[row]:
+            raise ValueError("info has no 'action_mask', though the first reset gave one")
+        return self._infos[row]["action_mask"]
+
+    def _check_observations(self, rows: Array) -> None:
+        with contextlib.suppress(ValueError):
+            check_values(self._parts, [part[rows] for part in self.observations])
+            return
+        for row in rows.tolist():
+            try:
+                check_values(self._parts, [part[[row]] for part in self.observations])
+            except ValueError as error:
+                raise self._fault(row, str(error)) from None
+
+    def _place(self, row: int) -> str:
+        moment = f"step {self.lengths[row]}" if self.lengths[row] else "the reset"
+        return f"At {moment} of {self.recipe.settings.env} with seed {self.seeds[row]}"
+
+    def _fault(self, row: int, problem: str) -> WorkError:
+        return WorkError(f"{self._place(row)}, {problem}.", "env_error")

@@ -1,0 +1,163 @@
+"""The one interface through which learning, scouting and replay step an environment."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from kinlore.base.seeds import stream
+from kinlore.base.tensors import Array
+from kinlore.config.environment import EnvFacts, Source
+from kinlore.config.settings import Settings
+from kinlore.envs.actions import Actions
+from kinlore.envs.codec import allocate
+
+
+@dataclass(frozen=True, slots=True)
+class EnvRecipe:
+    settings: Settings
+    source: Source
+    facts: EnvFacts
+    pulse: Callable[[], None] = lambda: None  # Called after each step, as a sign of life.
+
+
+class Outcome(NamedTuple):
+    rewards: Array
+    terminated: Array
+    truncated: Array
+
+    @property
+    def ended(self) -> Array:
+        return self.terminated | self.truncated
+
+
+@dataclass(frozen=True, slots=True)
+class Bookmark:
+    """A point in an episode. Without a snapshot, the way back to it is to replay its actions."""
+
+    seed: int
+    actions: Array
+    total: float
+    snapshot: Array | None
+
+
+class BatchEnv(ABC):
+    """Copies of an environment, addressed by row.
+
+    Nothing resets by itself. After a step that ends an episode, the row holds that episode's
+    last observation until the caller resets it, always with a seed.
+    """
+
+    exact_state = False  # Whether equal `state_keys` prove equal states.
+
+    def __init__(self, recipe: EnvRecipe, size: int) -> None:
+        self.recipe = recipe
+        self.size = size
+        self.rows = np.arange(size)
+        self.actions = Actions(recipe.facts.action)
+        self.observations = allocate(recipe.facts.parts, size)
+        self.masks = (
+            np.ones((size, sum(self.actions.choices)), bool) if recipe.facts.masks else None
+        )
+        self.seeds = np.zeros(size, np.int64)
+        self.lengths = np.zeros(size, np.int64)
+        self.returns = np.zeros(size)
+        self.steps_taken = 0
+        self.episodes_cut = 0  # By `max_episode_steps`, when the environment would have gone on.
+        self._history = np.zeros((size, 64, recipe.facts.action.width), self.actions.dtype)
+
+    def reset(self, rows: Array, seeds: Sequence[int] | Array) -> None:
+        self.seeds[rows] = seeds
+        self.lengths[rows] = 0
+        self.returns[rows] = 0
+        self._reset(rows)
+
+    def step(self, rows: Array, actions: Array) -> Outcome:
+        """Execute `actions`, which is [len(rows), width]."""
+        lengths = self.lengths[rows]
+        self._reserve(int(lengths.max()) + 1)
+        self._history[rows, lengths] = actions
+        self.lengths[rows] = lengths + 1
+        outcome = self._step(rows, actions)
+        self.returns[rows] += outcome.rewards
+        self.steps_taken += len(rows)
+        at_limit = lengths + 1 >= self.recipe.settings.max_episode_steps
+        if at_limit.any():
+            self.episodes_cut += int((at_limit & ~outcome.ended).sum())
+            outcome = outcome._replace(truncated=outcome.truncated | at_limit)
+        return outcome
+
+    def masks_of(self, rows: Array) -> Array | None:
+        return None if self.masks is None else self.masks[rows]
+
+    def actions_of(self, row: int) -> Array:
+        return self._history[row, : self.lengths[row]].copy()
+
+    def measures(self, row: int) -> dict[str, float]:
+        """Return the metrics of the episode that just ended."""
+        measures = {"return": float(self.returns[row]), "length": float(self.lengths[row])}
+        if self.recipe.facts.has("grid"):
+            measures["success"] = float(self.returns[row] > 0)
+        return measures
+
+    def state_keys(self, rows: Array) -> Array:
+        """Return a hash of all that is known of each row's state."""
+        return hash_rows([part[rows] for part in self.observations])
+
+    def bookmark(self, row: int) -> Bookmark:
+        return Bookmark(
+            int(self.seeds[row]),
+            self.actions_of(row),
+            float(self.returns[row]),
+            self._snapshot(row),
+        )
+
+    def restore(self, rows: Array, bookmarks: Sequence[Bookmark]) -> None:
+        """Go back to bookmarks that have snapshots."""
+        self._reserve(max(len(bookmark.actions) for bookmark in bookmarks))
+        for row, bookmark in zip(rows, bookmarks, strict=True):
+            self.seeds[row], self.returns[row] = bookmark.seed, bookmark.total
+            self.lengths[row] = len(bookmark.actions)
+            self._history[row, : len(bookmark.actions)] = bookmark.actions
+        self._restore(rows, np.stack([b.snapshot for b in bookmarks if b.snapshot is not None]))
+
+    def _reserve(self, length: int) -> None:
+        if length > self._history.shape[1]:
+            self._history = np.pad(self._history, ((0, 0), (0, length), (0, 0)))
+
+    @abstractmethod
+    def _reset(self, rows: Array) -> None: ...
+
+    @abstractmethod
+    def _step(self, rows: Array, actions: Array) -> Outcome: ...
+
+    def _snapshot(self, row: int) -> Array | None:
+        return None
+
+    def _restore(self, rows: Array, snapshots: Array) -> None:
+        raise TypeError(f"{type(self).__name__} takes no snapshots")
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def hash_rows(arrays: Sequence[Array]) -> Array:
+    """Return one 64-bit key for each row, over the bytes of all the arrays."""
+    flat = [np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8) for array in arrays]
+    padding = np.zeros((len(flat[0]), -sum(array.shape[1] for array in flat) % 4), np.uint8)
+    words = np.concatenate([*flat, padding], axis=1).view(np.uint32)
+    return words.astype(np.uint64) @ _multipliers(words.shape[1])
+
+
+@functools.lru_cache(maxsize=16)
+def _multipliers(count: int) -> Array:
+    return stream("hash").integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)

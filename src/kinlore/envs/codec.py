@@ -1,0 +1,88 @@
+"""Between what a Gymnasium environment gives and takes, and the arrays that kinlore keeps."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kinlore.base.errors import brief
+from kinlore.base.seeds import stream
+from kinlore.base.tensors import Array
+from kinlore.config.environment import Leaf, Part
+
+Observations = list[Array]  # One array for each part; the first axis is the batch.
+TEXT_WIDTH = 64
+
+
+def allocate(parts: Sequence[Part], size: int) -> Observations:
+    dtypes = {"vector": "float32", "discrete": "int64"}
+    return [np.zeros((size, *part.shape), dtypes.get(part.kind, part.dtype)) for part in parts]
+
+
+def store(parts: Sequence[Part], batch: Observations, row: int, observation: Any) -> None:
+    """Copy one observation into a batch. Raise ValueError if it does not fit the space."""
+    for part, array in zip(parts, batch, strict=True):
+        value = observation
+        try:
+            for key in part.path:
+                value = value[key]
+            value = encode_text(value) if part.kind == "text" else np.asarray(value)
+            if value.shape == part.shape or value.size == part.width == 1:
+                array[row] = value.reshape(part.shape)
+                continue
+            found = f"shape {value.shape}"
+        except (LookupError, TypeError, ValueError, AttributeError):
+            found = brief(value)
+        raise ValueError(f"{part.label} must be numbers of shape {part.shape}, but got {found}")
+
+
+def check_values(parts: Sequence[Part], batch: Observations) -> None:
+    """Raise ValueError for values that would poison a network."""
+    for part, array in zip(parts, batch, strict=True):
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise ValueError(f"{part.label} holds NaN or infinity")
+        if part.kind == "discrete":
+            flat = array.reshape(len(array), -1)
+            outside = (flat < part.low) | (flat > part.high)
+            if outside.any():
+                raise ValueError(f"{part.label} holds {flat[outside][0]}, outside its space")
+
+
+@functools.lru_cache(maxsize=4096)
+def encode_text(text: str) -> Array:
+    """Sum a fixed random vector for each word in its place, which needs no vocabulary."""
+    words = text.split()
+    vectors = [
+        stream(place, word).choice([-1.0, 1.0], TEXT_WIDTH) for place, word in enumerate(words)
+    ]
+    return (sum(vectors, np.zeros(TEXT_WIDTH)) / max(len(words), 1)).astype(np.float32)
+
+
+def action_dtype(space: Leaf) -> np.dtype[Any]:
+    """Actions are kept as [steps, width] arrays of the values executed, in this type."""
+    return np.dtype(space.dtype if space.continuous else np.int64)
+
+
+def to_env_action(space: Leaf, action: Array) -> Any:
+    if space.space == "Discrete":
+        return int(action[0])
+    return action.astype(space.dtype).reshape(space.shape)
+
+
+def read_mask(space: Leaf, choices: Sequence[int], given: Any) -> Array:
+    """Return one flag for each choice of each action. Raise ValueError if none can be played."""
+    try:
+        pieces = given if isinstance(given, tuple) else [given]
+        mask = np.concatenate([np.ravel(piece) for piece in pieces]).astype(bool)
+    except (TypeError, ValueError):
+        raise ValueError(f"the action mask is {brief(given)}, not an array of flags") from None
+    if len(mask) != sum(choices):
+        raise ValueError(
+            f"the action mask has {len(mask)} entries, but the {space.space} action space "
+            f"needs {sum(choices)}"
+        )
+    groups = [mask] if len(choices) == 1 else np.split(mask, np.cumsum(choices)[:-1])
+    if not all(group.any() for group in groups):
+        raise ValueError("the action mask allows no legal action")
+    return mask

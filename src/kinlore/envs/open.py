@@ -1,0 +1,21 @@
+"""Choose the adapter for an environment."""
+
+from kinlore.envs.adapter import GymnasiumBatch
+from kinlore.envs.batch import BatchEnv, EnvRecipe
+
+_TWIN_COPIES = 256
+_REAL_COPIES = 16
+
+
+def open_batch(recipe: EnvRecipe, size: int) -> BatchEnv:
+    if recipe.facts.twin:
+        from kinlore.envs.minigrid.twin import MiniGridTwin
+
+        return MiniGridTwin(recipe, size)
+    return GymnasiumBatch(recipe, size)
+
+
+def open_for_episodes(recipe: EnvRecipe, episodes: int) -> BatchEnv:
+    """Open as many copies as pay for playing this many separate episodes."""
+    most = _TWIN_COPIES if recipe.facts.twin else _REAL_COPIES
+    return open_batch(recipe, max(1, min(episodes, most)))

@@ -1,0 +1,1 @@
+"""Networks, PPO and imitation. The only package that imports PyTorch."""

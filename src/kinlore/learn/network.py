@@ -1,0 +1,114 @@
+"""An agent's network: encoder, hidden layers, policy and value, and its normalisers."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kinlore.base.errors import WorkError
+from kinlore.base.tensors import Array
+from kinlore.envs.actions import Actions
+from kinlore.envs.batch import EnvRecipe
+from kinlore.envs.codec import Observations, allocate
+from kinlore.learn.encoders import BuiltInEncoder, UserEncoder, initialise
+from kinlore.learn.heads import CategoricalHead, GaussianHead
+from kinlore.learn.normalise import RunningMoments
+
+_ACTIVATIONS = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "leaky_relu": nn.LeakyReLU,
+}
+
+
+def as_tensors(observations: Observations) -> list[Tensor]:
+    return [torch.from_numpy(part) for part in observations]
+
+
+class Network(nn.Module):
+    def __init__(self, recipe: EnvRecipe) -> None:
+        super().__init__()
+        shape, parts = recipe.settings.learner.network, recipe.facts.parts
+        self.actions = Actions(recipe.facts.action)
+        self.encoder = (
+            UserEncoder(parts, shape.encoder, recipe.source)
+            if shape.encoder
+            else BuiltInEncoder(parts)
+        )
+        self.eval()
+        examples = allocate(parts, 3)
+        for part, example in zip(parts, examples, strict=True):
+            example[:] = np.clip(0, *part.bounds()).reshape(part.shape)
+        with torch.no_grad():
+            widths = [self.encoder(as_tensors(examples)).shape[1], *shape.hidden]
+
+        def hidden_layers() -> nn.Sequential:
+            layers = nn.Sequential()
+            for inputs, outputs in zip(widths, shape.hidden, strict=False):
+                layers.extend(
+                    [initialise(nn.Linear(inputs, outputs)), _ACTIVATIONS[shape.activation]()]
+                )
+            return layers
+
+        self.hidden = hidden_layers()
+        self.value_hidden = None if shape.shared else hidden_layers()
+        head = GaussianHead if recipe.facts.action.continuous else CategoricalHead
+        self.head = head(self.actions)
+        self.policy = initialise(nn.Linear(widths[-1], self.head.width), gain=0.01)
+        self.value = initialise(
+            nn.Linear(widths[-1], 1), gain=1.0 if recipe.settings.learner.scale_rewards else 0.01
+        )
+        self.return_moments = RunningMoments(1)
+
+    def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the action distribution's inputs, and the value."""
+        features = self.encoder(observations)
+        hidden = self.hidden(features)
+        value_hidden = hidden if self.value_hidden is None else self.value_hidden(features)
+        return self.policy(hidden), self.value(value_hidden).squeeze(1)
+
+    def act(
+        self, observations: Observations, masks: Array | None, rng: np.random.Generator | None
+    ) -> Array:
+        """Return actions in the policy's terms: sampled, or without `rng` the most likely."""
+        with torch.inference_mode():
+            outputs = self.policy(self.hidden(self.encoder(as_tensors(observations)))).numpy()
+        if not np.isfinite(outputs).all():
+            raise diverged()
+        return self.head.sample(outputs, masks, rng)
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: tensor.numpy().copy() for name, tensor in self.state_dict().items()}
+
+    def load_arrays(self, arrays: Mapping[str, Array]) -> None:
+        try:
+            self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        except RuntimeError as error:
+            raise WorkError(
+                f"The saved weights do not fit the network; has its code changed?\n{error}",
+                "corrupt_file",
+            ) from None
+
+
+def build_network(recipe: EnvRecipe, seed: int) -> Network:
+    # Loading an agent must not disturb the random stream of the caller's own program.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return Network(recipe)
+
+
+def use_one_thread() -> None:
+    """A slot is one core, and the order of a threaded sum would change results."""
+    torch.set_num_threads(1)
+
+
+def diverged() -> WorkError:
+    return WorkError(
+        "Learning diverged: the network's numbers became NaN or infinite. Lower learner.lr, or "
+        "check the size of the environment's rewards and observations.",
+        "diverged",
+    )

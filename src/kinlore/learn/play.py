@@ -1,0 +1,31 @@
+"""Play whole episodes with a policy, to score it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kinlore.envs.batch import BatchEnv
+from kinlore.learn.network import Network
+
+
+def play(
+    env: BatchEnv, network: Network, seeds: Sequence[int], rng: np.random.Generator | None
+) -> list[dict[str, float]]:
+    """Return the measures of one episode from each seed.
+
+    Every episode is played to its end: stopping at the first few to finish would favour short ones.
+    """
+    results: dict[int, dict[str, float]] = {}
+    rows, started = env.rows[: len(seeds)], min(env.size, len(seeds))
+    env.reset(rows, seeds[:started])
+    while len(rows):
+        actions = network.act([part[rows] for part in env.observations], env.masks_of(rows), rng)
+        ended = env.step(rows, env.actions.to_executed(actions)).ended
+        if not ended.any():
+            continue
+        results |= {int(env.seeds[row]): env.measures(row) for row in rows[ended].tolist()}
+        if len(again := rows[ended][: len(seeds) - started]):
+            env.reset(again, seeds[started : started + len(again)])
+            started += len(again)
+        rows = np.concatenate([rows[~ended], again])
+    return [results[seed] for seed in seeds]

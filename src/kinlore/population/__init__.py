@@ -1,0 +1,1 @@
+"""Selection and mutation, as pure functions."""

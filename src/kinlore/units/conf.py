@@ -1,0 +1,119 @@
+"""A unit's `conf.yaml`, and the manifest that says it is done."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from kinlore.config.environment import EnvFacts, Source
+from kinlore.config.record import Record
+from kinlore.config.settings import Hyperparameters, Settings
+from kinlore.corpus.survey import Baseline
+
+UNIT_FORMAT = 1
+
+Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
+
+
+class Pupil(Record):
+    """One agent of a `learn` unit."""
+
+    name: FileName
+    seed: int
+    start_env_steps: int
+    target_env_steps: int
+    hyperparameters: Hyperparameters
+    parent: Hash | None  # None only for the founder, whose weights come from the study's seed.
+    corpus: Hash | None = None
+
+
+class LearnTask(Record):
+    kind: Literal["learn"] = "learn"
+    agents: tuple[Pupil, ...]
+    baseline: Baseline = Baseline()
+    replays: bool = True
+    most_reported: int = 0
+
+    def inputs(self) -> list[str]:
+        return [blob for agent in self.agents for blob in (agent.parent, agent.corpus) if blob]
+
+
+class ScoutTask(Record):
+    kind: Literal["scout"] = "scout"
+    seed: int
+    baseline: Baseline | None = None  # Without one, the unit surveys the environment to make it.
+    wanted: int | None = None  # It stops early once it has solved this many seeds.
+
+    def inputs(self) -> list[str]:
+        return []
+
+
+class VerifyTask(Record):
+    kind: Literal["verify"] = "verify"
+    claims: tuple[Hash, ...]
+    tighten: Literal["no", "quickly", "thoroughly"]
+
+    def inputs(self) -> list[str]:
+        return list(self.claims)
+
+
+class EvaluateTask(Record):
+    kind: Literal["evaluate"] = "evaluate"
+    agent: str
+    checkpoint: Hash
+    first_seed: int
+    episodes: int
+    deterministic: bool = False
+
+    def inputs(self) -> list[str]:
+        return [self.checkpoint]
+
+
+Task = LearnTask | ScoutTask | VerifyTask | EvaluateTask
+
+
+class UnitConf(Record):
+    format: int = UNIT_FORMAT
+    study: str
+    generation: int
+    # For `learn`, steps lived, summed over its agents. For `scout`, the most that it may take.
+    start_env_steps: int = 0
+    target_env_steps: int = 0
+    task: Task = Field(discriminator="kind")
+    settings: Settings
+    source: Source
+    facts: EnvFacts
+
+
+class Manifest(Record):
+    """Written last. A unit without one is not done, whatever its exit code."""
+
+    format: int = UNIT_FORMAT
+    env_steps: int = 0
+    replay_steps: int = 0
+    eval_steps: int = 0
+    episodes_cut: int = 0
+    seconds: float = 0.0
+    files: dict[FileName, Hash] = Field(default_factory=dict)
+    # learn: each agent's mean metrics.
+    metrics: dict[str, dict[str, float]] = Field(default_factory=dict)
+    # scout
+    baseline: Baseline | None = None
+    replay_problem: str | None = None
+    solved: int = 0
+    exhausted: bool = False
+    # verify: for each claim in order, the reason for rejecting it, or None.
+    objections: tuple[str | None, ...] = ()
+    # evaluate: each metric's value in each episode.
+    episodes: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+
+
+DISCOVERIES_FILE = "discoveries.safetensors"
+
+
+def checkpoint_file(agent: str) -> str:
+    return f"{agent}.safetensors"
+
+
+def discoveries_file(agent: str) -> str:
+    return f"{agent}.{DISCOVERIES_FILE}"

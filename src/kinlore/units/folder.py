@@ -1,0 +1,89 @@
+"""A unit as a folder: `conf.yaml`, `inputs/` by content hash, and `output/`."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from kinlore.base.errors import InputError, WorkError, refuse_newer
+from kinlore.base.files import content_hash, write_atomically
+from kinlore.config.yaml_text import read_yaml, to_yaml
+from kinlore.units.conf import UNIT_FORMAT, Manifest, UnitConf
+
+_MAX_CONF_BYTES = 16 * 2**20
+_HEADING = "# One unit of a kinlore study. Run it with: kinlore unit run THIS_FOLDER\n"
+
+
+class UnitFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.log = path / "log.txt"
+        self.output = path / "output"
+        self.checkpoints = path / "checkpoints"
+        self._conf = path / "conf.yaml"
+        self._manifest = self.output / "manifest.json"
+
+    def fill(self, conf: UnitConf, fetch: Callable[[str], bytes]) -> None:
+        """Lay the unit out, keeping the checkpoints of an earlier attempt at the same unit."""
+        text = (_HEADING + to_yaml(conf.plain())).encode()
+        if not self._conf.is_file() or self._conf.read_bytes() != text:
+            shutil.rmtree(self.path, ignore_errors=True)
+        (self.path / "inputs").mkdir(parents=True, exist_ok=True)
+        for blob in dict.fromkeys(conf.task.inputs()):
+            (self.path / "inputs" / blob).write_bytes(fetch(blob))
+        self._conf.write_bytes(text)
+        self.clear_output()
+
+    def read_conf(self) -> UnitConf:
+        if not self._conf.is_file():
+            raise InputError(f"{self.path} is not a unit: it has no conf.yaml.")
+        document = read_yaml(self._conf, _MAX_CONF_BYTES)
+        found = document.get("format") if isinstance(document, dict) else None
+        refuse_newer(f"The unit {self._conf}", found, UNIT_FORMAT)
+        try:
+            return UnitConf.model_validate(document)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = ".".join(map(str, first["loc"]))
+            raise InputError(f"{self._conf}: {key}: {first['msg']}.") from None
+
+    def conf_hash(self) -> str:
+        return content_hash(self._conf.read_bytes())
+
+    def read_input(self, blob: str) -> bytes:
+        return _read_checked(self.path / "inputs" / blob, blob)
+
+    def read_output(self, name: str, manifest: Manifest) -> bytes:
+        return _read_checked(self.output / name, manifest.files[name])
+
+    def clear_output(self) -> None:
+        shutil.rmtree(self.output, ignore_errors=True)
+        self.output.mkdir()
+
+    def write_output(self, name: str, data: bytes) -> dict[str, str]:
+        """Return the file's entry for the manifest."""
+        (self.output / name).write_bytes(data)
+        return {name: content_hash(data)}
+
+    def finish(self, manifest: Manifest) -> None:
+        write_atomically(self._manifest, manifest.model_dump_json(indent=1).encode(), sync=False)
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
+
+    def read_manifest(self) -> Manifest:
+        try:
+            return Manifest.model_validate_json(self._manifest.read_bytes())
+        except (OSError, ValidationError):
+            raise WorkError(
+                f"The unit left no complete {self._manifest}.", "corrupt_file"
+            ) from None
+
+
+def _read_checked(path: Path, expected: str) -> bytes:
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        raise WorkError(f"The unit's file {path} is missing.", "corrupt_file") from None
+    if content_hash(data) != expected:
+        raise WorkError(f"The unit's file {path} is damaged.", "corrupt_file")
+    return data

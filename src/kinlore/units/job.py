@@ -1,0 +1,19 @@
+"""What every runner is given."""
+
+from dataclasses import dataclass
+
+from kinlore.envs.batch import EnvRecipe
+from kinlore.units.conf import UnitConf
+from kinlore.units.control import Control
+from kinlore.units.folder import UnitFolder
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    folder: UnitFolder
+    conf: UnitConf
+    control: Control
+
+    @property
+    def recipe(self) -> EnvRecipe:
+        return EnvRecipe(self.conf.settings, self.conf.source, self.conf.facts, self.control.pulse)

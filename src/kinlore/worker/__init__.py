@@ -1,0 +1,1 @@
+"""The supervisor of one host, and its slots."""

@@ -1,0 +1,129 @@
+"""The worker's handle on one slot process, which stays warm from job to job."""
+
+import contextlib
+import json
+import os
+import queue
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from kinlore.base import system
+from kinlore.units.protocol import Failure
+from kinlore.worker.diagnosis import diagnose_exit, diagnose_stall
+
+# Time for the slot to write where it is stuck, and for a cold start on a slow disk.
+_STALL_MARGIN_SECONDS = 1.0
+_START_SECONDS = 120.0
+_SLOT_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
+    "PYTHONHASHSEED": "0",  # An environment that iterates over a set must replay in every slot.
+    "PYTHONUTF8": "1",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    # glibc would otherwise return each large tensor to the system, and fault it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**32),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    value: Any
+
+
+class Slot:
+    def __init__(self, news: threading.Event) -> None:
+        """`news` is set whenever `poll` has something to do."""
+        self.env_steps = 0
+        self._news = news
+        self._child: system.Child | None = None
+        self._replies: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._log = Path()
+        self._start_log: IO[bytes] | None = None
+        self._stall_seconds = self._patience = self._polled_at = 0.0
+
+    def start(self, job: dict[str, Any], log: Path, stall_seconds: float) -> None:
+        self._patience = stall_seconds + _STALL_MARGIN_SECONDS
+        if self._child is None or not self._replies.empty():  # It may have died while idle.
+            self._spawn()
+            self._patience += _START_SECONDS
+        self._log, self._stall_seconds, self.env_steps = log, stall_seconds, 0
+        self._polled_at = time.monotonic()
+        self._send(job | {"log": str(log), "stall_seconds": stall_seconds})
+
+    def poll(self) -> Done | Failure | None:
+        """Return how the job ended, or None while it runs."""
+        # A long gap means that this process was suspended, which is not the slot's fault.
+        now = time.monotonic()
+        self._patience -= min(now - self._polled_at, 1.0)
+        self._polled_at = now
+        while not self._replies.empty():
+            reply = self._replies.get()
+            if reply is None:
+                log = self._read_log()
+                return diagnose_exit(self.close(), log)
+            if "done" in reply:
+                return Done(reply["done"])
+            if "failed" in reply:
+                return Failure(**reply["failed"])
+            self.env_steps = reply["progress"]
+            self._patience = self._stall_seconds + _STALL_MARGIN_SECONDS
+        if self._patience > 0:
+            return None
+        log = self._read_log()
+        self.close()
+        return diagnose_stall(self._stall_seconds, log)
+
+    def request_stop(self) -> None:
+        self._send({"stop": True})
+
+    def close(self) -> int:
+        """End the process, and return its exit status."""
+        child, self._child = self._child, None
+        if child is None:
+            return 0
+        status = child.kill()
+        for file in filter(None, (child.process.stdin, self._start_log)):
+            with contextlib.suppress(OSError):
+                file.close()
+        return status
+
+    def _spawn(self) -> None:
+        self.close()
+        # -P keeps the current folder, where a user may have a random.py, off the import path.
+        command = [sys.executable, "-P", "-u", "-m", "kinlore.worker.slot_main"]
+        self._start_log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
+        self._child = system.Child(command, os.environ | _SLOT_ENVIRONMENT, self._start_log)
+        self._replies = queue.SimpleQueue()
+        arguments = (self._child.process.stdout, self._replies)
+        threading.Thread(target=self._listen, args=arguments, daemon=True).start()
+
+    def _listen(self, pipe: IO[bytes], replies: "queue.SimpleQueue[dict[str, Any] | None]") -> None:
+        with pipe:
+            for line in pipe:
+                with contextlib.suppress(ValueError):  # Printed before the slot took its pipes.
+                    replies.put(json.loads(line))
+                    self._news.set()
+        replies.put(None)
+        self._news.set()
+
+    def _send(self, request: dict[str, Any]) -> None:
+        if self._child and self._child.process.stdin:
+            with contextlib.suppress(OSError):  # `poll` will report that it has died.
+                self._child.process.stdin.write(json.dumps(request).encode() + b"\n")
+                self._child.process.stdin.flush()
+
+    def _read_log(self) -> str:
+        if self._log.is_file():
+            with self._log.open("rb") as file:
+                return _tail(file)
+        return _tail(self._start_log) if self._start_log else ""
+
+
+def _tail(file: IO[bytes], most_bytes: int = 16_000) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - most_bytes))
+    return file.read().decode(errors="replace")
