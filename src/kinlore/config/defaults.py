@@ -42,8 +42,6 @@ def for_environment(facts: EnvFacts) -> dict[str, Any]:
         defaults |= _GRIDS
     if facts.action.continuous:
         defaults |= _CONTINUOUS_ACTIONS
-    if facts.twin:
-        defaults["population.eval_episodes"] = 64
     if facts.episode_limit:
         defaults["max_episode_steps"] = facts.episode_limit
     return defaults

@@ -137,7 +137,7 @@ class Population(Record):
     group_size: Whole = Field(1, ge=1, le=10_000)
     metric: Name = "return"
     minimize: StrictBool = False
-    eval_episodes: Whole = Field(16, ge=1, le=100_000)
+    eval_episodes: Whole | None = Field(None, ge=1, le=100_000)
     mutate: dict[str, Mutation] = Field(default_factory=dict)
 
     @field_validator("mutate", mode="before")

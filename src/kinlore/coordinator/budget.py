@@ -4,6 +4,8 @@ from kinlore.config.settings import Settings
 
 _MOST_SURVEY_STEPS = 20_000
 _SURVEY_SHARE = 0.03
+_EVALUATION_SHARE = 0.25
+_FEWEST_EPISODES, _MOST_EPISODES = 8, 128
 
 
 def scouting_allowance(settings: Settings) -> int:
@@ -26,6 +28,15 @@ def agent_steps(settings: Settings, spent: int, closed: int) -> int:
     if closed + 1 < settings.population.generations and steps >= learner.rollout_size:
         return round(steps / learner.rollout_size) * learner.rollout_size
     return max(1, steps // learner.num_envs) * learner.num_envs
+
+
+def ranking_episodes(settings: Settings, episode_length: float) -> int:
+    """Return many episodes where they are short, and few where they would outweigh learning."""
+    if settings.population.eval_episodes:
+        return settings.population.eval_episodes
+    steps = settings.env_steps / settings.population.generations / settings.population.size
+    affordable = round(_EVALUATION_SHARE * steps / episode_length)
+    return min(max(affordable, _FEWEST_EPISODES), _MOST_EPISODES)
 
 
 def divide(total: int, parts: int) -> list[int]:

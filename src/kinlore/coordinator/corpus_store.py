@@ -16,7 +16,7 @@ from kinlore.corpus.discovery import Discovery
 from kinlore.envs.codec import action_dtype
 
 _MOST_SCOUTED = 1000
-_LEAST_IMITATED_STEPS = 5000
+_ROOM_FOR_SCOUTED_STEPS = 5000
 
 
 def add(study: Study, found: list[Discovery], origin: str, finder: str | None) -> int:
@@ -64,10 +64,13 @@ def to_imitate(study: Study, unit_steps: int, finders: Collection[str] | None) -
     A unit replays what it imitates, so the amount is held in proportion to the unit.
     """
     newest = _query(study, finders).order_by(discoveries.c.id.desc())
-    steps, recent = max(unit_steps // 2, _LEAST_IMITATED_STEPS), study.settings.corpus.recent
+    steps, recent = max(unit_steps // 2, 1), study.settings.corpus.recent
+    if study.baseline.easy and study.baseline.has_chance:
+        recent = 0  # These successes are the lucky episodes, and copying them teaches gambling.
     scouted = _read(study, _given(newest).limit(_MOST_SCOUTED))
     played = _read(study, newest.filter_by(origin="agent").limit(recent))
-    return within(list(scouted), _MOST_SCOUTED, steps) + within(list(played), recent, steps)
+    given = within(list(scouted), _MOST_SCOUTED, max(steps, _ROOM_FOR_SCOUTED_STEPS))
+    return given + within(list(played), recent, steps)
 
 
 def everything(study: Study) -> Iterator[Discovery]:

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from kinlore.base.errors import WorkError
 from kinlore.base.seeds import EVALUATION, RANKING, consecutive_seeds
-from kinlore.coordinator import agent_store, corpus_store
+from kinlore.coordinator import agent_store, budget, corpus_store
 from kinlore.coordinator.agent_store import AgentRow
 from kinlore.coordinator.breeding import candidate
 from kinlore.coordinator.schema import generations
@@ -19,7 +19,7 @@ def plan_evaluations(study: Study) -> None:
     """All play the same new seeds, and so does the best so far: its luck must not last."""
     population = study.settings.population
     last = study.open_generation >= population.generations
-    episodes = population.eval_episodes * (_FINAL_EPISODES_FACTOR if last else 1)
+    episodes = _episodes(study, study.open_generation) * (_FINAL_EPISODES_FACTOR if last else 1)
     seeds = consecutive_seeds(RANKING, episodes, study.settings.seed, study.open_generation)
     for agent in _contenders(study):
         _add_evaluation(study, agent, seeds)
@@ -28,7 +28,7 @@ def plan_evaluations(study: Study) -> None:
 def plan_final_score(study: Study) -> None:
     """The score that won a ranking flatters the winner, so the reported one is taken afresh."""
     if best := agent_store.best(study):
-        episodes = study.settings.population.eval_episodes * _FINAL_EPISODES_FACTOR
+        episodes = _episodes(study, study.row.generation) * _FINAL_EPISODES_FACTOR
         _add_evaluation(
             study, best, consecutive_seeds(EVALUATION, episodes, study.settings.seed, "final")
         )
@@ -66,6 +66,11 @@ def close_generation(study: Study) -> None:
         )
     )
     study.update(generation=study.open_generation, best_agent_id=best.id if best else None)
+
+
+def _episodes(study: Study, generation: int) -> int:
+    learned = _means("learn", [agent.metrics for agent in agent_store.of_generation(study, generation)])
+    return budget.ranking_episodes(study.settings, learned.get("learn/length", study.settings.max_episode_steps))
 
 
 def _contenders(study: Study) -> list[AgentRow]:

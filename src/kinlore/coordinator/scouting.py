@@ -5,8 +5,6 @@ from kinlore.coordinator import budget, corpus_store
 from kinlore.coordinator.study import Study
 from kinlore.units.conf import ScoutTask
 
-# Where random play succeeds this often, agents find successes sooner than scouts would.
-_EASY_SUCCESS_RATE = 0.02
 _FEWEST_SCOUTS = 4
 
 
@@ -39,9 +37,11 @@ def plan_scouts(study: Study) -> bool:
     left = min(
         budget.scouting_allowance(settings) - row.scout_steps, settings.env_steps - row.env_steps
     )
-    baseline = study.baseline
-    easy = baseline.threshold is None or baseline.success_rate >= _EASY_SUCCESS_RATE
-    if left <= 0 or easy or row.scouting_exhausted:
+    if study.baseline.easy:
+        return False
+    if left <= 0 or row.scouting_exhausted:
+        if not corpus_store.solved_seeds(study):
+            study.update(baseline=study.baseline.settled().plain())
         return False
     wishes = {
         place: wanted for place, wanted in enumerate(_seeds_wanted(study, scouts)) if wanted > 0

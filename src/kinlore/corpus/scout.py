@@ -14,8 +14,8 @@ _BURST_STEPS = 10
 _REPEAT_CHANCES = (0.0, 0.0, 0.5, 0.9)  # Some tasks need one action held for many steps.
 _LONG_BURST_CHANCE = 0.1
 _MOST_CELLS = 50_000
-_PATIENCE_STEPS = 2000
-_PATIENCE_STEPS_PER_CELL = 200
+_PATIENCE_VISITS = 300
+_PATIENCE_VISITS_PER_CELL = 40
 
 
 class Frontier:
@@ -26,15 +26,21 @@ class Frontier:
         self._index: dict[int, int] = {}
         self._visits: list[int] = []
         self._ranks: list[tuple[float, int]] = []
+        self._visits_since_news = 0
 
-    def note(self, env: BatchEnv, rows: Array, keys: list[int]) -> list[bool]:
-        """Count a visit by each row, and return which rows found a new cell."""
-        news = []
+    @property
+    def exhausted(self) -> bool:
+        patience = _PATIENCE_VISITS + _PATIENCE_VISITS_PER_CELL * len(self.bookmarks)
+        return self._visits_since_news > patience
+
+    def note(self, env: BatchEnv, rows: Array, keys: list[int]) -> None:
+        """Count a visit by each row."""
+        self._visits_since_news += len(rows)
         ranks = zip(env.returns[rows].tolist(), (-env.lengths[rows]).tolist(), strict=True)
         for row, key, rank in zip(rows.tolist(), keys, ranks, strict=True):
             index = self._index.get(key)
-            news.append(index is None and len(self.bookmarks) < _MOST_CELLS)
-            if news[-1]:
+            if index is None and len(self.bookmarks) < _MOST_CELLS:
+                self._visits_since_news = 0
                 self._index[key] = len(self.bookmarks)
                 self.bookmarks.append(env.bookmark(row))
                 self._visits.append(0)
@@ -43,11 +49,11 @@ class Frontier:
                 self._visits[index] += 1
                 if rank > self._ranks[index]:
                     self.bookmarks[index], self._ranks[index] = env.bookmark(row), rank
-        return news
 
     def choose(self, rng: np.random.Generator, count: int) -> list[Bookmark]:
         weights = 1 / (1 + np.array(self._visits)) ** 2
         chosen = rng.choice(len(weights), count, p=weights / weights.sum()).tolist()
+        self._visits_since_news += count
         for index in chosen:
             self._visits[index] += 1
         return [self.bookmarks[index] for index in chosen]
@@ -63,7 +69,6 @@ class Scout:
     def __init__(self, env: BatchEnv, baseline: Baseline, rng: np.random.Generator) -> None:
         self._env, self._baseline, self._rng = env, baseline, rng
         self._widths = np.array(baseline.cell_widths)
-        self._last_news = 0
 
     def search(self, seed: int, steps: int) -> Search:
         """Look for one success from this seed, in at most this many steps."""
@@ -74,8 +79,7 @@ class Scout:
         while env.steps_taken < limit:
             if found := self._explore(frontier, limit):
                 return Search(found, exhausted=False)
-            patience = _PATIENCE_STEPS + _PATIENCE_STEPS_PER_CELL * len(frontier.bookmarks)
-            if env.steps_taken - self._last_news > patience:
+            if frontier.exhausted:
                 return Search(None, exhausted=True)
         return Search(None, exhausted=False)
 
@@ -119,5 +123,4 @@ class Scout:
         return None
 
     def _note(self, frontier: Frontier, rows: Array) -> None:
-        if any(frontier.note(self._env, rows, cell_keys(self._env, rows, self._widths))):
-            self._last_news = self._env.steps_taken
+        frontier.note(self._env, rows, cell_keys(self._env, rows, self._widths))

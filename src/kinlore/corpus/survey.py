@@ -15,6 +15,7 @@ from kinlore.envs.batch import BatchEnv, EnvRecipe
 from kinlore.envs.open import open_batch
 
 _SUCCESS_PERCENTILE = 90
+_EASY_SUCCESS_RATE = 0.02
 _CHECKED_EPISODES = 8
 _CHECKED_STEPS = 200
 _MOST_SAMPLES = 2_000_000
@@ -25,7 +26,20 @@ class Baseline(Record):
 
     threshold: float | None = None  # A success is a finished episode with a higher return.
     success_rate: float = 0.0
+    runner_up: float | None = None  # The highest return below the threshold.
+    has_chance: bool = False  # Whether steps, and not only resets, draw random numbers.
     cell_widths: tuple[float, ...] = ()
+
+    @property
+    def easy(self) -> bool:
+        """Whether agents will come upon successes sooner than scouts would."""
+        return self.threshold is None or self.success_rate >= _EASY_SUCCESS_RATE
+
+    def settled(self) -> "Baseline":
+        """Count random play's best as a success, for when scouts could find nothing better."""
+        if self.runner_up is None:
+            return self
+        return self.model_copy(update={"threshold": self.runner_up, "runner_up": None, "success_rate": _EASY_SUCCESS_RATE})
 
     def is_success(self, total: float) -> bool:
         # The margin keeps rounding in a sum of equal rewards from passing as progress.
@@ -36,6 +50,7 @@ class Baseline(Record):
 class ReplayCheck:
     problem: str | None
     steps: int
+    has_chance: bool = False
 
 
 def training_seeds(rng: np.random.Generator, count: int) -> Array:
@@ -60,7 +75,8 @@ def play_randomly(env: BatchEnv, rng: np.random.Generator, steps: int) -> Baseli
     threshold = np.percentile(returns or env.returns, _SUCCESS_PERCENTILE)
     baseline = Baseline(threshold=float(threshold), cell_widths=widths)
     successes = sum(map(baseline.is_success, returns))
-    return baseline.model_copy(update={"success_rate": successes / max(len(returns), 1)})
+    runner_up = max((total for total in returns if total < threshold), default=None)
+    return baseline.model_copy(update={"success_rate": successes / max(len(returns), 1), "runner_up": runner_up})
 
 
 def check_replay(recipe: EnvRecipe, rng: np.random.Generator) -> ReplayCheck:
@@ -78,7 +94,11 @@ def check_replay(recipe: EnvRecipe, rng: np.random.Generator) -> ReplayCheck:
                 seen.append(_observed(env, env.rows)[0][0])
             played.append((record(env, 0), seen))
     with GymnasiumBatch(recipe, len(played)) as again:
+        again.reset(again.rows, [episode.seed for episode, _ in played])
+        streams_after_reset = again.random_streams()
+    with GymnasiumBatch(recipe, len(played)) as again:
         traces = replay_in_place(again, [episode for episode, _ in played], _observed)
+        has_chance = again.random_streams() != streams_after_reset
     steps = env.steps_taken + again.steps_taken
     for (episode, seen), trace in zip(played, traces, strict=True):
         pairs = enumerate(zip(seen, trace.watched[0], strict=False))
@@ -89,7 +109,7 @@ def check_replay(recipe: EnvRecipe, rng: np.random.Generator) -> ReplayCheck:
             )
         if trace.objection(episode, again):
             return ReplayCheck(f"seed {episode.seed} gave another return or ending", steps)
-    return ReplayCheck(None, steps)
+    return ReplayCheck(None, steps, has_chance)
 
 
 def _observed(env: BatchEnv, rows: Array) -> list[Array]:

@@ -65,6 +65,11 @@ class GymnasiumBatch(BatchEnv):
                     raise self._fault(row, f"info['{key}'] is {brief(info[key])}, not a number")
         return measures
 
+    def random_streams(self) -> list[str]:
+        """Return the state of each copy's `np_random`, to compare."""
+        generators = (env.unwrapped.np_random for env in self._envs.values())
+        return [repr(getattr(rng, "bit_generator", rng).__getstate__()) for rng in generators]
+
     def close(self) -> None:
         for env in self._envs.values():
             with contextlib.suppress(Exception):  # It must not hide the error that led here.

@@ -23,6 +23,8 @@ class Probe(Record):
 def probe(settings: Settings, source: Source) -> Probe:
     env = make_env(settings, source)
     facts = describe(env)
+    if settings.wrappers:
+        facts = facts.model_copy(update={"twin": False})
     with user_code("The environment's close()"):
         env.close()
     if settings.learner.network.encoder:

@@ -10,7 +10,7 @@ from kinlore.units.job import Job
 
 _TWIN_COPIES, _REAL_COPIES = 64, 4
 _SURVEY_COPIES = 8
-_EXHAUSTED_SEEDS_TO_GIVE_UP = 3
+_EXHAUSTED_SEEDS_TO_GIVE_UP = 2
 
 
 def run_scout(job: Job, task: ScoutTask) -> Manifest:
@@ -31,7 +31,7 @@ def _survey(job: Job, task: ScoutTask) -> Manifest:
         env_steps=env.steps_taken,
         replay_steps=check.steps,
         episodes_cut=env.episodes_cut,
-        baseline=baseline,
+        baseline=baseline.model_copy(update={"has_chance": check.has_chance}),
     )
 
 

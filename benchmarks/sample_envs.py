@@ -1,0 +1,107 @@
+"""Small environments of the kinds that users write, to check the defaults against."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Lock(gymnasium.Env):
+    """Press 12 keys in the right order; a wrong one starts over. Random play never opens it."""
+
+    CODE = (2, 0, 3, 3, 1, 0, 2, 1, 3, 0, 0, 2)
+    observation_space = spaces.Discrete(len(CODE) + 1)
+    action_space = spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.right = 0
+        return self.right, {}
+
+    def step(self, action):
+        self.right = self.right + 1 if action == self.CODE[self.right] else 0
+        opened = self.right == len(self.CODE)
+        return self.right, float(opened), opened, False, {"is_success": opened}
+
+
+class Reach(gymnasium.Env):
+    """Move a point to a goal, with positions in the hundreds and a Dict observation."""
+
+    observation_space = spaces.Dict(
+        {name: spaces.Box(0, 1000, (2,)) for name in ("position", "goal")}
+    )
+    action_space = spaces.Box(-50, 50, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position, self.goal = self.np_random.uniform(0, 1000, (2, 2)).astype(np.float32)
+        return {"position": self.position, "goal": self.goal}, {}
+
+    def step(self, action):
+        self.position = np.clip(self.position + action, 0, 1000)
+        distance = float(np.linalg.norm(self.position - self.goal))
+        observation = {"position": self.position, "goal": self.goal}
+        return observation, -distance, distance < 30, False, {"is_success": distance < 30}
+
+
+class Catch(gymnasium.Env):
+    """Catch a falling ball, seen as a 24 x 24 colour image."""
+
+    observation_space = spaces.Box(0, 255, (24, 24, 3), np.uint8)
+    action_space = spaces.Discrete(3, start=-1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.ball, self.height, self.paddle = int(self.np_random.integers(8)), 0, 4
+        return self.draw(), {}
+
+    def step(self, action):
+        self.paddle, self.height = min(max(self.paddle + action, 0), 7), self.height + 1
+        landed = self.height == 7
+        reward = (1.0 if self.ball == self.paddle else -1.0) if landed else 0.0
+        return self.draw(), reward, landed, False, {}
+
+    def draw(self):
+        squares = np.zeros((8, 8, 3), np.uint8)
+        squares[self.height, self.ball, 0] = squares[7, self.paddle, 1] = 255
+        return squares.repeat(3, axis=0).repeat(3, axis=1)
+
+
+class Dials(gymnasium.Env):
+    """Set three dials to match a Tuple observation, ten times. The best return is 30."""
+
+    observation_space = spaces.Tuple((spaces.Discrete(5), spaces.MultiDiscrete([3, 4])))
+    action_space = spaces.MultiDiscrete([5, 3, 4])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.deal(), {}
+
+    def step(self, action):
+        reward = float((action == self.wanted).sum())
+        return self.deal(), reward, False, False, {}
+
+    def deal(self):
+        self.wanted = self.np_random.integers([5, 3, 4])
+        return int(self.wanted[0]), self.wanted[1:]
+
+
+class Gamble(gymnasium.Env):
+    """Take 1 for sure, or a 5% chance of 10. Imitating lucky episodes is the wrong lesson."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        reward = 10.0 * (self.np_random.random() < 0.05) if action else 1.0
+        return np.zeros(1, np.float32), reward, True, False, {}
+
+
+gymnasium.register("Lock-v0", Lock, max_episode_steps=50)
+gymnasium.register("Reach-v0", Reach, max_episode_steps=50)
+gymnasium.register("Catch-v0", Catch)
+gymnasium.register("Dials-v0", Dials, max_episode_steps=10)
+gymnasium.register("Gamble-v0", Gamble)

@@ -1,0 +1,18 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import USER_CODE
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_a_users_folder(tmp_path, monkeypatch):
+    for module in USER_CODE.glob("*.py"):
+        shutil.copy(module, tmp_path)
+    monkeypatch.chdir(tmp_path)

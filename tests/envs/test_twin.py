@@ -1,0 +1,97 @@
+"""The twin against the real package, step for step."""
+
+import gymnasium
+import minigrid  # noqa: F401
+import numpy as np
+import pytest
+from support import recipe_for
+
+from kinlore.corpus.scout import Scout
+from kinlore.corpus.survey import Baseline
+from kinlore.envs.codec import encode_text
+from kinlore.envs.minigrid.twin import MiniGridTwin
+from kinlore.envs.open import open_batch
+
+# The WFC tasks cannot be reset without files that the minigrid package does not ship.
+TASKS = [name for name in gymnasium.registry if name.startswith("MiniGrid-") and "WFC" not in name]
+CLAIMED = [name for name in TASKS if "Dynamic-Obstacles" not in name]
+# Mostly forward, and seldom `done`, so that play gets somewhere.
+ACTION_CHANCES = [0.15, 0.15, 0.33, 0.13, 0.08, 0.14, 0.02]
+
+
+def assert_same_observation(twin, row, real):
+    parts = {part.path[0]: array[row] for part, array in zip(twin.recipe.facts.parts, twin.observations, strict=True)}
+    assert np.array_equal(parts["image"], real["image"])
+    assert parts["direction"] == real["direction"]
+    assert np.array_equal(parts["mission"], encode_text(real["mission"]))
+
+
+def step_both(twin, rows, reals, actions):
+    outcome = twin.step(rows, np.reshape(actions, (-1, 1)))
+    for index, row in enumerate(rows):
+        observation, *expected, _ = reals[row].step(actions[index])
+        assert [values[index] for values in outcome] == expected
+        assert_same_observation(twin, row, observation)
+    return outcome
+
+
+def compare_random_play(name, kwargs, steps):
+    twin = open_batch(recipe_for(name, {f"env_kwargs.{k}": v for k, v in kwargs.items()}), 3)
+    assert isinstance(twin, MiniGridTwin)
+    reals, rng = [gymnasium.make(name, **kwargs) for _ in twin.rows], np.random.default_rng(0)
+    ended = twin.rows
+    for _ in range(steps):
+        for row in ended:
+            seed = int(rng.integers(2**31))
+            twin.reset(np.array([row]), [seed])
+            assert_same_observation(twin, row, reals[row].reset(seed=seed)[0])
+        ended = twin.rows[step_both(twin, twin.rows, reals, rng.choice(7, 3, p=ACTION_CHANCES)).ended]
+
+
+@pytest.mark.parametrize("name", CLAIMED)
+def test_random_play_is_the_same(name):
+    compare_random_play(name, {}, steps=400)
+
+
+@pytest.mark.parametrize("kwargs", [{"agent_view_size": 3}, {"agent_view_size": 9}, {"max_steps": 7}])
+def test_arguments_are_honoured(kwargs):
+    compare_random_play("MiniGrid-KeyCorridorS3R3-v0", kwargs, steps=200)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        *("BlockedUnlockPickup-v0", "DoorKey-8x8-v0", "Fetch-8x8-N3-v0", "GoToDoor-8x8-v0", "GoToObject-8x8-N2-v0"),
+        *("KeyCorridorS4R3-v0", "LavaCrossingS9N2-v0", "MemoryS11-v0", "ObstructedMaze-1Dlhb-v0"),
+        *("PutNear-8x8-N3-v0", "RedBlueDoors-8x8-v0", "Unlock-v0", "UnlockPickup-v0"),
+    ],
+)
+def test_wins_that_random_play_misses_are_the_same(task):
+    recipe = recipe_for(f"MiniGrid-{task}")
+    scout = Scout(open_batch(recipe, 64), Baseline(threshold=0), np.random.default_rng(0))
+    wins = [found for seed in range(3) if (found := scout.search(seed, 100_000).found)]
+    assert wins
+    twin, real = open_batch(recipe, 1), gymnasium.make(f"MiniGrid-{task}")
+    for win in wins:
+        twin.reset(twin.rows, [win.seed])
+        real.reset(seed=win.seed)
+        for action in win.actions:
+            outcome = step_both(twin, twin.rows, [real], action)
+        assert outcome.terminated[0]
+        assert outcome.rewards[0] == win.total > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("MiniGrid-Dynamic-Obstacles-5x5-v0", {}),
+        ("BabyAI-GoToRedBall-v0", {}),
+        ("MiniGrid-Empty-5x5-v0", {"env_kwargs.agent_view_size": 11}),
+        ("MiniGrid-Empty-5x5-v0", {"wrappers": ["minigrid.wrappers.ImgObsWrapper"]}),
+        ("MiniGrid-Empty-5x5-v0", {"wrappers": ["gymnasium.wrappers.OrderEnforcing"]}),
+    ],
+)
+def test_other_tasks_use_the_real_package(name, settings):
+    recipe = recipe_for(name, settings)
+    assert recipe.facts.has("grid")
+    assert not isinstance(open_batch(recipe, 1), MiniGridTwin)

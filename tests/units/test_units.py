@@ -1,0 +1,75 @@
+import subprocess
+import sys
+
+import pytest
+import yaml
+from support import Bench, learning_in
+
+from kinlore import InputError, WorkError
+from kinlore.units.control import Control, Stopped
+from kinlore.units.run import run_unit
+
+
+class StopAt(Control):
+    def __init__(self, safe_points):
+        super().__init__()
+        self.left = safe_points
+
+    def safe_point(self, save):
+        self.left -= 1
+        if not self.left:
+            self.request_stop()
+        super().safe_point(save)
+
+
+@pytest.fixture
+def folder():
+    bench = Bench("CartPole-v1", {"population.group_size": 2, "env_steps": 4000})
+    return bench.lay_out(bench.run(until=learning_in(2)))
+
+
+def test_a_stopped_unit_goes_on_from_its_checkpoint_to_the_same_result(folder):
+    whole, stops = run_unit(folder.path, Control()), 0
+    while True:
+        try:
+            resumed = run_unit(folder.path, StopAt(3))
+            break
+        except Stopped:
+            stops += 1
+            assert stops < 10, "it starts over each time"
+    assert stops >= 2
+    assert (resumed.files, resumed.metrics, resumed.env_steps) == (whole.files, whole.metrics, whole.env_steps)
+
+
+def test_conf_is_plain_yaml_with_the_steps_and_every_setting(folder):
+    conf = yaml.safe_load((folder.path / "conf.yaml").read_text())
+    assert 0 < conf["start_env_steps"] < conf["target_env_steps"]
+    assert conf["settings"]["learner"]["num_envs"] == 4
+    assert [agent["name"] for agent in conf["task"]["agents"]] == ["g2-a0", "g2-a1"]
+
+
+@pytest.mark.parametrize("damage", ["missing", "damaged"])
+def test_a_lost_parent_is_an_error_and_never_a_fresh_start(folder, damage):
+    parent = folder.path / "inputs" / folder.read_conf().task.agents[0].parent
+    parent.unlink() if damage == "missing" else parent.write_bytes(b"noise")
+    with pytest.raises(WorkError, match=damage):
+        run_unit(folder.path, Control())
+
+
+def test_a_newer_unit_is_refused_by_name(folder):
+    conf = folder.path / "conf.yaml"
+    conf.write_text(conf.read_text().replace("format: 1", "format: 99"))
+    with pytest.raises(InputError, match="format version 99"):
+        run_unit(folder.path, Control())
+
+
+@pytest.mark.parametrize("kind", ["scout", "verify"])
+def test_scouting_and_verifying_need_no_pytorch(kind):
+    bench = Bench(settings={"env_steps": 20_000})
+    folder = bench.lay_out(bench.run(until=lambda lease: lease.conf.task.kind == kind))
+    program = f"""
+import pathlib, sys
+from kinlore.units.run import Control, run_unit
+run_unit(pathlib.Path({str(folder.path)!r}), Control())
+print("torch" in sys.modules)"""
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"False\n"
