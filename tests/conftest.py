@@ -7,7 +7,13 @@ from support import USER_CODE
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 settings.load_profile("seeded")
 
 

@@ -28,6 +28,7 @@ CORRIDOR = "toy_envs:Corridor-v0"
 TINY = {
     "env_steps": 3000,
     "population.size": 2,
+    "population.merge": False,
     "population.generations": 3,
     "population.eval_episodes": 4,
     "learner.num_envs": 4,
@@ -37,11 +38,15 @@ TINY = {
 
 
 def sets(settings):
-    return [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+    return [
+        word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")
+    ]
 
 
 def cli(*words, cwd=None, code=0):
-    result = subprocess.run([*KINLORE, *map(str, words)], cwd=cwd, capture_output=True, text=True, timeout=600)
+    result = subprocess.run(
+        [*KINLORE, *map(str, words)], cwd=cwd, capture_output=True, text=True, timeout=600
+    )
     assert result.returncode == code, result.stdout + result.stderr
     return result
 
@@ -51,7 +56,9 @@ def cli_json(*words, **options):
 
 
 def start_cli(*words):
-    return subprocess.Popen([*KINLORE, *map(str, words)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        [*KINLORE, *map(str, words)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
 
 
 def wait_until(condition, seconds=120):
@@ -80,7 +87,7 @@ def wait_for_generation(generation, path="runs"):
 def recipe_for(env, settings=None):
     given = {"env": env, **(settings or {})}
     facts = probe(check(given), SOURCE).facts
-    return EnvRecipe(resolve(given, facts), SOURCE, facts)
+    return EnvRecipe(resolve(given, facts), SOURCE, facts, replays=True)
 
 
 class Bench:
@@ -92,8 +99,13 @@ class Bench:
         given = {"env": env, **TINY, **(settings or {})}
         found = probe(check(given), SOURCE)
         application = Application(
-            name=name, tags=(), settings=resolve(given, found.facts), identity=identity(given, found.facts),
-            source=SOURCE, probe=found, versions={},
+            name=name,
+            tags=(),
+            settings=resolve(given, found.facts),
+            identity=identity(given, found.facts),
+            source=SOURCE,
+            probe=found,
+            versions={},
         )
         with self.workspace.database.writing() as connection:
             self.id, self.remarks = enrol(self.workspace, connection, application)
@@ -140,5 +152,7 @@ class Bench:
 
 def learning_in(generation):
     return lambda lease: (
-        lease.conf.task.kind == "learn" and lease.conf.generation == generation and lease.conf.target_env_steps > 0
+        lease.conf.task.kind == "learn"
+        and lease.conf.generation == generation
+        and lease.conf.target_env_steps > 0
     )

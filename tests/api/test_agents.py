@@ -14,7 +14,13 @@ from kinlore.api.saved import from_workspace
 from kinlore.base.tensors import pack, unpack
 from kinlore.corpus.lines import parse_lines
 
-SPACES = list(zip([name for name in toy_envs.OBSERVATIONS if name != "sequence"], [*toy_envs.ACTIONS] * 2, strict=False))
+SPACES = list(
+    zip(
+        [name for name in toy_envs.OBSERVATIONS if name != "sequence"],
+        [*toy_envs.ACTIONS] * 2,
+        strict=False,
+    )
+)
 
 
 def exported(env=CORRIDOR, settings=None):
@@ -25,22 +31,36 @@ def exported(env=CORRIDOR, settings=None):
 
 def python(program, check=True):
     Path("script.py").write_text(program)
-    return subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=check)
+    return subprocess.run(
+        [sys.executable, "script.py"], capture_output=True, text=True, check=check
+    )
 
 
 @pytest.mark.parametrize(("observation", "action"), SPACES)
 def test_every_kind_of_space_trains_exports_and_acts(observation, action):
-    settings = {"env_kwargs.observation": observation, "env_kwargs.action": action, "env_steps": 1500, "population.generations": 2}
+    settings = {
+        "env_kwargs.observation": observation,
+        "env_kwargs.action": action,
+        "env_steps": 1500,
+        "population.generations": 2,
+    }
     agent = kinlore.load_agent(exported("toy_envs:AnySpaces-v0", settings))
     env = toy_envs.AnySpaces(observation, action)
     assert env.action_space.contains(agent.act(env.reset(seed=1)[0]))
     assert export_corpus(Path("runs"), None, Path("corpus.jsonl"))
     recipe = from_workspace(Path("runs"), None).header.recipe
-    assert not any(isinstance(line.content, str) for line in parse_lines(Path("corpus.jsonl").read_text(), recipe))
+    assert not any(
+        isinstance(line.content, str)
+        for line in parse_lines(Path("corpus.jsonl").read_text(), recipe)
+    )
 
 
 def test_an_encoder_gets_a_nested_observation_in_its_own_structure():
-    settings = {"env_kwargs.observation": "nested", "env_kwargs.action": "discrete", "learner.network.encoder": "toy_encoders:Nested"}
+    settings = {
+        "env_kwargs.observation": "nested",
+        "env_kwargs.action": "discrete",
+        "learner.network.encoder": "toy_encoders:Nested",
+    }
     agent = kinlore.load_agent(exported("toy_envs:AnySpaces-v0", settings), allow=["toy_encoders"])
     assert agent.act(toy_envs.OBSERVATIONS["nested"].sample()) in (5, 6, 7)
 
@@ -48,7 +68,14 @@ def test_an_encoder_gets_a_nested_observation_in_its_own_structure():
 def test_hidden_sizes_and_the_activation_survive_export():
     network = {"learner.network.hidden": [5, 6, 7], "learner.network.activation": "elu"}
     layers = kinlore.load_agent(exported(settings=network))._network.hidden
-    assert [getattr(layer, "out_features", type(layer).__name__) for layer in layers] == [5, "ELU", 6, "ELU", 7, "ELU"]
+    assert [getattr(layer, "out_features", type(layer).__name__) for layer in layers] == [
+        5,
+        "ELU",
+        6,
+        "ELU",
+        7,
+        "ELU",
+    ]
 
 
 def test_an_export_holds_its_normalisers_and_acts_the_same_in_a_new_process():
@@ -71,7 +98,11 @@ def test_act_samples_unless_told_otherwise_and_obeys_a_mask():
     assert len({agent.act([1.0]) for _ in range(200)}) > 1
     assert len({agent.act([1.0], deterministic=True) for _ in range(20)}) == 1
     assert {agent.act([1.0], mask=[1, 0, 0]) for _ in range(50)} == {0}
-    for observation, mask, message in [([1.0], [0, 0, 0], "no legal action"), ([1.0], [1], "needs 3"), ([1, 2], None, "shape")]:
+    for observation, mask, message in [
+        ([1.0], [0, 0, 0], "no legal action"),
+        ([1.0], [1], "needs 3"),
+        ([1, 2], None, "shape"),
+    ]:
         with pytest.raises(kinlore.InputError, match=message):
             agent.act(observation, mask=mask)
 
@@ -80,11 +111,11 @@ def test_a_file_imports_nothing_that_the_caller_did_not_allow():
     file = exported(settings={"learner.network.encoder": "toy_encoders:Flat"})
     assert b"user_code" not in Path(file).read_bytes()
     program = f"""import sys, kinlore
-for load in (lambda: kinlore.load_agent({file!r}), lambda: kinlore.load_agent({file!r}, allow=["toy_encoders"]).make_env()):
+for allow in ([], ["toy_encoders"]):
     try:
-        load()
+        kinlore.load_agent({file!r}, allow=allow).make_env()
     except kinlore.InputError as error:
-        print(str(error).split("pass ")[1], [name for name in sys.modules if name.startswith("toy_")])"""
+        print(str(error).split("pass ")[1], [name for name in sys.modules if "toy_" in name])"""
     assert python(program).stdout.splitlines() == [
         "allow=['toy_encoders'] to load_agent. []",
         "allow=['toy_encoders', 'toy_envs'] to load_agent. ['toy_encoders']",
@@ -95,7 +126,11 @@ def test_a_wrong_file_is_refused_with_its_cause():
     arrays, header = unpack(Path(exported()).read_bytes())
     Path("newer").write_bytes(pack(arrays, header | {"format": 99}))
     Path("pickle").write_bytes(b"\x80\x04N.")
-    for file, message in {"newer": "format version 99", "pickle": "not a safetensors", "absent": "No such file"}.items():
+    for file, message in {
+        "newer": "format version 99",
+        "pickle": "not a safetensors",
+        "absent": "No such file",
+    }.items():
         with pytest.raises(kinlore.InputError, match=message):
             kinlore.load_agent(file)
 
@@ -107,7 +142,10 @@ gymnasium.register("Mine-v0", toy_envs.Corridor, max_episode_steps=9, kwargs={{"
 result = kinlore.train("Mine-v0", settings={TINY})
 print(result.state, result.generation, result.best.scores["length"] <= 9, "torch" in sys.modules)"""
     assert python(program).stdout == "started\ndone 3 True False\n"
-    assert python("import kinlore; print(kinlore.load_agent().make_env().unwrapped.length)").stdout == "3\n"
+    assert (
+        python("import kinlore; print(kinlore.load_agent().make_env().unwrapped.length)").stdout
+        == "3\n"
+    )
 
 
 @pytest.mark.parametrize("entry_point", ["Mine", "'__main__:Mine'", "lambda: Mine()"])

@@ -19,7 +19,10 @@ from kinlore.base import system
         ("0::/seen/from/outside", {"cpu.max": "50000 100000"}, 0.5),
         (
             "5:memory:/a\n4:cpu,cpuacct:/a",
-            {"cpu,cpuacct/a/cpu.cfs_quota_us": "300000\n", "cpu,cpuacct/a/cpu.cfs_period_us": "100000\n"},
+            {
+                "cpu,cpuacct/a/cpu.cfs_quota_us": "300000\n",
+                "cpu,cpuacct/a/cpu.cfs_period_us": "100000\n",
+            },
             3,
         ),
         ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, math.inf),

@@ -16,7 +16,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import kinlore
 
-LEARNS = TINY | {"env_steps": 20_000, "learner.epochs": 4, "learner.lr": 3e-3, "population.eval_episodes": 16}
+LEARNS = TINY | {
+    "env_steps": 20_000,
+    "learner.epochs": 4,
+    "learner.lr": 3e-3,
+    "population.eval_episodes": 16,
+}
 
 
 @pytest.fixture(scope="module")
@@ -44,15 +49,30 @@ def test_train_prints_plain_lines_and_what_to_type_next(trained):
 def test_a_terminal_gets_the_live_view(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     screen = pexpect.run(" ".join([*KINLORE, "train", CORRIDOR, *sets(TINY)]), timeout=120).decode()
-    assert all(text in screen for text in ("╭─", "generation", "best agent", "corpus", "steps/s", "Next:"))
+    assert all(
+        text in screen for text in ("╭─", "generation", "best agent", "corpus", "steps/s", "Next:")
+    )
 
 
 def test_status_keeps_the_contract(runs):
     status = cli_json("status")
-    assert (status["state"], status["env"], status["generation"], status["tags"]) == ("done", "my_env:Corridor-v0", 3, ["demo"])
+    assert (status["state"], status["env"], status["generation"], status["tags"]) == (
+        "done",
+        "my_env:Corridor-v0",
+        3,
+        ["demo"],
+    )
     assert status["best"]["mean_return"] > 0.9
     assert status["corpus"]["best_return"] == 1
-    assert min(status["env_steps"], status["replay_steps"], status["eval_steps"], status["units"].pop("done")) > 0
+    assert (
+        min(
+            status["env_steps"],
+            status["replay_steps"],
+            status["eval_steps"],
+            status["units"].pop("done"),
+        )
+        > 0
+    )
     assert status["units"] == {"waiting": 0, "running": 0, "failed": 0}
     assert status["best"]["agent"] in cli("status", "--study", status["name"]).stdout
 
@@ -64,7 +84,10 @@ def test_the_same_command_from_another_folder_finds_the_module_and_has_nothing_t
 
 def test_changed_code_is_reported_on_resume(runs):
     Path("my_env.py").write_text(Path("toy_envs.py").read_text() + "# An edit.\n")
-    assert "Your code has changed since this study last ran (my_env)" in cli("train", "my_env:Corridor-v0", *sets(LEARNS)).stderr
+    assert (
+        "Your code has changed since this study last ran (my_env)"
+        in cli("train", "my_env:Corridor-v0", *sets(LEARNS)).stderr
+    )
 
 
 def test_tensorboard_reads_the_logs(trained):
@@ -78,7 +101,18 @@ def test_evaluate_takes_an_agent_a_seed_and_other_arguments(runs):
     result = cli_json("evaluate", "--episodes", 30)
     assert result["interval"][0] <= result["mean_return"] <= result["interval"][1]
     assert (len(result["returns"]), result["success_rate"]) == (30, result["mean_return"])
-    other = cli_json("evaluate", "--agent", "g3-a1", "--seed", 1, "--episodes", 1, "--deterministic", "--set", "env_kwargs.length=5")
+    other = cli_json(
+        "evaluate",
+        "--agent",
+        "g3-a1",
+        "--seed",
+        1,
+        "--episodes",
+        1,
+        "--deterministic",
+        "--set",
+        "env_kwargs.length=5",
+    )
     assert (other["agent"], other["scores"]["length"]) == ("g3-a1", 5)
 
 
@@ -90,7 +124,11 @@ def test_watch_and_export_write_their_files(runs):
     cli("export", "--schedule", "schedule.csv")
     last = list(csv.DictReader(Path("schedule.csv").read_text().splitlines()))[-1]
     best = cli_json("status")["best"]
-    assert (last["agent"], float(last["lr"]), int(last["target_env_steps"])) == (best["agent"], best["hyperparameters"]["lr"], best["steps_lived"])
+    assert (last["agent"], float(last["lr"]), int(last["target_env_steps"])) == (
+        best["agent"],
+        best["hyperparameters"]["lr"],
+        best["steps_lived"],
+    )
 
 
 def test_a_unit_runs_alone_to_the_same_files(runs):
@@ -103,19 +141,32 @@ def test_a_unit_runs_alone_to_the_same_files(runs):
 
 def test_delete_leaves_nothing_of_a_study(runs):
     cli("delete", cli_json("status")["name"])
-    assert not [*Path("runs").glob("blobs/*"), *Path("runs").glob("units/*"), *Path("runs").glob("tensorboard/*")]
+    assert not [
+        *Path("runs").glob("blobs/*"),
+        *Path("runs").glob("units/*"),
+        *Path("runs").glob("tensorboard/*"),
+    ]
     assert "no study yet" in cli("status", code=2).stderr
 
 
 def test_import_rejects_false_lines_by_number_and_keeps_the_good(runs):
     before = cli_json("status")["corpus"]["discoveries"]
     good = {"env": "Corridor-v0", "seed": 1, "actions": [2] * 12, "return": 1}
-    lines = [json.dumps(good), json.dumps(good | {"return": 1.01}), "", "oops", json.dumps(good | {"actions": [0], "return": 0})]
+    lines = [
+        json.dumps(good),
+        json.dumps(good | {"return": 1.01}),
+        "",
+        "oops",
+        json.dumps(good | {"actions": [0], "return": 0}),
+    ]
     Path("corpus.jsonl").write_text("\r\n".join(lines), encoding="utf-16")
     report = cli_json("corpus", "import", "corpus.jsonl")
     assert (report["accepted"], [entry["line"] for entry in report["rejected"]]) == (2, [2, 4])
     assert report["rejected"][0]["reason"] == "it claims a return of 1.01, but replay gives 1"
-    assert "Accepted 2 (0 new), rejected 2.\n  line 2: it claims" in cli("corpus", "import", "corpus.jsonl").stdout
+    assert (
+        "Accepted 2 (0 new), rejected 2.\n  line 2: it claims"
+        in cli("corpus", "import", "corpus.jsonl").stdout
+    )
     assert cli_json("status")["corpus"]["discoveries"] == before + 2
 
 
@@ -137,7 +188,11 @@ def test_every_exported_discovery_replays_in_stock_gymnasium(env, settings):
         real.reset(seed=line["seed"])
         actions = np.array(line["actions"], real.action_space.dtype)
         assert sum(float(real.step(action)[1]) for action in actions) == line["return"]
-    assert cli_json("corpus", "import", "corpus.jsonl") == {"accepted": count, "new": 0, "rejected": []}
+    assert cli_json("corpus", "import", "corpus.jsonl") == {
+        "accepted": count,
+        "new": 0,
+        "rejected": [],
+    }
 
 
 def test_an_environment_that_does_not_replay_gets_one_warning_and_no_corpus():
@@ -148,7 +203,9 @@ def test_an_environment_that_does_not_replay_gets_one_warning_and_no_corpus():
 
 
 def test_what_an_environment_prints_goes_to_the_log():
-    result = cli("train", "toy_envs:Faulty-v0", *sets(TINY | {"env_kwargs.fault": "print"}), "--json")
+    result = cli(
+        "train", "toy_envs:Faulty-v0", *sets(TINY | {"env_kwargs.fault": "print"}), "--json"
+    )
     assert json.loads(result.stdout)["state"] == "done"
     assert "chatter" not in result.stderr
     assert "chatter" in next(Path("runs/units").glob("*/last-learn/log.txt")).read_text()

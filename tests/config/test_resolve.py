@@ -18,7 +18,13 @@ def test_the_name_ignores_the_budget_and_restated_defaults():
 
 
 def test_any_other_change_gives_another_name():
-    changes = [{}, {"seed": 1}, {"learner.lr": 0.1}, {"env_kwargs.a": None}, {"population.generations": 1}]
+    changes = [
+        {},
+        {"seed": 1},
+        {"learner.lr": 0.1},
+        {"env_kwargs.a": None},
+        {"population.generations": 1},
+    ]
     assert len({name_of(change) for change in changes}) == len(changes)
 
 
@@ -30,9 +36,13 @@ def test_resolved_settings_resolve_to_themselves():
 
 def test_plain_ppo_is_one_agent_with_no_corpus():
     settings = resolve({"env": "CartPole-v1", "plain_ppo": True, "population.size": 8}, FACTS)
-    assert (settings.population.size, settings.population.selection, settings.corpus.enabled) == (1, False, False)
+    assert (settings.population.size, settings.population.selection, settings.corpus.enabled) == (
+        1,
+        False,
+        False,
+    )
 
 
 def test_the_manual_lists_exactly_the_settings_that_exist():
-    listed = re.findall(r"(?m)^\| `([a-z_.]+)` \|", (ROOT / "docs" / "settings.md").read_text())
+    listed = re.findall(r"(?m)^\| `([a-z_.]+)` \|", (ROOT / "docs" / "settings.md").read_text().partition("## The study")[2])
     assert sorted(listed) == sorted(KEYS)

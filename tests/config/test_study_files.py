@@ -21,11 +21,25 @@ def read(data):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     "encoding",
-    ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"],
+    [
+        "utf-8",
+        "utf-8-sig",
+        "utf-16",
+        "utf-16-le",
+        "utf-16-be",
+        "utf-32",
+        "utf-32-le",
+        "utf-32-be",
+        "cp1252",
+    ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(encoding, newline):
     settings = read(STUDY.replace("\n", newline).encode(encoding))
-    assert (settings.description, settings.env_steps, settings.learner.lr) == ("café", 2_000_000, 3e-4)
+    assert (settings.description, settings.env_steps, settings.learner.lr) == (
+        "café",
+        2_000_000,
+        3e-4,
+    )
 
 
 @pytest.mark.parametrize("blank", ["\t", "\xa0"])
@@ -40,8 +54,16 @@ def test_spellings_of_a_number(text):
 
 
 def test_env_kwargs_get_numbers_and_booleans_not_text():
-    settings = read("env: X\nenv_kwargs: {slippery: no, g: 1e1, map: 4x4, word: 'no', day: 2026-01-02}")
-    assert settings.env_kwargs == {"slippery": False, "g": 10.0, "map": "4x4", "word": "no", "day": "2026-01-02"}
+    settings = read(
+        "env: X\nenv_kwargs: {slippery: no, g: 1e1, map: 4x4, word: 'no', day: 2026-01-02}"
+    )
+    assert settings.env_kwargs == {
+        "slippery": False,
+        "g": 10.0,
+        "map": "4x4",
+        "word": "no",
+        "day": "2026-01-02",
+    }
 
 
 @pytest.mark.parametrize(
@@ -65,7 +87,10 @@ def test_env_kwargs_get_numbers_and_booleans_not_text():
         ("env: X\npopulation: {mutate: {epochs: fixed}}", "'epochs' cannot be mutated"),
         ("env: X\npopulation: {mutate: {lr: [1, 2]}}", "give lr as {range"),
         ("env: X\npopulation: {mutate: {lr: {range: [2, 1]}}}", "in that order"),
-        ("env: X\npopulation: {mutate: {gamma: {choices: [2]}}}", "not a legal value of learner.gamma"),
+        (
+            "env: X\npopulation: {mutate: {gamma: {choices: [2]}}}",
+            "not a legal value of learner.gamma",
+        ),
         ("env: X\nwrappers: [{a.B: {}, c: 1}]", "write each wrapper as"),
         ("seed: 1", "'env' is missing"),
         ("", "must hold settings"),
@@ -75,7 +100,8 @@ def test_env_kwargs_get_numbers_and_booleans_not_text():
         pytest.param("#" * 300_000, "larger than the limit", id="large"),
         ("env: &a [*a]", "larger than the limits"),
         pytest.param(
-            "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)),
+            "a0: &a0 [1]\n"
+            + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)),
             "larger than the limits",
             id="aliases",
         ),
@@ -94,7 +120,9 @@ def test_a_repeated_option_is_refused():
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False)
 TEXT = st.text(max_size=8) | st.text("0123456789e_.+-nNoO~,: \t\xa0\n", max_size=6)
-DOCUMENTS = st.recursive(SCALARS | TEXT, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=10)
+DOCUMENTS = st.recursive(
+    SCALARS | TEXT, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=10
+)
 
 
 @given(DOCUMENTS)

@@ -36,7 +36,9 @@ def test_a_study_spends_its_budget_over_its_generations(settings):
     status, resolved = bench.status, bench.read(lambda study: study.settings)
     assert 0 <= status.budget - status.env_steps < resolved.population.size * 4
     assert status.generation == resolved.population.generations
-    assert status.scout_steps <= resolved.corpus.scout_share * status.budget * resolved.corpus.enabled
+    assert (
+        status.scout_steps <= resolved.corpus.scout_share * status.budget * resolved.corpus.enabled
+    )
     assert (status.best is None) == resolved.only_scouts
 
 
@@ -45,7 +47,12 @@ def test_the_smallest_budget_still_gives_an_agent():
 
 
 def test_the_corpus_solves_what_the_same_agents_alone_do_not():
-    settings = {"env_steps": 30_000, "learner.epochs": 4, "learner.lr": 3e-3, "env_kwargs.length": 16}
+    settings = {
+        "env_steps": 30_000,
+        "learner.epochs": 4,
+        "learner.lr": 3e-3,
+        "env_kwargs.length": 16,
+    }
     assert finished(settings=settings).status.best.success_rate == 1
     alone = finished(settings=settings | {"corpus.enabled": False}, path="alone").status
     assert (alone.best.success_rate, alone.corpus.discoveries) == (0, 0)
@@ -54,7 +61,9 @@ def test_the_corpus_solves_what_the_same_agents_alone_do_not():
 def test_agents_are_replaced_by_mutants_and_keep_their_lineage():
     bench = finished("CartPole-v1", {"population.size": 4})
     second = bench.read(lambda study: agent_store.of_generation(study, 2))
-    parents = [bench.read(lambda study, a=a: agent_store.by_id(study, a.parents[0])) for a in second]
+    parents = [
+        bench.read(lambda study, a=a: agent_store.by_id(study, a.parents[0])) for a in second
+    ]
     moved = [child.place != parent.place for child, parent in zip(second, parents, strict=True)]
     mutated = [c.hyperparameters != p.hyperparameters for c, p in zip(second, parents, strict=True)]
     assert moved == mutated
@@ -72,7 +81,9 @@ def test_group_size_changes_no_result():
 
 def test_no_agent_is_scored_on_a_seed_that_was_trained_on():
     bench = finished("CartPole-v1")
-    assert {d.seed in TRAINING for d in bench.read(lambda study: list(corpus_store.everything(study)))} == {True}
+    assert {
+        d.seed in TRAINING for d in bench.read(lambda study: list(corpus_store.everything(study)))
+    } == {True}
     *ranking, final = bench.tasks("evaluate")
     assert all(task.first_seed in RANKING for task in ranking)
     assert final.first_seed in EVALUATION
@@ -80,9 +91,13 @@ def test_no_agent_is_scored_on_a_seed_that_was_trained_on():
 
 @pytest.mark.parametrize(("share", "finders"), [(True, {"g1-a0", "g1-a1"}), (False, {"g1-a0"})])
 def test_without_sharing_an_agent_sees_only_its_own_line(share, finders):
-    bench = Bench("CartPole-v1", {"corpus.share": share, "population.selection": False, "env_steps": 12_000})
+    bench = Bench(
+        "CartPole-v1", {"corpus.share": share, "population.selection": False, "env_steps": 12_000}
+    )
     lease = bench.run(until=learning_in(2))
-    shown = unpack_discoveries(bench.coordinator.get_blob(lease.attempt, lease.conf.task.agents[0].corpus))
+    shown = unpack_discoveries(
+        bench.coordinator.get_blob(lease.attempt, lease.conf.task.agents[0].corpus)
+    )
     query = select(discoveries.c.finder).where(discoveries.c.seed.in_([d.seed for d in shown]))
     assert bench.read(lambda study: set(study.connection.scalars(query))) == finders
 
@@ -121,7 +136,9 @@ def test_a_metric_that_is_never_reported_fails_with_its_name():
 
 def test_no_masked_action_is_played_in_scouting_learning_or_evaluation():
     assert finished("toy_envs:Masked-v0").status.corpus.discoveries
-    assert finished("toy_envs:Masked-v0", {"corpus.scout_share": 1}, path="scouts").status.corpus.discoveries
+    assert finished(
+        "toy_envs:Masked-v0", {"corpus.scout_share": 1}, path="scouts"
+    ).status.corpus.discoveries
 
 
 def test_a_missing_checkpoint_fails_the_study():
@@ -139,7 +156,12 @@ def test_lucky_episodes_are_recorded_but_not_imitated():
     assert bench.read(lambda study: study.baseline.has_chance)
     assert bench.status.corpus.discoveries
     assert not any(agent.corpus for task in bench.tasks("learn") for agent in task.agents)
-    assert finished("CartPole-v1", {"env_steps": 6000}, path="other").tasks("learn")[-1].agents[0].corpus
+    assert (
+        finished("CartPole-v1", {"env_steps": 6000}, path="other")
+        .tasks("learn")[-1]
+        .agents[0]
+        .corpus
+    )
 
 
 def test_where_random_play_often_gets_the_top_return_scouts_give_up_and_that_return_counts():

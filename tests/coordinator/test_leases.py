@@ -16,13 +16,25 @@ KILLED = Failure(blame="host", cause="killed", message="killed")
 
 
 def attempt_states(bench):
-    return bench.read(lambda study: list(study.connection.scalars(select(attempts.c.state).order_by(attempts.c.id))))
+    return bench.read(
+        lambda study: list(
+            study.connection.scalars(select(attempts.c.state).order_by(attempts.c.id))
+        )
+    )
 
 
 def outcome(bench):
-    corpus = bench.read(lambda study: [(d.seed, d.actions.tobytes()) for d in corpus_store.everything(study)])
+    corpus = bench.read(
+        lambda study: [(d.seed, d.actions.tobytes()) for d in corpus_store.everything(study)]
+    )
     status = bench.status
-    return bench.read(agent_store.best).checkpoint, corpus, status.env_steps, status.population, status.units
+    return (
+        bench.read(agent_store.best).checkpoint,
+        corpus,
+        status.env_steps,
+        status.population,
+        status.units,
+    )
 
 
 def test_a_claim_whose_reply_was_lost_gives_the_same_lease():
@@ -50,7 +62,12 @@ def test_interruptions_are_free_but_a_third_host_fault_fails_the_study():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_order_of_claims_repeats_and_restarts_changes_the_result(seed):
-    settings = {"env_steps": 6000, "population.size": 3, "corpus.solved_seeds": 2, "env_kwargs.length": 7}
+    settings = {
+        "env_steps": 6000,
+        "population.size": 3,
+        "corpus.solved_seeds": 2,
+        "env_kwargs.length": 7,
+    }
     calm, bench = Bench(settings=settings, path="calm"), Bench(settings=settings)
     calm.run()
     chance, held = random.Random(seed), {}
@@ -74,13 +91,19 @@ def test_no_order_of_claims_repeats_and_restarts_changes_the_result(seed):
 
 @pytest.mark.parametrize(
     ("weights", "message"),
-    [(np.full(3, np.nan, np.float32), "NaN"), (np.zeros(9, np.float32), "parent's shapes"), (None, "not a safetensors")],
+    [
+        (np.full(3, np.nan, np.float32), "NaN"),
+        (np.zeros(9, np.float32), "parent's shapes"),
+        (None, "not a safetensors"),
+    ],
 )
 def test_unsound_weights_are_never_accepted(weights, message):
     bench = Bench()
     lease = bench.run(until=learning_in(1))
     manifest = bench.compute(lease)
-    arrays = unpack(bench.coordinator.get_blob(lease.attempt, manifest.files["g1-a0.safetensors"]))[0]
+    arrays = unpack(bench.coordinator.get_blob(lease.attempt, manifest.files["g1-a0.safetensors"]))[
+        0
+    ]
     data = b"\x80\x04N." if weights is None else pack(arrays | {"network/policy.bias": weights}, {})
     bench.coordinator.put_blob(lease.attempt, data)
     forged = manifest.model_copy(update={"files": {"g1-a0.safetensors": content_hash(data)}})

@@ -1,3 +1,4 @@
+import os
 import socket
 import sqlite3
 from contextlib import closing
@@ -25,7 +26,10 @@ def sql(statement, path="runs/kinlore.db"):
 
 
 def test_the_migrations_build_the_schema():
-    with Workspace(Path("runs"), create=True) as workspace, workspace.database.reading() as connection:
+    with (
+        Workspace(Path("runs"), create=True) as workspace,
+        workspace.database.reading() as connection,
+    ):
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
     assert sql("PRAGMA journal_mode") == [("wal",)]
 
@@ -51,12 +55,22 @@ def test_a_network_workspace_has_a_rollback_journal_and_one_machine(monkeypatch)
     assert (bench.status.state, sql("PRAGMA journal_mode")) == ("done", [("delete",)])
     first = socket.gethostname()
     monkeypatch.setattr(socket, "gethostname", lambda: "another-node")
-    with pytest.raises(InputError, match=f"belongs to the machine '{first}'"):
+    with pytest.raises(InputError, match=f"in use on the machine '{first}'"):
         Workspace(Path("runs"))
+    bench.workspace.close()
+    second = Workspace(Path("runs"))
+    # As if the second machine was killed long ago.
+    os.utime(next(Path("runs/machines").iterdir()), (0, 0))
+    monkeypatch.setattr(socket, "gethostname", lambda: first)
+    with Workspace(Path("runs")):
+        assert [marker.name.split("@")[0] for marker in Path("runs/machines").iterdir()] == [first]
+    second.close()
 
 
 def test_over_a_hundred_generations_only_the_records_grow():
-    bench = Bench(settings={"population.generations": 100, "env_steps": 8000, "population.eval_episodes": 1})
+    bench = Bench(
+        settings={"population.generations": 100, "env_steps": 8000, "population.eval_episodes": 1}
+    )
     counts = []
     while lease := bench.claim():
         bench.finish(lease)
@@ -85,7 +99,9 @@ def test_deleting_a_study_frees_its_space_and_spares_the_others():
         delete_study(doomed.workspace, "doomed")
     delete_study(doomed.workspace, "doomed")
     assert size_of("runs/blobs") == before
-    assert sql("SELECT DISTINCT study_id FROM units") == sql("SELECT id FROM studies") == [(kept.id,)]
+    assert (
+        sql("SELECT DISTINCT study_id FROM units") == sql("SELECT id FROM studies") == [(kept.id,)]
+    )
     assert sql("PRAGMA freelist_count") == [(0,)]
 
 

@@ -53,7 +53,9 @@ def test_continuous_actions_survive_json_to_the_bit(values, seed):
     assert (parsed.seed, parsed.actions.tobytes()) == (seed, discovery.actions.tobytes())
 
 
-JSON = st.recursive(st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3), st.lists)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3), st.lists
+)
 
 
 @given(st.sampled_from([*GOOD, "env_kwargs", "env_version"]), JSON)

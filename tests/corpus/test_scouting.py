@@ -44,7 +44,13 @@ def test_where_every_step_pays_only_the_best_tenth_of_random_play_succeeds():
 
 @pytest.mark.parametrize(
     ("name", "replays"),
-    [("Pendulum-v1", True), ("FrozenLake-v1", True), ("MiniGrid-DoorKey-5x5-v0", True), ("toy_envs:Unseeded-v0", False), ("toy_envs:Leaky-v0", False)],
+    [
+        ("Pendulum-v1", True),
+        ("FrozenLake-v1", True),
+        ("MiniGrid-DoorKey-5x5-v0", True),
+        ("toy_envs:Unseeded-v0", False),
+        ("toy_envs:Leaky-v0", False),
+    ],
 )
 def test_the_replay_check(name, replays):
     assert (check_replay(recipe_for(name), np.random.default_rng(0)).problem is None) == replays

@@ -16,13 +16,18 @@ def discovery(actions, total, seed=1):
 
 
 def tightened(env, actions, total, **options):
-    (verdict,) = verify(open_batch(recipe_for(env), 2), [discovery(actions, total)], tighten=True, **options)
+    (verdict,) = verify(
+        open_batch(recipe_for(env), 2), [discovery(actions, total)], tighten=True, **options
+    )
     return verdict.actions.ravel().tolist(), verdict.total
 
 
 def test_a_detour_is_cut_and_the_replayed_return_is_kept():
     spin_then_walk = [0, 0, 0, 0, 2, 6, 2, 1, 2, 2]
-    assert tightened("MiniGrid-Empty-5x5-v0", spin_then_walk, 0.91) == ([2, 2, 1, 2, 2], 1 - 0.9 * 0.05)
+    assert tightened("MiniGrid-Empty-5x5-v0", spin_then_walk, 0.91) == (
+        [2, 2, 1, 2, 2],
+        1 - 0.9 * 0.05,
+    )
 
 
 def test_a_cut_between_equal_observations_must_survive_replay():

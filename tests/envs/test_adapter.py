@@ -9,7 +9,9 @@ from kinlore.envs.open import open_batch
 def walk(env, steps):
     env.reset(env.rows, [7] * env.size)
     for _ in range(steps):
-        outcome = env.step(env.rows, env.actions.random(np.random.default_rng(0), env.size, env.masks))
+        outcome = env.step(
+            env.rows, env.actions.random(np.random.default_rng(0), env.size, env.masks)
+        )
     return outcome
 
 

@@ -20,7 +20,10 @@ ACTION_CHANCES = [0.15, 0.15, 0.33, 0.13, 0.08, 0.14, 0.02]
 
 
 def assert_same_observation(twin, row, real):
-    parts = {part.path[0]: array[row] for part, array in zip(twin.recipe.facts.parts, twin.observations, strict=True)}
+    parts = {
+        part.path[0]: array[row]
+        for part, array in zip(twin.recipe.facts.parts, twin.observations, strict=True)
+    }
     assert np.array_equal(parts["image"], real["image"])
     assert parts["direction"] == real["direction"]
     assert np.array_equal(parts["mission"], encode_text(real["mission"]))
@@ -45,7 +48,9 @@ def compare_random_play(name, kwargs, steps):
             seed = int(rng.integers(2**31))
             twin.reset(np.array([row]), [seed])
             assert_same_observation(twin, row, reals[row].reset(seed=seed)[0])
-        ended = twin.rows[step_both(twin, twin.rows, reals, rng.choice(7, 3, p=ACTION_CHANCES)).ended]
+        ended = twin.rows[
+            step_both(twin, twin.rows, reals, rng.choice(7, 3, p=ACTION_CHANCES)).ended
+        ]
 
 
 @pytest.mark.parametrize("name", CLAIMED)
@@ -53,7 +58,9 @@ def test_random_play_is_the_same(name):
     compare_random_play(name, {}, steps=400)
 
 
-@pytest.mark.parametrize("kwargs", [{"agent_view_size": 3}, {"agent_view_size": 9}, {"max_steps": 7}])
+@pytest.mark.parametrize(
+    "kwargs", [{"agent_view_size": 3}, {"agent_view_size": 9}, {"max_steps": 7}]
+)
 def test_arguments_are_honoured(kwargs):
     compare_random_play("MiniGrid-KeyCorridorS3R3-v0", kwargs, steps=200)
 
@@ -61,7 +68,13 @@ def test_arguments_are_honoured(kwargs):
 @pytest.mark.parametrize(
     "task",
     [
-        *("BlockedUnlockPickup-v0", "DoorKey-8x8-v0", "Fetch-8x8-N3-v0", "GoToDoor-8x8-v0", "GoToObject-8x8-N2-v0"),
+        *(
+            "BlockedUnlockPickup-v0",
+            "DoorKey-8x8-v0",
+            "Fetch-8x8-N3-v0",
+            "GoToDoor-8x8-v0",
+            "GoToObject-8x8-N2-v0",
+        ),
         *("KeyCorridorS4R3-v0", "LavaCrossingS9N2-v0", "MemoryS11-v0", "ObstructedMaze-1Dlhb-v0"),
         *("PutNear-8x8-N3-v0", "RedBlueDoors-8x8-v0", "Unlock-v0", "UnlockPickup-v0"),
     ],

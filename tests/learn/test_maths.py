@@ -17,7 +17,15 @@ def test_truncation_bootstraps_from_the_last_observation_and_termination_does_no
     terminated = np.array([[0, 0, 0], [1, 0, 0], [0, 0, 0]], bool)
     ended = np.array([[0, 0, 0], [1, 1, 0], [0, 0, 0]], bool)
     next_values = np.array([[2.0] * 3, [10, 10, 2], [2] * 3])
-    result = maths.advantages(np.ones((3, 3)), np.full((3, 3), 2.0), next_values, terminated, ended, gamma=0.5, gae_lambda=0.5)
+    result = maths.advantages(
+        np.ones((3, 3)),
+        np.full((3, 3), 2.0),
+        next_values,
+        terminated,
+        ended,
+        gamma=0.5,
+        gae_lambda=0.5,
+    )
     assert result.tolist() == [[-0.25, 1, 0], [-1, 4, 0], [0, 0, 0]]
 
 
@@ -54,8 +62,14 @@ def test_running_moments_equal_those_of_all_the_data():
 
 def test_the_categorical_head_matches_torch_under_a_mask():
     head = CategoricalHead(Actions(recipe_for("toy_envs:Masked-v0").facts.action))
-    logits, mask = torch.tensor([[0.3, 2, -1, 0, 1, 5, -0.5]]), torch.tensor([[1, 0, 1, 1, 1, 0, 1]]).bool()
-    first, second = (distributions.Categorical(logits=part) for part in logits.masked_fill(~mask, -torch.inf).split([3, 4], 1))
+    logits, mask = (
+        torch.tensor([[0.3, 2, -1, 0, 1, 5, -0.5]]),
+        torch.tensor([[1, 0, 1, 1, 1, 0, 1]]).bool(),
+    )
+    first, second = (
+        distributions.Categorical(logits=part)
+        for part in logits.masked_fill(~mask, -torch.inf).split([3, 4], 1)
+    )
     scores = head.score(logits, mask, torch.tensor([[2, 1]]))
     torch.testing.assert_close(scores.log_probs, first.logits[:, 2] + second.logits[:, 1])
     torch.testing.assert_close(scores.entropy, first.entropy() + second.entropy())
@@ -66,7 +80,10 @@ def test_the_categorical_head_matches_torch_under_a_mask():
 def test_the_gaussian_head_matches_torch():
     head = GaussianHead(Actions(recipe_for("Pendulum-v1").facts.action))
     means, actions = torch.randn(2, 5, 1)
-    normal, scores = distributions.Normal(means, head.log_std.exp()), head.score(means, None, actions)
+    normal, scores = (
+        distributions.Normal(means, head.log_std.exp()),
+        head.score(means, None, actions),
+    )
     torch.testing.assert_close(scores.log_probs, normal.log_prob(actions).sum(1))
     torch.testing.assert_close(scores.entropy, normal.entropy().sum(1))
 
@@ -74,5 +91,8 @@ def test_the_gaussian_head_matches_torch():
 def test_the_grid_embedding_has_the_gradient_of_plain_indexing():
     encoder, squares = GridEncoder(None), torch.randint(3, (5, 7, 7, 3), dtype=torch.uint8)
     plain = (encoder.objects + encoder.colours)[squares.long().unbind(-1)].flatten(1)
-    ours, expected = (torch.autograd.grad(x.sin().sum(), list(encoder.parameters())) for x in (encoder(squares), plain))
+    ours, expected = (
+        torch.autograd.grad(x.sin().sum(), list(encoder.parameters()))
+        for x in (encoder(squares), plain)
+    )
     torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-4)

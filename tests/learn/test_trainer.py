@@ -21,7 +21,12 @@ SMALL = {"learner.num_envs": 3, "learner.rollout_steps": 11, "learner.epochs": 2
 def trainer_for(name, settings=None, state=None, **hyperparameters):
     use_one_thread()
     recipe = recipe_for(name, SMALL | (settings or {}))
-    course = Course(seed=1, hyperparameters=Hyperparameters(**hyperparameters), baseline=Baseline(), most_reported=5, replays=True)
+    course = Course(
+        seed=1,
+        hyperparameters=Hyperparameters(**hyperparameters),
+        baseline=Baseline(),
+        most_reported=5,
+    )
     trainer = Trainer(open_batch(recipe, recipe.settings.learner.num_envs), course)
     if state:
         trainer.load_state(unpack(state)[0])
@@ -37,7 +42,9 @@ def learn(trainer, start, target, demonstrations=None):
 def counting_rollout(trainer):
     env = open_batch(recipe_for("toy_envs:Counter-v0"), 3)
     env.reset(env.rows, env.rows)
-    return collect(env, trainer.network, 11, np.random.default_rng(0), lambda rows: env.reset(rows, rows))
+    return collect(
+        env, trainer.network, 11, np.random.default_rng(0), lambda rows: env.reset(rows, rows)
+    )
 
 
 def test_no_stored_step_crosses_an_episode_boundary():
@@ -73,7 +80,11 @@ def test_a_child_learns_with_its_own_rate_and_clip_range(monkeypatch):
 
 @pytest.mark.parametrize(("envs", "steps", "minibatch"), [(3, 11, 32), (1, 1, 1), (1, 2, 256)])
 def test_awkward_batch_sizes_train_to_finite_weights(envs, steps, minibatch):
-    sizes = {"learner.num_envs": envs, "learner.rollout_steps": steps, "learner.minibatch_size": minibatch}
+    sizes = {
+        "learner.num_envs": envs,
+        "learner.rollout_steps": steps,
+        "learner.minibatch_size": minibatch,
+    }
     state = unpack(learn(trainer_for("CartPole-v1", sizes), 0, 99))[0]
     assert all(np.isfinite(array).all() for array in state.values())
 
@@ -87,7 +98,12 @@ def test_divergence_is_an_error_and_never_a_checkpoint():
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [("Pendulum-v1", {}), ("Taxi-v4", {}), ("MiniGrid-DoorKey-5x5-v0", {}), (CORRIDOR, {"learner.network.encoder": "toy_encoders:Flat"})],
+    [
+        ("Pendulum-v1", {}),
+        ("Taxi-v4", {}),
+        ("MiniGrid-DoorKey-5x5-v0", {}),
+        (CORRIDOR, {"learner.network.encoder": "toy_encoders:Flat"}),
+    ],
 )
 def test_a_cut_between_updates_changes_nothing(name, settings):
     halfway = learn(trainer_for(name, settings), 0, 99)
@@ -97,7 +113,9 @@ def test_a_cut_between_updates_changes_nothing(name, settings):
 
 @pytest.mark.parametrize(("expected_value", "imitates"), [(-5, True), (5, False)])
 def test_only_steps_that_beat_the_value_estimate_are_imitated(expected_value, imitates):
-    shown, _ = demonstrate(recipe_for(CORRIDOR), [Discovery(1, np.full((12, 1), 2), 1.0)], gamma=0.99)
+    shown, _ = demonstrate(
+        recipe_for(CORRIDOR), [Discovery(1, np.full((12, 1), 2), 1.0)], gamma=0.99
+    )
     states = []
     for weight in (0.0, 5.0):
         trainer = trainer_for(CORRIDOR, imitation_coef=weight)

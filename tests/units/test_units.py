@@ -38,7 +38,11 @@ def test_a_stopped_unit_goes_on_from_its_checkpoint_to_the_same_result(folder):
             stops += 1
             assert stops < 10, "it starts over each time"
     assert stops >= 2
-    assert (resumed.files, resumed.metrics, resumed.env_steps) == (whole.files, whole.metrics, whole.env_steps)
+    assert (resumed.files, resumed.metrics, resumed.env_steps) == (
+        whole.files,
+        whole.metrics,
+        whole.env_steps,
+    )
 
 
 def test_conf_is_plain_yaml_with_the_steps_and_every_setting(folder):

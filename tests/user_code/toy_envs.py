@@ -99,6 +99,21 @@ class Faulty(Corridor):
         return observation, reward, terminated, truncated, info
 
 
+class Audited(Corridor):
+    """Notes in a file whenever a copy is made or closed."""
+
+    def __init__(self):
+        super().__init__()
+        self.note("made")
+
+    def close(self):
+        self.note("closed")
+
+    def note(self, event):
+        with Path("audit.txt").open("a") as file:
+            print(event, file=file)
+
+
 class Unseeded(Corridor):
     def look(self):
         return np.array([self.place + random.random()], np.float32)

@@ -13,7 +13,11 @@ from support import TINY, cli, cli_json, sets, start_cli, status_of, wait_for_ge
 
 from kinlore.api.saved import from_workspace
 
-STUDY = ["train", "CartPole-v1", *sets(TINY | {"env_steps": 24_000, "population.size": 3, "population.generations": 10})]
+STUDY = [
+    "train",
+    "CartPole-v1",
+    *sets(TINY | {"env_steps": 24_000, "population.size": 3, "population.generations": 10}),
+]
 
 
 def weights(path="runs"):
@@ -141,3 +145,10 @@ def test_a_failure_keeps_the_work_can_be_reproduced_and_resumes_once_fixed():
     assert "the simulator broke" in cli("unit", "run", unit, code=1).stderr
     Path("broken").unlink()
     assert cli_json(*longer)["generation"] == 6
+
+
+def test_a_slot_keeps_its_environments_warm_and_closes_them_at_the_end():
+    settings = TINY | {"population.generations": 10, "max_episode_steps": 20}
+    status = cli_json("train", "toy_envs:Audited", *sets(settings), "--workers", 1)
+    events = Path("audit.txt").read_text().split()
+    assert events.count("made") == events.count("closed") < status["units"]["done"]

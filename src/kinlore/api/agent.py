@@ -12,7 +12,7 @@ from kinlore.api.saved import SavedAgent, from_file, from_workspace
 from kinlore.base.errors import InputError
 from kinlore.envs import codec
 from kinlore.envs.imports import named_modules, split_name
-from kinlore.envs.make import Env, is_registered, make_env
+from kinlore.envs.make import Env, make_env, own_registration
 from kinlore.learn.network import build_network
 
 _STOCK_WRAPPERS = ("gymnasium.wrappers", "minigrid.wrappers")
@@ -59,8 +59,7 @@ class Agent:
     def make_env(self, render_mode: str | None = None) -> Env:
         """Make the real environment that the agent was trained on, with its wrappers."""
         settings, source = self._recipe.settings, self._recipe.source
-        if self._allowed is not None and is_registered(settings.env):
-            source = source.model_copy(update={"registration": None})
+        source = source.model_copy(update={"registration": own_registration(settings.env, source)})
         modules = named_modules(settings, source)
         self._permit(module for module in modules if module not in _STOCK_WRAPPERS)
         return make_env(settings, source, render_mode)
@@ -70,7 +69,7 @@ class Agent:
             return
         if refused := [module for module in modules if module not in self._allowed]:
             raise InputError(
-                f"This agent needs the module {', '.join(refused)}, and importing a module runs its "
+                f"This agent needs the module {', '.join(refused)}, and importing one runs its "
                 f"code. If you trust it, pass allow={[*self._allowed, *refused]} to load_agent."
             )
 

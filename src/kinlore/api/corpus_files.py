@@ -41,7 +41,7 @@ def import_corpus(workspace: Path, study_name: str | None, file: Path) -> dict[s
             proved = unpack_discoveries(folder.read_output(DISCOVERIES_FILE, manifest))
         for (line, _), objection in zip(claimed, manifest.objections, strict=True):
             if objection and line.env_version not in (None, recipe.facts.version):
-                objection += f" (its env_version is {line.env_version}; the study's is {recipe.facts.version})"
+                objection += f" (env_version {line.env_version}, not {recipe.facts.version})"
             if objection:
                 reasons[line.number] = objection
     with open_study(workspace, name, write=True) as study:

@@ -87,7 +87,8 @@ def _changed(recipe: EnvRecipe, changes: Mapping[str, Any]) -> EnvRecipe:
     for key in changes:
         if not key.startswith(_EVALUATION_SETTINGS):
             raise InputError(
-                f"evaluate cannot change {key}. It takes env_kwargs.NAME, {', '.join(_EVALUATION_SETTINGS[1:])}."
+                f"evaluate cannot change {key}. It takes env_kwargs.NAME, "
+                f"{', '.join(_EVALUATION_SETTINGS[1:])}."
             )
     given = flatten(recipe.settings.plain()) | dict(changes)
     facts = probe_alone(check(given), recipe.source).facts

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from kinlore.coordinator import corpus_store
+from kinlore.coordinator import corpus_store, scouting
 from kinlore.coordinator.status import (
     GenerationRecord,
     Status,
@@ -35,6 +35,11 @@ class Progress:
     steps_per_second: float
     seconds_left: float | None
     closed: Sequence[GenerationRecord]  # Since the last report.
+
+    @property
+    def pace(self) -> str:
+        left = "" if self.seconds_left is None else f", {duration(self.seconds_left)} left"
+        return f"{count(self.steps_per_second)} steps/s{left}"
 
 
 class View(Protocol):
@@ -74,12 +79,12 @@ class Monitor:
         log.add(closed)
         steps, now = status.env_steps + steps_under_way(study), time.monotonic()
         # Scouts are several times faster than learners, so each has a rate of its own.
-        scouting = study.row.phase in ("survey", "scout", "verify")
-        if study.id not in self._marks or self._marks[study.id][0] != scouting:
-            self._marks[study.id] = (scouting, now, steps)
+        searching = study.row.phase in ("survey", "scout", "verify")
+        if study.id not in self._marks or self._marks[study.id][0] != searching:
+            self._marks[study.id] = (searching, now, steps)
         _, since, steps_then = self._marks[study.id]
         rate = max(0, steps - steps_then) / max(now - since, 1e-3)
-        predictable = rate > 0 and (study.settings.only_scouts or not scouting)
+        predictable = rate > 0 and (study.settings.only_scouts or not searching)
         left = max(0, status.budget - steps) / rate if predictable else None
         return Progress(status, _activity(study), steps, rate, left, closed)
 
@@ -90,7 +95,11 @@ def _activity(study: Study) -> str:
     if study.row.phase in _ACTIVITIES:
         return _ACTIVITIES[study.row.phase]
     corpus = study.settings.corpus
-    goal = f" of {corpus.solved_seeds}" if corpus.share and not study.settings.only_scouts else ""
+    goal = (
+        f" of {scouting.seeds_to_solve(study)}"
+        if corpus.share and not study.settings.only_scouts
+        else ""
+    )
     return f"scouting, {corpus_store.solved_seeds(study)}{goal} seeds solved"
 
 
@@ -112,8 +121,7 @@ class PlainLines:
         for study in studies:
             status = study.status
             prefix = f"{status.name}: " if len(studies) > 1 else ""
-            pace = f"{count(study.steps_per_second)} steps/s"
-            pace += "" if study.seconds_left is None else f", {duration(study.seconds_left)} left"
+            pace = study.pace
             for generation in study.closed:
                 scalars = generation.scalars
                 best = (
@@ -126,7 +134,8 @@ class PlainLines:
                 )
                 self._say(
                     f"{prefix}generation {generation.number}/{status.generations}: {best}corpus "
-                    f"{scalars['corpus/discoveries']:,.0f}, {count(generation.env_steps)} steps, {pace}"
+                    f"{scalars['corpus/discoveries']:,.0f}, {count(generation.env_steps)} steps, "
+                    + pace
                 )
             if silent and not study.closed and status.state == "running":
                 self._say(f"{prefix}{study.activity}: {count(study.env_steps)} steps, {pace}")

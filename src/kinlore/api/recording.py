@@ -40,7 +40,8 @@ def record(saved: SavedAgent, episodes: int, seed: int | None) -> Recording:
         if env.render_mode != "rgb_array":
             raise InputError(
                 f"{settings.env} cannot draw itself. For watch, it must list 'rgb_array' in "
-                "metadata['render_modes'], keep a render_mode argument, and return an image from render()."
+                "metadata['render_modes'], keep a render_mode argument, and return an image "
+                "from render()."
             )
         delay_ms = max(1000 / (env.metadata.get("render_fps") or 10), _SHORTEST_FRAME_MS)
         for episode_seed in range(seed, seed + episodes):

@@ -197,6 +197,7 @@ def schedule_csv(study: Study, agent_name: str | None) -> bytes:
         {"generation": child.generation, "agent": child.name, "start_env_steps": parent.steps_lived}
         | {"target_env_steps": child.steps_lived, **child.hyperparameters}
         for parent, child in itertools.pairwise(line)
+        if child.steps_lived > parent.steps_lived  # A merge takes no steps.
     ]
     return to_csv(
         ["generation", "agent", "start_env_steps", "target_env_steps", *line[0].hyperparameters],

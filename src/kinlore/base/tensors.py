@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 Array = NDArray[Any]
+# The parts of an agent's checkpoint that learning changes, and whose shapes never do.
+LEARNED_SECTIONS = ("network/", "optimiser/")
 _HEADER_KEY = "kinlore"
 
 

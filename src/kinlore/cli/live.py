@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from kinlore.api.progress import PlainLines, Progress, View, count, duration, number, opening_line
+from kinlore.api.progress import PlainLines, Progress, View, count, number, opening_line
 from kinlore.cli.summary import describe_score, population_rows
 from kinlore.coordinator.status import Status
 
@@ -50,7 +50,6 @@ class _LiveView:
         status, curve = study.status, self._curves[study.status.name]
         curve += [closed.scalars["best/return"] for closed in study.closed if closed.best_agent]
         best, corpus = status.best, status.corpus
-        left = "" if study.seconds_left is None else f", {duration(study.seconds_left)} left"
         facts = Table.grid(padding=(0, 2))
         facts.add_column(style="dim")
         facts.add_row(
@@ -58,7 +57,7 @@ class _LiveView:
         )
         facts.add_row(
             "steps",
-            f"{count(study.env_steps)} of {count(status.budget)}, {count(study.steps_per_second)} steps/s{left}",
+            f"{count(study.env_steps)} of {count(status.budget)}, {study.pace}",
         )
         facts.add_row(
             "",

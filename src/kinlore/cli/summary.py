@@ -27,8 +27,9 @@ def describe_status(status: Status) -> str:
         ],
         [
             "Steps",
-            f"{count(status.env_steps)} of {count(status.budget)}, {count(status.scout_steps)} of them scouting; "
-            f"also {count(status.replay_steps)} replay and {count(status.eval_steps)} evaluation",
+            f"{count(status.env_steps)} of {count(status.budget)} "
+            f"({count(status.scout_steps)} scouting), plus {count(status.replay_steps)} replay "
+            f"and {count(status.eval_steps)} evaluation",
         ],
         [
             "Best agent",

@@ -144,7 +144,7 @@ def unit_run(
 
     unit = UnitFolder(folder)
     manifest = run_alone(unit)
-    steps = f"{manifest.env_steps:,} env, {manifest.replay_steps:,} replay and {manifest.eval_steps:,} evaluation steps"
+    steps = f"{manifest.env_steps + manifest.replay_steps + manifest.eval_steps:,} steps"
     emit(
         manifest.plain(), f"Done in {manifest.seconds:.1f} s: {steps}. See {unit.output}.", as_json
     )

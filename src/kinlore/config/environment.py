@@ -53,6 +53,7 @@ class EnvFacts(Record):
     parts: tuple[Part, ...]
     action: Leaf
     masks: Literal["method", "info"] | None = None
+    minigrid: bool = False
     twin: bool = False
     episode_limit: int | None = None
     version: str = ""

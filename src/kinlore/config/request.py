@@ -9,7 +9,7 @@ from typing import Any
 from kinlore.base.errors import InputError, brief, suggestion
 from kinlore.config.keys import add_once, flatten
 from kinlore.config.presets import PRESETS
-from kinlore.config.yaml_text import parse_yaml, read_yaml
+from kinlore.config.yaml_text import parse_yaml, read_study_file
 
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -64,7 +64,7 @@ def _read_file(path: Path) -> dict[str, Any]:
             str(other) for suffix in _FILE_SUFFIXES for other in path.parent.glob(f"*{suffix}")
         ]
         raise InputError(f"There is no study file {path}.{suggestion(str(path), neighbours)}")
-    document = read_yaml(path)
+    document = read_study_file(path)
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold settings, one to a line, such as 'env: CartPole-v1'.")
     try:

@@ -133,12 +133,17 @@ class Population(Record):
     size: Whole = Field(4, ge=1, le=10_000)
     generations: Whole = Field(1, ge=1, le=1_000_000)
     selection: StrictBool = True
+    merge: StrictBool = True
     replace_fraction: Real = Field(0.25, ge=0, lt=1)
     group_size: Whole = Field(1, ge=1, le=10_000)
     metric: Name = "return"
     minimize: StrictBool = False
     eval_episodes: Whole | None = Field(None, ge=1, le=100_000)
     mutate: dict[str, Mutation] = Field(default_factory=dict)
+
+    @property
+    def merges(self) -> bool:
+        return self.merge and self.size > 1
 
     @field_validator("mutate", mode="before")
     @classmethod
@@ -170,7 +175,7 @@ class EnvSettings(Record):
     def _read_wrappers(cls, given: Any) -> Any:
         if not isinstance(given, list | tuple):
             return given
-        entries = [{entry: {}} if isinstance(entry, str) else entry for entry in given]
+        entries: list[Any] = [{entry: {}} if isinstance(entry, str) else entry for entry in given]
         if not all(isinstance(entry, dict) and len(entry) == 1 for entry in entries):
             raise ValueError("write each wrapper as '- module.Class: {argument: value}'")
         return [{name: kwargs or {} for name, kwargs in entry.items()} for entry in entries]

@@ -68,14 +68,16 @@ def to_yaml(document: Any) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
-def read_yaml(path: Path, max_bytes: int = MAX_BYTES) -> Any:
-    return parse_yaml(read_text(path, max_bytes), str(path))
+def read_study_file(path: Path) -> Any:
+    text = read_text(path, MAX_BYTES)
+    # Text pasted from a page has no-break spaces, and some editors indent or end lines with tabs.
+    text = "\n".join(line.rstrip() for line in text.split("\n"))
+    text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: " " * len(indent[0].expandtabs(4)), text)
+    text = re.sub(r"(?<=[:,-])[\t\xa0]+|(?<![ \t\xa0])[ \t\xa0]+(?=#)", " ", text)
+    return parse_yaml(text, str(path))
 
 
 def parse_yaml(text: str, origin: str) -> Any:
-    # Text pasted from a page has no-break spaces, and some editors indent or end lines with tabs.
-    text = re.sub(r"(?m)^[ \t\xa0]+|[ \t\xa0]+$", lambda run: " " * len(run[0].expandtabs(4)), text)
-    text = re.sub(r"(?<=[:,-])[\t\xa0]+|[\t\xa0]+(?=#)", " ", text)
     try:
         node = yaml.compose(text, Loader=_Loader)
         return None if node is None else _Builder().build(node, 1)

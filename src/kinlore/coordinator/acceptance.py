@@ -3,7 +3,7 @@
 import numpy as np
 
 from kinlore.base.errors import WorkError
-from kinlore.base.tensors import Array, unpack
+from kinlore.base.tensors import LEARNED_SECTIONS, Array, unpack
 from kinlore.coordinator.blobs import Shelf
 from kinlore.units.conf import (
     DISCOVERIES_FILE,
@@ -59,6 +59,4 @@ def _check_weights(pupil: Pupil, arrays: dict[str, Array], shelf: Shelf) -> None
 
 
 def _shapes(arrays: dict[str, Array]) -> dict[str, tuple[int, ...]]:
-    return {
-        name: a.shape for name, a in arrays.items() if name.startswith(("network/", "optimiser/"))
-    }
+    return {name: a.shape for name, a in arrays.items() if name.startswith(LEARNED_SECTIONS)}

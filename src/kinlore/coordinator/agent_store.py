@@ -1,6 +1,7 @@
 """A study's agents and their lineage, in the database."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from sqlalchemy import Row, select
@@ -9,6 +10,7 @@ from kinlore.base.errors import InputError, brief, suggestion
 from kinlore.config.settings import Hyperparameters
 from kinlore.coordinator.schema import agents
 from kinlore.coordinator.study import Study
+from kinlore.corpus.survey import BEATS_RANDOM
 
 AgentRow = Row[Any]
 FOUNDER = "founder"
@@ -38,6 +40,15 @@ def update(study: Study, name: str, **values: Any) -> None:
 def of_generation(study: Study, generation: int) -> Sequence[AgentRow]:
     query = select(agents).filter_by(study_id=study.id, generation=generation)
     return study.connection.execute(query.order_by(agents.c.place)).all()
+
+
+def own_success_rate(study: Study) -> float:
+    """Return how often the last generation's agents beat random play while learning."""
+    rates = [
+        (agent.metrics or {}).get(BEATS_RANDOM)
+        for agent in of_generation(study, study.row.generation)
+    ]
+    return fmean([rate for rate in rates if rate is not None] or [0.0])
 
 
 def by_id(study: Study, agent_id: int) -> AgentRow:

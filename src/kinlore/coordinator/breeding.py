@@ -8,6 +8,7 @@ from kinlore.base.seeds import derive_seed, stream
 from kinlore.config.settings import Hyperparameters
 from kinlore.coordinator import agent_store, budget, corpus_store
 from kinlore.coordinator.agent_store import FOUNDER, AgentRow
+from kinlore.coordinator.merging import common_start
 from kinlore.coordinator.scouting import scout_name
 from kinlore.coordinator.study import Study
 from kinlore.corpus.discovery import pack_discoveries
@@ -19,6 +20,8 @@ from kinlore.population.selection import (
     next_generation,
 )
 from kinlore.units.conf import LearnTask, Pupil
+
+_ENOUGH_OWN_SUCCESS = 0.05
 
 
 def plan_founder(study: Study) -> None:
@@ -48,16 +51,18 @@ def plan_learners(study: Study) -> None:
     settings, generation = study.settings, study.open_generation
     steps = budget.agent_steps(settings, study.row.env_steps, study.row.generation)
     corpus_for = _corpus_chooser(study, steps)
+    births, start = _births(study)
     pupils = []
-    for place, birth in enumerate(_births(study)):
+    for place, birth in enumerate(births):
         parent, name = agent_store.by_id(study, birth.parent), f"g{generation}-a{place}"
         if parent.checkpoint is None:
             raise WorkError(
                 f"The agent {parent.name} has no checkpoint, so it cannot be a parent.",
                 "corrupt_file",
             )
+        parents = [parent.id, start.id] if start and start.id != parent.id else [parent.id]
         agent_store.add(
-            study, name, generation=generation, place=place, parents=[parent.id],
+            study, name, generation=generation, place=place, parents=parents,
             hyperparameters=birth.hyperparameters, steps_lived=parent.steps_lived + steps,
         )  # fmt: skip
         pupils.append(
@@ -68,6 +73,7 @@ def plan_learners(study: Study) -> None:
                 target_env_steps=parent.steps_lived + steps,
                 hyperparameters=birth.hyperparameters,
                 parent=parent.checkpoint,
+                weights=start.checkpoint if start else None,
                 corpus=corpus_for(parent, place),
             )
         )
@@ -77,11 +83,10 @@ def plan_learners(study: Study) -> None:
         task = LearnTask(
             agents=group,
             baseline=study.baseline,
-            replays=study.row.replays,
             most_reported=-(-max(settings.corpus.recent, 1) // sharers) if study.has_corpus else 0,
         )
-        start = sum(pupil.start_env_steps for pupil in group)
-        study.add_unit(task, start=start, target=start + steps * len(group))
+        lived = sum(pupil.start_env_steps for pupil in group)
+        study.add_unit(task, start=lived, target=lived + steps * len(group))
 
 
 def candidate(study: Study, agent: AgentRow) -> Candidate:
@@ -89,25 +94,34 @@ def candidate(study: Study, agent: AgentRow) -> Candidate:
     return Candidate(agent.id, rank, Hyperparameters(**agent.hyperparameters))
 
 
-def _births(study: Study) -> list[Birth]:
+def _births(study: Study) -> tuple[list[Birth], AgentRow | None]:
+    """Return each new agent's parent, and with merging the agent whose weights all start from."""
     population = study.settings.population
     rng = stream(study.settings.seed, "selection", study.open_generation)
     living, best = agent_store.of_generation(study, study.row.generation), agent_store.best(study)
     if best is None:
-        return first_generation(
-            Birth(living[0].id, Hyperparameters(**living[0].hyperparameters)), population, rng
-        )
-    return next_generation(
-        [candidate(study, a) for a in living], candidate(study, best), population, rng
-    )
+        founder = Birth(living[0].id, Hyperparameters(**living[0].hyperparameters))
+        return first_generation(founder, population, rng), None
+    siblings = [candidate(study, agent) for agent in living[: population.size]]
+    if not population.merges:
+        return next_generation(siblings, candidate(study, best), population, rng), None
+    best_sibling = max(siblings, key=lambda sibling: sibling.fitness)
+    return next_generation(siblings, best_sibling, population, rng), common_start(study, living)
 
 
 def _corpus_chooser(study: Study, steps: int) -> Callable[[AgentRow, int], str | None]:
     """A unit reads the corpus as it stands now, so that part of it is frozen in a blob."""
 
+    # Where steps involve chance, successes are partly luck, and copying luck teaches gambling.
+    # That is worth it only while agents would otherwise hardly see a success.
+    baseline = study.baseline
+    can_do_without = baseline.easy or agent_store.own_success_rate(study) >= _ENOUGH_OWN_SUCCESS
+    if not study.has_corpus or (baseline.has_chance and can_do_without):
+        return lambda parent, place: None
+
     @cache
     def freeze(finders: tuple[str, ...] | None) -> str | None:
-        chosen = corpus_store.to_imitate(study, steps, finders) if study.has_corpus else []
+        chosen = corpus_store.to_imitate(study, steps, finders)
         return study.shelf.put(pack_discoveries(chosen)) if chosen else None
 
     def choose(parent: AgentRow, place: int) -> str | None:

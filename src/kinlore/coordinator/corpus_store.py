@@ -65,8 +65,6 @@ def to_imitate(study: Study, unit_steps: int, finders: Collection[str] | None) -
     """
     newest = _query(study, finders).order_by(discoveries.c.id.desc())
     steps, recent = max(unit_steps // 2, 1), study.settings.corpus.recent
-    if study.baseline.easy and study.baseline.has_chance:
-        recent = 0  # These successes are the lucky episodes, and copying them teaches gambling.
     scouted = _read(study, _given(newest).limit(_MOST_SCOUTED))
     played = _read(study, newest.filter_by(origin="agent").limit(recent))
     given = within(list(scouted), _MOST_SCOUTED, max(steps, _ROOM_FOR_SCOUTED_STEPS))

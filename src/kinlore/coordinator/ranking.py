@@ -5,7 +5,7 @@ from statistics import fmean
 
 from kinlore.base.errors import WorkError
 from kinlore.base.seeds import EVALUATION, RANKING, consecutive_seeds
-from kinlore.coordinator import agent_store, budget, corpus_store
+from kinlore.coordinator import agent_store, budget, corpus_store, merging
 from kinlore.coordinator.agent_store import AgentRow
 from kinlore.coordinator.breeding import candidate
 from kinlore.coordinator.schema import generations
@@ -44,6 +44,7 @@ def close_generation(study: Study) -> None:
     scalars = {"corpus/discoveries": count} | ({"corpus/best_return": best_return} if count else {})
     best = None
     if living := agent_store.of_generation(study, study.open_generation):
+        merging.credit_best_sibling(study)
         contenders = _contenders(study)
         _check_metric(study, contenders)
         # The first of equals wins, so an older best must beat the living outright.
@@ -69,8 +70,12 @@ def close_generation(study: Study) -> None:
 
 
 def _episodes(study: Study, generation: int) -> int:
-    learned = _means("learn", [agent.metrics for agent in agent_store.of_generation(study, generation)])
-    return budget.ranking_episodes(study.settings, learned.get("learn/length", study.settings.max_episode_steps))
+    learned = _means(
+        "learn", [agent.metrics for agent in agent_store.of_generation(study, generation)]
+    )
+    return budget.ranking_episodes(
+        study.settings, learned.get("learn/length", study.settings.max_episode_steps)
+    )
 
 
 def _contenders(study: Study) -> list[AgentRow]:

@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import Row, select
 
 from kinlore.base.errors import WorkError
-from kinlore.coordinator import agent_store, breeding, corpus_store, ranking, scouting
+from kinlore.coordinator import agent_store, breeding, corpus_store, merging, ranking, scouting
 from kinlore.coordinator.schema import units
 from kinlore.coordinator.study import Study
 from kinlore.corpus.discovery import unpack_discoveries
@@ -59,6 +59,7 @@ def _next_round(study: Study) -> None:
         _plan_verification(study, claims, "thoroughly")
         study.update(phase="verify", scouting_exhausted=exhausted)
     elif phase == "learn":
+        merging.add_merged_agent(study)
         ranking.plan_evaluations(study)
         _plan_verification(study, claims, "quickly")
         study.update(phase="evaluate")
@@ -104,7 +105,7 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
     if manifest.episodes_cut and study.settings.max_episode_steps != study.facts.episode_limit:
         study.notify(
             "cut",
-            f"Some episodes were cut off at max_episode_steps ({study.settings.max_episode_steps:,}). "
+            f"Episodes were cut off at max_episode_steps ({study.settings.max_episode_steps:,}). "
             "If they are meant to last longer, raise it.",
         )
     if unit.kind == "learn":

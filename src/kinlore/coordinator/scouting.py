@@ -1,11 +1,13 @@
 """When to scout, and with how many steps."""
 
 from kinlore.base.seeds import derive_seed
-from kinlore.coordinator import budget, corpus_store
+from kinlore.coordinator import agent_store, budget, corpus_store
 from kinlore.coordinator.study import Study
 from kinlore.units.conf import ScoutTask
 
 _FEWEST_SCOUTS = 4
+_INSTALMENTS = 3
+_AGENTS_MANAGE_ALONE = 0.5
 
 
 def scout_name(place: int) -> str:
@@ -37,7 +39,7 @@ def plan_scouts(study: Study) -> bool:
     left = min(
         budget.scouting_allowance(settings) - row.scout_steps, settings.env_steps - row.env_steps
     )
-    if study.baseline.easy:
+    if study.baseline.easy or agent_store.own_success_rate(study) >= _AGENTS_MANAGE_ALONE:
         return False
     if left <= 0 or row.scouting_exhausted:
         if not corpus_store.solved_seeds(study):
@@ -53,12 +55,20 @@ def plan_scouts(study: Study) -> bool:
     return bool(wishes)
 
 
+def seeds_to_solve(study: Study) -> int:
+    """The goal rises over the first generations, since agents often need only part of it."""
+    instalments = min(_INSTALMENTS, study.settings.population.generations)
+    return -(
+        -study.settings.corpus.solved_seeds * min(study.open_generation, instalments) // instalments
+    )
+
+
 def _seeds_wanted(study: Study, scouts: int) -> list[int]:
-    corpus = study.settings.corpus
-    if corpus.share:
-        return budget.divide(corpus.solved_seeds - corpus_store.solved_seeds(study), scouts)
+    goal = seeds_to_solve(study)
+    if study.settings.corpus.share:
+        return budget.divide(goal - corpus_store.solved_seeds(study), scouts)
     solved = [corpus_store.solved_seeds(study, [scout_name(place)]) for place in range(scouts)]
-    return [corpus.solved_seeds - count for count in solved]
+    return [goal - count for count in solved]
 
 
 def _add_scout(study: Study, place: int, steps: int, wanted: int | None) -> None:

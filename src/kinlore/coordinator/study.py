@@ -107,6 +107,7 @@ class Study:
         return UnitConf.model_validate(
             {"study": self.name, "generation": self.open_generation, "task": task}
             | {"settings": recipe.settings, "source": recipe.source, "facts": recipe.facts}
+            | {"replays": self.row.replays and self.row.baseline is not None}
             | fields
         )
 

@@ -1,7 +1,6 @@
 """A workspace folder: its database, blobs and locks."""
 
 import contextlib
-import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,9 +13,9 @@ from kinlore.base import system
 from kinlore.base.errors import InputError
 from kinlore.coordinator.blobs import Shelf
 from kinlore.coordinator.database import Database
+from kinlore.coordinator.tenancy import Tenancy
 
 DATABASE_FILE = "kinlore.db"
-_MACHINE_FILE = "machine.txt"
 _LOCK_PATIENCE_SECONDS = 2.0
 
 
@@ -40,10 +39,13 @@ class Workspace:
             raise InputError(f"Cannot use {path} as a workspace: {error.strerror}.") from None
         # WAL needs shared memory, and SQLite's locks cannot be trusted between machines.
         networked = system.is_network_folder(self.path)
-        if networked:
-            self._bind_to_this_machine()
-        with FileLock(self.path / "locks" / "open"):  # Changing the journal mode does not wait.
-            self.database = Database(self.path / DATABASE_FILE, wal=not networked)
+        with contextlib.ExitStack() as opened:
+            if networked:
+                opened.callback(Tenancy(self.path / "machines").end)
+            with FileLock(self.path / "locks" / "open"):  # Changing the journal mode does not wait.
+                self.database = Database(self.path / DATABASE_FILE, wal=not networked)
+            opened.callback(self.database.close)
+            self.close = opened.pop_all().close
 
     @staticmethod
     def exists(path: Path) -> bool:
@@ -73,19 +75,8 @@ class Workspace:
     def _lock(self, study: str) -> FileLock:
         return FileLock(self.path / "locks" / f"{study}.lock")
 
-    def _bind_to_this_machine(self) -> None:
-        marker, machine = self.path / _MACHINE_FILE, socket.gethostname()
-        with contextlib.suppress(FileExistsError), marker.open("x", encoding="utf-8") as file:
-            file.write(machine)
-        if (owner := marker.read_text(encoding="utf-8").strip()) != machine:
-            raise InputError(
-                f"The workspace {self.path} is on a network file system and belongs to the machine "
-                f"'{owner}'. Two machines at once would corrupt it. If kinlore is not running "
-                f"there, delete {marker} and try again."
-            )
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.database.close()
+        self.close()

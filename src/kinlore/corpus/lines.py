@@ -85,7 +85,8 @@ def _discovery(fields: Any, recipe: EnvRecipe) -> Discovery:
         raise ValueError("its actions must be a list of at least one action")
     if len(actions) > settings.max_episode_steps:
         raise ValueError(
-            f"it has {len(actions):,} actions, but an episode has at most {settings.max_episode_steps:,}"
+            f"it has {len(actions):,} actions, but an episode has at most "
+            f"{settings.max_episode_steps:,}"
         )
     return Discovery(int(seed), _actions(actions, recipe.facts.action), float(total))
 

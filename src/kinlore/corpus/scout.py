@@ -14,8 +14,9 @@ _BURST_STEPS = 10
 _REPEAT_CHANCES = (0.0, 0.0, 0.5, 0.9)  # Some tasks need one action held for many steps.
 _LONG_BURST_CHANCE = 0.1
 _MOST_CELLS = 50_000
-_PATIENCE_VISITS = 300
-_PATIENCE_VISITS_PER_CELL = 40
+_PATIENCE_VISITS = 200
+_PATIENCE_VISITS_PER_CHOICE = 6
+_CONTINUOUS_CHOICES = 8
 
 
 class Frontier:
@@ -28,10 +29,10 @@ class Frontier:
         self._ranks: list[tuple[float, int]] = []
         self._visits_since_news = 0
 
-    @property
-    def exhausted(self) -> bool:
-        patience = _PATIENCE_VISITS + _PATIENCE_VISITS_PER_CELL * len(self.bookmarks)
-        return self._visits_since_news > patience
+    def is_exhausted(self, choices: int) -> bool:
+        """Whether each action has had several tries from each cell, with nothing new."""
+        patience = _PATIENCE_VISITS_PER_CHOICE * choices * len(self.bookmarks)
+        return self._visits_since_news > _PATIENCE_VISITS + patience
 
     def note(self, env: BatchEnv, rows: Array, keys: list[int]) -> None:
         """Count a visit by each row."""
@@ -79,7 +80,7 @@ class Scout:
         while env.steps_taken < limit:
             if found := self._explore(frontier, limit):
                 return Search(found, exhausted=False)
-            if frontier.exhausted:
+            if frontier.is_exhausted(sum(env.actions.choices) or _CONTINUOUS_CHOICES):
                 return Search(None, exhausted=True)
         return Search(None, exhausted=False)
 

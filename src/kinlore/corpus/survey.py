@@ -1,5 +1,6 @@
 """Random play, which shows what counts as a success and whether the environment replays."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,8 @@ from kinlore.corpus.replay import replay_in_place
 from kinlore.envs.adapter import GymnasiumBatch
 from kinlore.envs.batch import BatchEnv, EnvRecipe
 from kinlore.envs.open import open_batch
+
+BEATS_RANDOM = "beats_random"  # The metric: the share of episodes that were successes.
 
 _SUCCESS_PERCENTILE = 90
 _EASY_SUCCESS_RATE = 0.02
@@ -39,7 +42,13 @@ class Baseline(Record):
         """Count random play's best as a success, for when scouts could find nothing better."""
         if self.runner_up is None:
             return self
-        return self.model_copy(update={"threshold": self.runner_up, "runner_up": None, "success_rate": _EASY_SUCCESS_RATE})
+        return self.model_copy(
+            update={
+                "threshold": self.runner_up,
+                "runner_up": None,
+                "success_rate": _EASY_SUCCESS_RATE,
+            }
+        )
 
     def is_success(self, total: float) -> bool:
         # The margin keeps rounding in a sum of equal rewards from passing as progress.
@@ -76,7 +85,9 @@ def play_randomly(env: BatchEnv, rng: np.random.Generator, steps: int) -> Baseli
     baseline = Baseline(threshold=float(threshold), cell_widths=widths)
     successes = sum(map(baseline.is_success, returns))
     runner_up = max((total for total in returns if total < threshold), default=None)
-    return baseline.model_copy(update={"success_rate": successes / max(len(returns), 1), "runner_up": runner_up})
+    return baseline.model_copy(
+        update={"success_rate": successes / max(len(returns), 1), "runner_up": runner_up}
+    )
 
 
 def check_replay(recipe: EnvRecipe, rng: np.random.Generator) -> ReplayCheck:
@@ -84,6 +95,7 @@ def check_replay(recipe: EnvRecipe, rng: np.random.Generator) -> ReplayCheck:
 
     That catches randomness from outside the seed, and state that survives a reset.
     """
+    recipe = dataclasses.replace(recipe, replays=False)
     played: list[tuple[Discovery, list[int]]] = []
     with open_batch(recipe, 1) as env:
         for seed in training_seeds(rng, _CHECKED_EPISODES):

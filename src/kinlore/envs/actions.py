@@ -56,4 +56,4 @@ class Actions:
         if masks is None:
             return np.ones(len(executed), bool)
         columns = self.to_policy(executed) + self._offsets[:-1]
-        return np.take_along_axis(masks, columns, axis=1).all(axis=1)
+        return np.asarray(np.take_along_axis(masks, columns, axis=1).all(axis=1))

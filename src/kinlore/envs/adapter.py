@@ -2,7 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,18 +16,38 @@ from kinlore.envs.codec import check_values, read_mask, store, to_env_action
 from kinlore.envs.imports import user_failure
 from kinlore.envs.make import Env, make_env
 
+# Copies that a slot keeps from unit to unit, since making one can cost more than using it.
+_spare_copies: defaultdict[str, list[Env]] = defaultdict(list)
+
+
+def close_spare_copies() -> None:
+    while _spare_copies:
+        _close_all(_spare_copies.popitem()[1])
+
+
+def _close_all(envs: Iterable[Env]) -> None:
+    for env in envs:
+        with contextlib.suppress(Exception):  # It must not hide an error that led here.
+            env.close()
+
 
 class GymnasiumBatch(BatchEnv):
     def __init__(self, recipe: EnvRecipe, size: int) -> None:
         super().__init__(recipe, size)
         self._parts = recipe.facts.parts
         self._envs: dict[int, Env] = {}  # Made on first use: a copy may be a whole simulator.
+        making = recipe.settings.model_dump_json(include={"env", "env_kwargs", "wrappers"})
+        self._spares = _spare_copies[making + repr(recipe.source)] if recipe.replays else None
         self._infos: list[Any] = [{}] * size
 
     def _reset(self, rows: Array) -> None:
         for row in rows.tolist():
             if row not in self._envs:
-                self._envs[row] = make_env(self.recipe.settings, self.recipe.source)
+                self._envs[row] = (
+                    self._spares.pop()
+                    if self._spares
+                    else make_env(self.recipe.settings, self.recipe.source)
+                )
             observation, info = self._call(row, self._envs[row].reset, seed=int(self.seeds[row]))
             self._keep(row, observation, info, ended=False)
         self._check_observations(rows)
@@ -71,9 +93,11 @@ class GymnasiumBatch(BatchEnv):
         return [repr(getattr(rng, "bit_generator", rng).__getstate__()) for rng in generators]
 
     def close(self) -> None:
-        for env in self._envs.values():
-            with contextlib.suppress(Exception):  # It must not hide the error that led here.
-                env.close()
+        envs, self._envs = self._envs.values(), {}
+        if self._spares is None or sys.exception():
+            _close_all(envs)
+        else:
+            self._spares += envs
 
     def _call(self, row: int, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:

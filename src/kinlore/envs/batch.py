@@ -21,6 +21,7 @@ class EnvRecipe:
     settings: Settings
     source: Source
     facts: EnvFacts
+    replays: bool = False  # If so, a used copy is as good as a new one.
     pulse: Callable[[], None] = lambda: None  # Called after each step, as a sign of life.
 
 
@@ -99,7 +100,7 @@ class BatchEnv(ABC):
     def measures(self, row: int) -> dict[str, float]:
         """Return the metrics of the episode that just ended."""
         measures = {"return": float(self.returns[row]), "length": float(self.lengths[row])}
-        if self.recipe.facts.has("grid"):
+        if self.recipe.facts.minigrid:
             measures["success"] = float(self.returns[row] > 0)
         return measures
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Wrapper, spaces
+from gymnasium.wrappers import TimeLimit
 
 from kinlore.base.errors import InputError
 from kinlore.config.environment import EnvFacts, Leaf, Part
@@ -17,6 +18,7 @@ from kinlore.envs.make import Env
 
 MAX_CHOICES = 100_000
 _SMALLEST_IMAGE_SIDE = 8
+_MOST_BOUNDS = 1000  # Every unit's conf.yaml repeats them.
 
 
 def describe(env: Env) -> EnvFacts:
@@ -45,7 +47,7 @@ def describe(env: Env) -> EnvFacts:
     elif not action.continuous and "action_mask" in result[1]:
         masks = "info"
 
-    limit = env.spec.max_episode_steps if env.spec else None
+    limit = _time_limit(env)
     twin = False
     if is_minigrid:
         from kinlore.envs.minigrid.rules import rules_for
@@ -57,10 +59,20 @@ def describe(env: Env) -> EnvFacts:
         parts=parts,
         action=action,
         masks=masks,
+        minigrid=is_minigrid,
         twin=twin,
         episode_limit=limit,
         version=_version(base),
     )
+
+
+def _time_limit(env: Any) -> int | None:
+    """Return the limit of a TimeLimit wrapper. An environment from a factory has no spec to ask."""
+    while isinstance(env, Wrapper):
+        if isinstance(env, TimeLimit):
+            return int(env._max_episode_steps)
+        env = env.env
+    return None
 
 
 def _version(base: Env) -> str:
@@ -82,6 +94,8 @@ def _parts(space: Any, path: tuple[Any, ...], grids: list[Any]) -> Iterator[Part
         )
     else:
         leaf = _leaf(space, "observation")
+        if leaf.continuous and max(len(leaf.low), len(leaf.high)) > _MOST_BOUNDS:
+            leaf = leaf.model_copy(update={"low": (min(leaf.low),), "high": (max(leaf.high),)})
         yield Part(path=path, kind=_kind(leaf, grids), **leaf.model_dump())
 
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from kinlore.base.errors import InputError, brief, suggestion
-from kinlore.config.environment import Source
+from kinlore.config.environment import Registration, Source
 from kinlore.config.presets import PRESETS
 from kinlore.config.settings import EnvSettings
 from kinlore.envs.imports import import_callable, import_module, split_name, user_code
@@ -34,11 +34,9 @@ def _make_unwrapped(settings: EnvSettings, source: Source, render_mode: str | No
     module_name, _, name = settings.env.rpartition(":")
     kwargs: dict[str, Any] = copy.deepcopy(settings.env_kwargs)
     module = import_module(module_name, source) if module_name else None
-    if source.registration:
-        if name not in gymnasium.registry:
-            import_module(split_name(source.registration.entry_point)[0], source)
-        if name not in gymnasium.registry:
-            gymnasium.register(name, **source.registration.plain())
+    registration = own_registration(settings.env, source)
+    if registration:
+        import_module(split_name(registration.entry_point)[0], source)
     factory = getattr(module, name, None)
     if name not in gymnasium.registry and callable(factory):
         if render_mode and "render_mode" in inspect.signature(factory).parameters:
@@ -47,30 +45,37 @@ def _make_unwrapped(settings: EnvSettings, source: Source, render_mode: str | No
         with user_code(f"Making {settings.env}"):
             return _checked(factory(**kwargs), settings.env)
 
-    spec = _find_spec(name, module_name)
+    spec = EnvSpec(name, **registration.plain()) if registration else _find_spec(name, module_name)
     with user_code(f"Making {settings.env}"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*is out of date")
         try:
-            creator = spec.entry_point
+            creator: Any = spec.entry_point
             creator = load_env_creator(creator) if isinstance(creator, str) else creator
             own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
             _check_arguments(creator, settings.env, spec.kwargs | own)
             if render_mode in getattr(creator, "metadata", {}).get("render_modes", [render_mode]):
                 kwargs |= {"render_mode": render_mode} if render_mode else {}
             # The adapter makes its own checks, on every step and with clearer messages.
-            return gymnasium.make(spec.id, **kwargs, disable_env_checker=True)
+            return gymnasium.make(spec, **kwargs, disable_env_checker=True)
         except gymnasium.error.DependencyNotInstalled as error:
             raise InputError(f"{settings.env} needs another package: {error}") from None
 
 
-def is_registered(name: str) -> bool:
+def own_registration(env: str, source: Source) -> Registration | None:
+    """Return the study's record of how an id was registered, unless it is a stock id."""
+    registration = source.registration
+    stock = registration and registration.entry_point.startswith(("gymnasium.", "minigrid."))
+    return None if stock and _is_registered(env) else registration
+
+
+def _is_registered(name: str) -> bool:
     if name not in gymnasium.registry:
         import minigrid  # noqa: F401 (registers its tasks)
     return name in gymnasium.registry
 
 
-def _find_spec(name: str, module_name: str) -> gymnasium.envs.registration.EnvSpec:
-    if is_registered(name):
+def _find_spec(name: str, module_name: str) -> EnvSpec:
+    if _is_registered(name):
         return gymnasium.registry[name]
     versions = [spec for spec in gymnasium.registry.values() if spec.id.startswith(f"{name}-v")]
     if versions:

@@ -12,7 +12,7 @@ from kinlore.config.settings import Hyperparameters
 from kinlore.corpus.choose import Judge
 from kinlore.corpus.discovery import Discovery, from_arrays, record, to_arrays
 from kinlore.corpus.replay import replay_in_place
-from kinlore.corpus.survey import Baseline
+from kinlore.corpus.survey import BEATS_RANDOM, Baseline
 from kinlore.envs.batch import BatchEnv
 from kinlore.learn.imitation import Demonstrations
 from kinlore.learn.network import build_network
@@ -31,7 +31,6 @@ class Course:
     hyperparameters: Hyperparameters
     baseline: Baseline
     most_reported: int
-    replays: bool
 
 
 class Trainer:
@@ -64,8 +63,8 @@ class Trainer:
         return steps * env.size
 
     def state(self) -> dict[str, Array]:
-        if self._started and self._course.replays:
-            self._open = [record(self._env, row) for row in self._env.rows]
+        if self._started and self._env.recipe.replays:
+            self._open = [record(self._env, row) for row in range(self._env.size)]
         return {
             **prefixed("network", self.network.arrays()),
             **prefixed("optimiser", self.ppo.optimiser.arrays()),
@@ -74,10 +73,15 @@ class Trainer:
             "history/recent_returns": np.array(self._judge.recent_returns, np.float64),
         }
 
+    def trained_names(self) -> list[str]:
+        """Return the arrays of `state` that gradients change, as opposed to statistics."""
+        parameters = self.network.named_parameters(remove_duplicate=False)
+        return [f"network/{name}" for name, parameter in parameters if parameter.requires_grad]
+
     def load_state(self, arrays: Mapping[str, Array]) -> None:
         self.network.load_arrays(section("network", arrays))
         self.ppo.optimiser.load_arrays(section("optimiser", arrays))
-        self._open = from_arrays(section("episodes", arrays)) if self._course.replays else []
+        self._open = from_arrays(section("episodes", arrays)) if self._env.recipe.replays else []
         self.ppo.running_returns = arrays["history/running_returns"]
         self._judge = Judge(self._course.baseline, arrays["history/recent_returns"].tolist())
 
@@ -94,7 +98,9 @@ class Trainer:
     def _restart(self, rows: Array, rng: np.random.Generator) -> None:
         for row in rows.tolist():
             measures = self._env.measures(row)
-            self._count(measures)
+            self._count(
+                measures | {BEATS_RANDOM: self._course.baseline.is_success(measures["return"])}
+            )
             if self._judge.is_worth_reporting(measures["return"]):
                 self.successes.append(record(self._env, row))
         self._reset(rows, rng)

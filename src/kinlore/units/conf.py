@@ -24,6 +24,7 @@ class Pupil(Record):
     target_env_steps: int
     hyperparameters: Hyperparameters
     parent: Hash | None  # None only for the founder, whose weights come from the study's seed.
+    weights: Hash | None = None  # Replaces the network and optimiser of the parent.
     corpus: Hash | None = None
 
 
@@ -31,11 +32,15 @@ class LearnTask(Record):
     kind: Literal["learn"] = "learn"
     agents: tuple[Pupil, ...]
     baseline: Baseline = Baseline()
-    replays: bool = True
     most_reported: int = 0
 
     def inputs(self) -> list[str]:
-        return [blob for agent in self.agents for blob in (agent.parent, agent.corpus) if blob]
+        return [
+            blob
+            for agent in self.agents
+            for blob in (agent.parent, agent.weights, agent.corpus)
+            if blob
+        ]
 
 
 class ScoutTask(Record):
@@ -79,6 +84,7 @@ class UnitConf(Record):
     # For `learn`, steps lived, summed over its agents. For `scout`, the most that it may take.
     start_env_steps: int = 0
     target_env_steps: int = 0
+    replays: bool = False  # Whether the environment has shown that it replays from a seed.
     task: Task = Field(discriminator="kind")
     settings: Settings
     source: Source

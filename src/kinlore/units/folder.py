@@ -7,8 +7,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from kinlore.base.errors import InputError, WorkError, refuse_newer
-from kinlore.base.files import content_hash, write_atomically
-from kinlore.config.yaml_text import read_yaml, to_yaml
+from kinlore.base.files import content_hash, read_text, write_atomically
+from kinlore.config.yaml_text import parse_yaml, to_yaml
 from kinlore.units.conf import UNIT_FORMAT, Manifest, UnitConf
 
 _MAX_CONF_BYTES = 16 * 2**20
@@ -38,7 +38,7 @@ class UnitFolder:
     def read_conf(self) -> UnitConf:
         if not self._conf.is_file():
             raise InputError(f"{self.path} is not a unit: it has no conf.yaml.")
-        document = read_yaml(self._conf, _MAX_CONF_BYTES)
+        document = parse_yaml(read_text(self._conf, _MAX_CONF_BYTES), str(self._conf))
         found = document.get("format") if isinstance(document, dict) else None
         refuse_newer(f"The unit {self._conf}", found, UNIT_FORMAT)
         try:

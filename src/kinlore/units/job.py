@@ -16,4 +16,5 @@ class Job:
 
     @property
     def recipe(self) -> EnvRecipe:
-        return EnvRecipe(self.conf.settings, self.conf.source, self.conf.facts, self.control.pulse)
+        conf = self.conf
+        return EnvRecipe(conf.settings, conf.source, conf.facts, conf.replays, self.control.pulse)

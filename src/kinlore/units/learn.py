@@ -4,7 +4,7 @@ import contextlib
 
 from kinlore.base.errors import WorkError
 from kinlore.base.files import write_atomically
-from kinlore.base.tensors import pack, prefixed, section, unpack
+from kinlore.base.tensors import LEARNED_SECTIONS, pack, prefixed, section, unpack
 from kinlore.corpus.choose import within
 from kinlore.corpus.discovery import from_arrays, pack_discoveries, to_arrays, unpack_discoveries
 from kinlore.envs.open import open_batch
@@ -50,7 +50,6 @@ class _Lesson:
             hyperparameters=pupil.hyperparameters,
             baseline=self._task.baseline,
             most_reported=self._task.most_reported,
-            replays=self._task.replays,
         )
         with open_batch(job.recipe, job.conf.settings.learner.num_envs) as env:
             trainer = Trainer(env, course)
@@ -67,7 +66,8 @@ class _Lesson:
                 job.control.safe_point(lambda: self._save(trainer))
             if pupil is not self._task.agents[-1]:
                 self._save(trainer)
-            files = job.folder.write_output(checkpoint_file(pupil.name), pack(trainer.state(), {}))
+            checkpoint = pack(trainer.state(), {"trained": trainer.trained_names()})
+            files = job.folder.write_output(checkpoint_file(pupil.name), checkpoint)
         self.replay_steps += env.steps_taken - (self.env_steps - resumed_at)
         self.episodes_cut = env.episodes_cut
         self.metrics = {
@@ -90,7 +90,15 @@ class _Lesson:
                 self.env_steps, trainer.sums = header["env_steps"], header["sums"]
                 return
         if self.pupil.parent:
-            trainer.load_state(unpack(folder.read_input(self.pupil.parent))[0])
+            arrays = unpack(folder.read_input(self.pupil.parent))[0]
+            if self.pupil.weights:
+                shared = unpack(folder.read_input(self.pupil.weights))[0]
+                arrays |= {
+                    name: array
+                    for name, array in shared.items()
+                    if name.startswith(LEARNED_SECTIONS)
+                }
+            trainer.load_state(arrays)
         elif self.pupil.start_env_steps:
             raise WorkError(
                 f"The agent {self.pupil.name} has lived, but has no checkpoint.", "corrupt_file"

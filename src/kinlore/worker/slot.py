@@ -78,8 +78,16 @@ class Slot:
         self.close()
         return diagnose_stall(self._stall_seconds, log)
 
+    @property
+    def started(self) -> bool:
+        return self._child is not None
+
     def request_stop(self) -> None:
         self._send({"stop": True})
+
+    def request_retirement(self) -> None:
+        """Have an idle slot close the environments that it kept warm."""
+        self._send({"retire": True})
 
     def close(self) -> int:
         """End the process, and return its exit status."""

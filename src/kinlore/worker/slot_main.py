@@ -33,12 +33,17 @@ class _SlotProgram:
         threading.Thread(target=self._listen, daemon=True).start()
         while True:
             job, control = self._jobs.get()
-            with Path(job["log"]).open("wb") as log:
-                os.dup2(log.fileno(), 1)
-                os.dup2(log.fileno(), 2)
+            if "retire" in job:
+                from kinlore.envs.adapter import close_spare_copies
+
+                close_spare_copies()
+                self._send({"done": None})
+                continue
+            _print_to(Path(job["log"]))
             self._stall_seconds = job["stall_seconds"]
             reply = _attempt(job, control)
             faulthandler.cancel_dump_traceback_later()
+            _print_to(Path(os.devnull))  # Windows cannot move a folder with an open file in it.
             self._send(reply)
 
     def _listen(self) -> None:
@@ -60,6 +65,12 @@ class _SlotProgram:
     def _send(self, reply: Message) -> None:
         self._replies.write(json.dumps(reply).encode() + b"\n")
         self._replies.flush()
+
+
+def _print_to(path: Path) -> None:
+    with path.open("wb") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
 
 
 def _attempt(job: Message, control: Control) -> Message:

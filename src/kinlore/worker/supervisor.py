@@ -16,6 +16,7 @@ from kinlore.worker.slot import Done, Slot
 
 POLL_SECONDS = 0.1
 _PROGRESS_SECONDS = 1.0
+_RETIREMENT_SECONDS = 2.0
 
 
 @dataclass(slots=True)
@@ -64,6 +65,10 @@ class Worker:
         """Let running units save their work, then end every slot."""
         try:
             stop_slots([self._slots[index] for index in self._running])
+            idle = [slot for slot in self._slots if slot.started]
+            for slot in idle:
+                slot.request_retirement()
+            _await(idle, _RETIREMENT_SECONDS)
         finally:
             for slot in self._slots:
                 slot.close()
@@ -106,7 +111,11 @@ def stop_slots(slots: Sequence[Slot]) -> None:
     """Ask busy slots to stop, and end those that have not within the grace."""
     for slot in slots:
         slot.request_stop()
-    deadline = time.monotonic() + STOP_GRACE_SECONDS + 1
+    _await(slots, STOP_GRACE_SECONDS + 1)
+
+
+def _await(slots: Sequence[Slot], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
     while (slots := [slot for slot in slots if not slot.poll()]) and time.monotonic() < deadline:
         time.sleep(0.02)
     for slot in slots:

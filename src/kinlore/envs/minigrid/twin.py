@@ -29,8 +29,8 @@ class _Task:
     """The real environment and its layouts. A real reset costs as much as 500 twin steps."""
 
     def __init__(self, settings: EnvSettings, source: Source) -> None:
-        self.real: Any = make_env(settings, source).unwrapped
-        rules = rules_for(self.real)
+        env: Any = make_env(settings, source)
+        self.real, rules = env.unwrapped, rules_for(env.unwrapped)
         if rules is None:
             raise WorkError(
                 f"The installed minigrid has other rules for {settings.env}.", "env_error"
@@ -51,7 +51,9 @@ class _Task:
         target, margin = self.rules.target(real), self.margin
         state = np.full(self.state_width, squares.GREY_WALL, np.int32)
         inside = state[:_POSITION].reshape(-1, self.stride)[margin:-margin, margin:-margin]
-        inside.flat = [squares.encode(thing, target) for thing in real.grid.grid]
+        inside[:] = np.reshape(
+            [squares.encode(thing, target) for thing in real.grid.grid], inside.shape
+        )
         agent = (self._place(real.agent_pos), real.agent_dir, EMPTY)
         state[_POSITION:] = (*agent, *self.rules.read(real, self._place))
         return state, encode_text(real.mission)

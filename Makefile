@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo install test lint bench-learning
+
+demo: install
+	$(BIN)/kinlore train keycorridor
+	$(BIN)/kinlore evaluate --episodes 200
+	$(BIN)/kinlore watch --episodes 5 -o keycorridor.gif
+	@echo "Open keycorridor.gif. To use kinlore itself, first run: source $(BIN)/activate"
+
+install: $(VENV)/.installed
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench-learning: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/keycorridor.py
+	$(BIN)/python benchmarks/defaults.py
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kinlore needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing kinlore and PyTorch into $(VENV); this takes a minute or two."
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	@touch $@ $(VENV)/.installed

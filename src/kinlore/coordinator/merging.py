@@ -1,0 +1,57 @@
+"""The merged agent of a generation: make it, and decide whether the next starts from it."""
+
+from collections.abc import Sequence
+
+from kinlore.base.tensors import pack, unpack
+from kinlore.config.settings import Hyperparameters
+from kinlore.coordinator import agent_store
+from kinlore.coordinator.agent_store import AgentRow
+from kinlore.coordinator.study import Study
+from kinlore.population.merging import merge
+from kinlore.population.selection import fitness
+
+
+def add_merged_agent(study: Study) -> None:
+    if not study.settings.population.merges:
+        return
+    siblings = agent_store.of_generation(study, study.open_generation)
+    start, _ = unpack(study.shelf.get(agent_store.by_id(study, siblings[0].parents[-1]).checkpoint))
+    checkpoints = [unpack(study.shelf.get(sibling.checkpoint)) for sibling in siblings]
+    merged = merge(start, [arrays for arrays, _ in checkpoints], checkpoints[0][1]["trained"])
+    name = f"g{study.open_generation}-merged"
+    agent_store.add(
+        study,
+        name,
+        generation=study.open_generation,
+        place=len(siblings),
+        parents=[sibling.id for sibling in siblings],
+        hyperparameters=Hyperparameters(**siblings[0].hyperparameters),
+        steps_lived=max(sibling.steps_lived for sibling in siblings),
+    )
+    agent_store.update(study, name, checkpoint=study.shelf.put(pack(merged, {})), metrics={})
+
+
+def credit_best_sibling(study: Study) -> None:
+    """A merged agent's line runs through the best of its parents."""
+    if study.settings.population.merges:
+        *siblings, merged = agent_store.of_generation(study, study.open_generation)
+        ranked = _best_first(study, siblings)
+        agent_store.update(
+            study,
+            merged.name,
+            parents=[s.id for s in ranked],
+            hyperparameters=ranked[0].hyperparameters,
+        )
+
+
+def common_start(study: Study, generation: Sequence[AgentRow]) -> AgentRow:
+    """Return the merged agent, unless it did worse than every sibling; then the best of those."""
+    *siblings, merged = generation
+    ranked = _best_first(study, [merged, *siblings])
+    return ranked[0] if ranked[-1] is merged else merged
+
+
+def _best_first(study: Study, agents: Sequence[AgentRow]) -> list[AgentRow]:
+    return sorted(
+        agents, key=lambda agent: fitness(agent.scores, study.settings.population), reverse=True
+    )
