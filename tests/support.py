@@ -28,7 +28,6 @@ CORRIDOR = "toy_envs:Corridor-v0"
 TINY = {
     "env_steps": 3000,
     "population.size": 2,
-    "population.merge": False,
     "population.generations": 3,
     "population.eval_episodes": 4,
     "learner.num_envs": 4,

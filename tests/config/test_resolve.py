@@ -44,5 +44,8 @@ def test_plain_ppo_is_one_agent_with_no_corpus():
 
 
 def test_the_manual_lists_exactly_the_settings_that_exist():
-    listed = re.findall(r"(?m)^\| `([a-z_.]+)` \|", (ROOT / "docs" / "settings.md").read_text().partition("## The study")[2])
+    listed = re.findall(
+        r"(?m)^\| `([a-z_.]+)` \|",
+        (ROOT / "docs" / "settings.md").read_text().partition("## The study")[2],
+    )
     assert sorted(listed) == sorted(KEYS)

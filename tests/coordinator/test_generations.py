@@ -9,6 +9,7 @@ from kinlore.base.seeds import EVALUATION, RANKING, TRAINING
 from kinlore.coordinator import agent_store, corpus_store
 from kinlore.coordinator.schema import discoveries
 from kinlore.corpus.discovery import unpack_discoveries
+from kinlore.units.conf import Manifest
 
 
 def finished(*args, **kwargs):
@@ -47,19 +48,14 @@ def test_the_smallest_budget_still_gives_an_agent():
 
 
 def test_the_corpus_solves_what_the_same_agents_alone_do_not():
-    settings = {
-        "env_steps": 30_000,
-        "learner.epochs": 4,
-        "learner.lr": 3e-3,
-        "env_kwargs.length": 16,
-    }
-    assert finished(settings=settings).status.best.success_rate == 1
-    alone = finished(settings=settings | {"corpus.enabled": False}, path="alone").status
+    settings = {"env_steps": 20_000, "learner.epochs": 4, "learner.lr": 3e-3}
+    assert finished("toy_envs:Lock-v0", settings).status.best.success_rate == 1
+    alone = finished("toy_envs:Lock-v0", settings | {"corpus.enabled": False}, path="alone").status
     assert (alone.best.success_rate, alone.corpus.discoveries) == (0, 0)
 
 
 def test_agents_are_replaced_by_mutants_and_keep_their_lineage():
-    bench = finished("CartPole-v1", {"population.size": 4})
+    bench = finished("CartPole-v1", {"population.size": 4, "population.merge": False})
     second = bench.read(lambda study: agent_store.of_generation(study, 2))
     parents = [
         bench.read(lambda study, a=a: agent_store.by_id(study, a.parents[0])) for a in second
@@ -121,7 +117,11 @@ def test_other_settings_under_the_same_name_are_refused_by_key():
 
 
 def test_a_chosen_info_key_is_logged_and_ranks_the_agents():
-    settings = {"info_keys": ["place"], "population.metric": "place", "population.size": 4}
+    settings = {
+        "info_keys": ["place"],
+        "population.metric": "place",
+        "population.eval_episodes": 64,
+    }
     bench = Bench(settings=settings)
     bench.run(until=learning_in(2))
     places = [agent.scores["place"] for agent in bench.status.population]
@@ -168,3 +168,22 @@ def test_where_random_play_often_gets_the_top_return_scouts_give_up_and_that_ret
     status = finished(settings={"env_steps": 50_000, "env_kwargs.length": 3}).status
     assert status.scout_steps < 0.3 * status.budget
     assert status.corpus.best_return == 1
+
+
+@pytest.mark.parametrize(
+    ("merged_return", "start"), [(5, "g1-merged"), (2, "g1-merged"), (1, "g1-a3")]
+)
+def test_evaluation_decides_whether_the_merged_agent_lives(merged_return, start):
+    bench = Bench("CartPole-v1", {"population.size": 4})
+    returns = {"g1-a0": 0, "g1-a1": 2, "g1-a2": 3, "g1-a3": 4, "g1-merged": merged_return}
+    while (
+        lease := bench.run(
+            until=lambda lease: lease.conf.task.kind == "evaluate" or learning_in(2)(lease)
+        )
+    ).conf.generation == 1:
+        scores = {"return": (returns[lease.conf.task.agent],) * lease.conf.task.episodes}
+        bench.coordinator.submit(lease.attempt, Manifest(episodes=scores))
+    expected = bench.read(lambda study: agent_store.find(study, start))
+    assert lease.conf.task.agents[0].weights == expected.checkpoint
+    merged = next(agent for agent in bench.status.population if agent.agent == "g1-merged")
+    assert merged.parents == ("g1-a3", "g1-a2", "g1-a1", "g1-a0")

@@ -43,6 +43,22 @@ class Corridor(gymnasium.Env):
         return image
 
 
+class Lock(Corridor):
+    """The way forward changes from place to place, and a wrong step goes back to the start."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Discrete(self.length + 1)
+
+    def step(self, action):
+        self.place = self.place + 1 if action == self.place * 2 % 3 else 0
+        won = self.place == self.length
+        return self.place, float(won), won, False, {"is_success": won}
+
+    def look(self):
+        return self.place
+
+
 class Counter(gymnasium.Env):
     """Counts its steps. It terminates at 3 from an even seed, and is truncated at 4 from an odd."""
 
@@ -231,6 +247,7 @@ def short_corridor(length=3):
 
 
 gymnasium.register("Corridor-v0", Corridor, max_episode_steps=30)
+gymnasium.register("Lock-v0", Lock, max_episode_steps=30)
 gymnasium.register("Counter-v0", Counter)
 gymnasium.register("Faulty-v0", Faulty, max_episode_steps=30)
 gymnasium.register("Unseeded-v0", Unseeded, max_episode_steps=30)

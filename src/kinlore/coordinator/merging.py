@@ -45,10 +45,10 @@ def credit_best_sibling(study: Study) -> None:
 
 
 def common_start(study: Study, generation: Sequence[AgentRow]) -> AgentRow:
-    """Return the merged agent, unless it did worse than every sibling; then the best of those."""
+    """Return the merged agent, unless most siblings did better; then the best of those."""
     *siblings, merged = generation
     ranked = _best_first(study, [merged, *siblings])
-    return ranked[0] if ranked[-1] is merged else merged
+    return ranked[0] if ranked.index(merged) > len(siblings) // 2 else merged
 
 
 def _best_first(study: Study, agents: Sequence[AgentRow]) -> list[AgentRow]:

@@ -45,6 +45,9 @@ def plan_scouts(study: Study) -> bool:
         if not corpus_store.solved_seeds(study):
             study.update(baseline=study.baseline.settled().plain())
         return False
+    if settings.corpus.share:
+        # A small allowance split many ways would leave every scout short of a success.
+        scouts = min(scouts, -(-left // settings.corpus.steps_per_seed))
     wishes = {
         place: wanted for place, wanted in enumerate(_seeds_wanted(study, scouts)) if wanted > 0
     }

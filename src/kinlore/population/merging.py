@@ -6,8 +6,9 @@ import numpy as np
 
 from kinlore.base.tensors import LEARNED_SECTIONS, Array
 
-_STEP = 0.9
-_MOMENTUM = 0.7
+# With 0.9 and 0.7, merges overshoot and Taxi stays unsolved.
+_STEP = 0.8
+_MOMENTUM = 0.5
 
 
 def merge(
