@@ -8,7 +8,8 @@ from support import Bench
 
 from kinlore import InputError
 from kinlore.api.plot import plot_results
-from kinlore.api.results import read_results, results_csv, to_csv
+from kinlore.api.results import read_results
+from kinlore.api.tables import results_csv, to_csv
 
 
 def test_studies_are_grouped_over_seeds_and_unfinished_ones_do_not_count():

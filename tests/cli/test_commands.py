@@ -11,7 +11,7 @@ import numpy as np
 import pexpect
 import pytest
 from PIL import Image
-from support import CORRIDOR, KINLORE, TINY, USER_CODE, Bench, cli, cli_json, sets
+from support import CORRIDOR, KINLORE, TINY, USER_CODE, Bench, cli, cli_json, sets, start_cli
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import kinlore
@@ -94,7 +94,9 @@ def test_tensorboard_reads_the_logs(trained):
     (folder,) = (trained[0] / "tensorboard").iterdir()
     events = EventAccumulator(str(folder)).Reload()
     assert [event.value for event in events.Scalars("best/success")][2:] == [1]
-    assert {"learn/entropy", "learn/success", "corpus/discoveries"} <= set(events.Tags()["scalars"])
+    assert {"learn/ppo/entropy", "learn/success", "corpus/discoveries"} <= set(
+        events.Tags()["scalars"]
+    )
 
 
 def test_evaluate_takes_an_agent_a_seed_and_other_arguments(runs):
@@ -228,7 +230,7 @@ def test_config_prints_a_study_file_that_reads_back():
         ("train cartpole --seed 1 --set seed=2", "'seed' is repeated"),
         ("train cartpole --seeds 1,1", "none repeated"),
         ("train cartpole --workers 0", "workers must be"),
-        ("train cartpole --name ../up", "cannot be named"),
+        ("train cartpole --name=\a", "printable characters"),
         ("train cartpole -w toy_envs.py", "as a workspace"),
         ("train absent.yaml", "no study file"),
         ("status", "no workspace"),
@@ -267,3 +269,24 @@ def test_light_commands_import_no_pytorch_in_any_process(runs, words, monkeypatc
     cli(*words.split())
     assert not Path("imported").exists()
     assert subprocess.run([sys.executable, "-c", "import torch"], capture_output=True).returncode
+
+
+def test_two_studies_with_awkward_names_train_in_one_workspace_at_once():
+    names = ['=HYPERLINK("http://x") <b>', "../../[red]ü'; DROP TABLE studies"]
+    runs = [
+        start_cli("train", CORRIDOR, *sets(TINY), "--name", name, "-w", "my runs", "--json")
+        for name in names
+    ]
+    assert [json.loads(run.communicate()[0])["name"] for run in runs] == names
+    assert len(list(Path("my runs/units").glob("*/last-learn"))) == 2
+    cli("results", "--csv", "table.csv", "-w", "my runs")
+    rows = csv.DictReader(Path("table.csv").read_text().splitlines())
+    assert {row["study"] for row in rows} == {"", f"'{names[0]}", names[1]}
+    cli("delete", names[1], "-w", "my runs")
+    assert len(list(Path("my runs/units").iterdir())) == 1
+
+
+def test_every_step_of_the_environment_is_counted():
+    status = cli_json("train", "toy_envs:Audited", *sets(TINY | {"max_episode_steps": 30}))
+    counted = status["env_steps"] + status["replay_steps"] + status["eval_steps"]
+    assert Path("audit.txt").read_text().count("step") == counted

@@ -61,7 +61,7 @@ def test_a_factory_and_wrappers_take_their_arguments():
         ("toy_env:Corridor-v0", {}, "There is no module 'toy_env'"),
         ("toy_envs.py:Corridor-v0", {}, "write my_env:Name"),
         ("toy_envs:Coridor-v0", {}, "Did you mean 'Corridor-v0'"),
-        ("toy_envs:Faulty-v0", {}, "missing a required argument: 'fault'"),
+        ("toy_envs:Faulty-v0", {}, "needs a value for 'fault'."),
         (CORRIDOR, {"env_kwargs.lenght": 3}, "no argument 'lenght'. Did you mean 'length'"),
         ("MiniGrid-Empty-5x5-v0", {"env_kwargs.max_step": 3}, "Did you mean 'max_steps'"),
         (CORRIDOR, {"wrappers": ["gymnasium.wrappers.TimeLimt"]}, "Did you mean 'TimeLimit'"),
@@ -80,3 +80,7 @@ def test_a_wrong_request_names_its_cause(env, settings, message):
     with pytest.raises(InputError) as error:
         recipe_for(env, settings)
     assert message in str(error.value)
+
+
+def test_a_constructor_may_take_its_arguments_as_keywords_of_its_own():
+    assert recipe_for("toy_envs:Configured", {"env_kwargs.size": 4}).facts.parts

@@ -1,13 +1,16 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 from support import recipe_for
 from torch import distributions
 
+from kinlore.config.environment import Part
 from kinlore.envs.actions import Actions
 from kinlore.learn import maths
 from kinlore.learn.adam import FlatAdam
-from kinlore.learn.encoders import GridEncoder
+from kinlore.learn.encoders import GridEncoder, ImageEncoder
 from kinlore.learn.heads import CategoricalHead, GaussianHead
 from kinlore.learn.normalise import RunningMoments
 
@@ -96,3 +99,14 @@ def test_the_grid_embedding_has_the_gradient_of_plain_indexing():
         for x in (encoder(squares), plain)
     )
     torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_board_of_small_codes_is_scaled_like_a_bright_image():
+    part = Part(
+        path=(), kind="image", space="Box", shape=(8, 8), dtype="uint8", low=(0,), high=(255,)
+    )
+    dim, board = ImageEncoder(part), torch.randint(4, (2, 8, 8), dtype=torch.uint8)
+    bright = copy.deepcopy(dim)
+    dim.update_statistics(board)
+    bright.update_statistics(board * 85)
+    torch.testing.assert_close(dim(board), bright(board * 85))

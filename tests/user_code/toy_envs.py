@@ -116,11 +116,15 @@ class Faulty(Corridor):
 
 
 class Audited(Corridor):
-    """Notes in a file whenever a copy is made or closed."""
+    """Notes in a file whenever a copy is made, stepped or closed."""
 
     def __init__(self):
         super().__init__()
         self.note("made")
+
+    def step(self, action):
+        self.note("step")
+        return super().step(action)
 
     def close(self):
         self.note("closed")
@@ -128,6 +132,11 @@ class Audited(Corridor):
     def note(self, event):
         with Path("audit.txt").open("a") as file:
             print(event, file=file)
+
+
+class Configured(Corridor):
+    def __init__(self, **options):
+        super().__init__(options.pop("size"), **options)
 
 
 class Unseeded(Corridor):

@@ -25,7 +25,7 @@ def weights(path="runs"):
 
 
 def faulty(fault, **more):
-    settings = TINY | {"env_kwargs.fault": fault, "stall_seconds": 8} | more
+    settings = TINY | {"env_kwargs.fault": fault, "stall_seconds": 3} | more
     return ["train", "toy_envs:Faulty-v0", *sets(settings)]
 
 
@@ -121,8 +121,8 @@ def test_a_slot_stuck_in_c_and_its_children_end_with_the_command(number):
 @pytest.mark.parametrize(
     ("fault", "expected"),
     [
-        ("hang", ["no progress for 8 seconds", "toy_envs.py", "in step"]),
-        ("hang in __init__", ["no progress for 8 seconds", "in __init__"]),
+        ("hang", ["no progress for 3 seconds", "toy_envs.py", "in step"]),
+        ("hang in __init__", ["no progress for 3 seconds", "in __init__"]),
         ("nan reward", ["the reward is NaN"]),
         ("exit", ["exited with code 0 before its unit was done"]),
     ],

@@ -35,7 +35,7 @@ def import_corpus(workspace: Path, study_name: str | None, file: Path) -> dict[s
     if claimed:
         claims = pack_discoveries([claim for _, claim in claimed])
         with errand(
-            name, recipe, VerifyTask(claims=(content_hash(claims),), tighten="no"), claims
+            name, recipe, VerifyTask(claims=content_hash(claims), tighten="no"), claims
         ) as folder:
             manifest = folder.read_manifest()
             proved = unpack_discoveries(folder.read_output(DISCOVERIES_FILE, manifest))

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from kinlore.api.figures import count, duration, number
+from kinlore.base.files import folder_name
 from kinlore.coordinator import corpus_store, scouting
 from kinlore.coordinator.status import (
     GenerationRecord,
@@ -58,7 +60,7 @@ class Monitor:
         self._warned: set[str] = set()
         with workspace.database.reading() as connection:
             for study in (Study.by_id(workspace, connection, study_id) for study_id in ids):
-                self._logs[study.id] = TensorBoardLog(workspace.logs / study.name)
+                self._logs[study.id] = TensorBoardLog(workspace.logs / folder_name(study.name))
                 self._logs[study.id].add(read_generations(study))
                 view.begin(read_status(study), slots)
 
@@ -157,24 +159,3 @@ def opening_line(status: Status, slots: int) -> str:
     verb = f"Resuming at {count(status.env_steps)} steps:" if status.units.done else "Starting"
     workers = f"{slots} worker{'s' if slots > 1 else ''}"
     return f"{verb} {status.name}, {status.env} for {count(status.budget)} steps on {workers}."
-
-
-def count(value: float) -> str:
-    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if value >= size * 0.9995:
-            return f"{value / size:.3g}{suffix}"
-    return f"{value:.0f}"
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def duration(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours:
-        return f"{hours}h {minutes:02}m"
-    return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"

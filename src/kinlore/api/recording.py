@@ -12,7 +12,10 @@ from kinlore.api.agent import Agent
 from kinlore.api.saved import SavedAgent
 from kinlore.base.errors import InputError
 from kinlore.base.seeds import EVALUATION, consecutive_seeds
+from kinlore.envs.adapter import current_mask
+from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.imports import user_code
+from kinlore.envs.make import Env
 
 _MOST_FRAMES = 600
 _LONGEST_SIDE, _SHORTEST_SIDE = 480, 160
@@ -27,7 +30,7 @@ class Recording:
 
 
 def record(saved: SavedAgent, episodes: int, seed: int | None) -> Recording:
-    settings, masks = saved.header.settings, saved.header.facts.masks
+    settings = saved.header.settings
     # Frames are drawn in memory, so pygame needs neither a screen nor a sound card.
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -45,33 +48,34 @@ def record(saved: SavedAgent, episodes: int, seed: int | None) -> Recording:
             )
         delay_ms = max(1000 / (env.metadata.get("render_fps") or 10), _SHORTEST_FRAME_MS)
         for episode_seed in range(seed, seed + episodes):
-            observation, info = env.reset(seed=episode_seed)
-            agent.reset(episode_seed)
-            shots, stride, total = [_frame(env.render())], 1, 0.0
-            for step in range(1, settings.max_episode_steps + 1):
-                mask = (
-                    env.get_wrapper_attr("action_masks")()
-                    if masks == "method"
-                    else info.get("action_mask")
-                    if masks
-                    else None
-                )
-                observation, reward, terminated, truncated, info = env.step(
-                    agent.act(observation, mask=mask)
-                )
-                total += float(reward)
-                if step % stride == 0 or terminated or truncated:
-                    shots.append(_frame(env.render()))
-                if terminated or truncated:
-                    break
-                if len(shots) > max(_MOST_FRAMES // episodes, 2):  # Speed a long episode up.
-                    shots, stride = shots[::2], stride * 2
+            shots, total = _film(
+                agent, env, saved.header.recipe, episode_seed, _MOST_FRAMES // episodes
+            )
             frames += shots
             delays += [delay_ms] * (len(shots) - 1) + [_END_PAUSE_MS]
             returns.append(total)
     gif = io.BytesIO()
     frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=delays, loop=0)
     return Recording(gif.getvalue(), returns)
+
+
+def _film(
+    agent: Agent, env: Env, recipe: EnvRecipe, seed: int, most_frames: int
+) -> tuple[list[Image.Image], float]:
+    observation, info = env.reset(seed=seed)
+    agent.reset(seed)
+    shots, stride, total = [_frame(env.render())], 1, 0.0
+    for step in range(1, recipe.settings.max_episode_steps + 1):
+        action = agent.act(observation, mask=current_mask(env, info, recipe.facts))
+        observation, reward, terminated, truncated, info = env.step(action)
+        total += float(reward)
+        if step % stride == 0 or terminated or truncated:
+            shots.append(_frame(env.render()))
+        if terminated or truncated:
+            break
+        if len(shots) > most_frames:  # Speed a long episode up.
+            shots, stride = shots[::2], stride * 2
+    return shots, total
 
 
 def _frame(pixels: Any) -> Image.Image:

@@ -15,7 +15,7 @@ from kinlore.base import system
 from kinlore.base.errors import InputError, WorkError, brief
 from kinlore.config.request import Request, read_request
 from kinlore.config.resolve import check, default_name, identity, resolve
-from kinlore.coordinator.enrolment import Application, check_name, enrol
+from kinlore.coordinator.enrolment import Application, check_label, enrol
 from kinlore.coordinator.status import Status, read_status
 from kinlore.coordinator.study import Study
 from kinlore.coordinator.workspace import Workspace
@@ -45,7 +45,11 @@ def train(
     the study fails. With `quiet`, only warnings are printed.
     """
     applications = apply(read_request(study, settings, seed), Path(workspace), name=name, tags=tags)
-    (status,) = run_studies(applications, Path(workspace), workers, PlainLines(quiet=quiet))
+    try:
+        (status,) = run_studies(applications, Path(workspace), workers, PlainLines(quiet=quiet))
+    except KeyboardInterrupt as interruption:
+        interruption.add_note("The work so far is kept. The same call resumes it.")
+        raise
     if status.error:
         raise WorkError(status.error)
     return status
@@ -61,14 +65,14 @@ def apply(
 ) -> list[Application]:
     """Check a request against its environment, and return a study for each seed. Writes nothing."""
     tags = (tags,) if isinstance(tags, str) else tuple(tags)
-    if len(tags) > MAX_TAGS or not all(
-        isinstance(tag, str) and 0 < len(tag) <= 200 for tag in tags
-    ):
-        raise InputError(f"A study takes up to {MAX_TAGS} tags, each of 1 to 200 characters.")
+    if len(tags) > MAX_TAGS:
+        raise InputError(f"A study takes up to {MAX_TAGS} tags, not {len(tags)}.")
+    for tag in tags:
+        check_label("tag", tag)
     variants = [request.given | {"seed": seed} for seed in seeds] or [request.given]
     unresolved, *_ = [check(given) for given in variants]
     if name is not None:
-        check_name(name)
+        check_label("name", name)
     source = locate(unresolved, request.folder, workspace)
     probe, versions = probe_alone(unresolved, source), _versions()
     applications = []

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import os
+import re
 import secrets
 from pathlib import Path
 
@@ -21,6 +22,13 @@ _END_OF_FILE_MARK = "\x1a"
 
 def content_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def folder_name(name: str) -> str:
+    """Return a name as it is if any system allows it for a folder, else a unique likeness."""
+    likeness = re.sub(r"[^\w.-]+", "-", name).strip("-.")
+    likeness = likeness.encode()[:120].decode(errors="ignore")
+    return name if likeness == name else f"{likeness}~{content_hash(name.encode())[:8]}"
 
 
 def read_text(path: Path, max_bytes: int) -> str:

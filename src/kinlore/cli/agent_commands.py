@@ -37,7 +37,7 @@ def evaluate(
 ) -> None:
     """Score an agent afresh in the real environment, with a 95% interval."""
     from kinlore.api import errands
-    from kinlore.api.progress import number
+    from kinlore.api.figures import number
     from kinlore.api.saved import from_workspace
     from kinlore.config.request import parse_assignments
 
@@ -73,7 +73,7 @@ def watch(
     as_json: AsJson = False,
 ) -> None:
     """Record an agent at play, as an animated GIF."""
-    from kinlore.api.progress import number
+    from kinlore.api.figures import number
     from kinlore.api.saved import from_workspace
     from kinlore.base.files import check_output, write_output
 
@@ -107,8 +107,8 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write an agent as one safetensors file, for kinlore.load_agent."""
-    from kinlore.api.results import schedule_csv
     from kinlore.api.saved import from_workspace, open_study
+    from kinlore.api.tables import schedule_csv
     from kinlore.base.files import write_output
 
     if schedule:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kinlore.api.progress import count, duration, number
+from kinlore.api.figures import count, duration, number
 from kinlore.api.results import Estimate, Group
 from kinlore.base.system import shell_line
 from kinlore.cli.options import DEFAULT_WORKSPACE

@@ -43,7 +43,8 @@ def results(
     as_json: AsJson = False,
 ) -> None:
     """Compare studies, grouped over seeds with bootstrap intervals."""
-    from kinlore.api.results import read_results, results_csv
+    from kinlore.api.results import read_results
+    from kinlore.api.tables import results_csv
     from kinlore.base.files import check_output, write_output
     from kinlore.cli.summary import describe_results
 

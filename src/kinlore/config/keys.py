@@ -74,6 +74,8 @@ def _without_numpy(value: Any) -> Any:
 
 def _advice(key: str) -> str:
     parent, _, name = key.rpartition(".")
+    if parent == "population.mutate.learner":
+        return f" Did you mean 'population.mutate.{name}'?"
     if parent.rpartition(".")[0] in _OPEN_SECTIONS:
         return f" Set {parent} whole, as {{{name}: ...}}."
     known = [*KEYS, *sorted(_SECTIONS)]

@@ -1,6 +1,6 @@
 """Make a generation's agents, and the `learn` units that train them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from kinlore.base.errors import WorkError
@@ -9,9 +9,10 @@ from kinlore.config.settings import Hyperparameters
 from kinlore.coordinator import agent_store, budget, corpus_store
 from kinlore.coordinator.agent_store import FOUNDER, AgentRow
 from kinlore.coordinator.merging import common_start
-from kinlore.coordinator.scouting import scout_name
+from kinlore.coordinator.scouting import learners_baseline, scout_name
 from kinlore.coordinator.study import Study
 from kinlore.corpus.discovery import pack_discoveries
+from kinlore.corpus.survey import Baseline
 from kinlore.population.selection import (
     Birth,
     Candidate,
@@ -50,7 +51,8 @@ def plan_founder(study: Study) -> None:
 def plan_learners(study: Study) -> None:
     settings, generation = study.settings, study.open_generation
     steps = budget.agent_steps(settings, study.row.env_steps, study.row.generation)
-    corpus_for = _corpus_chooser(study, steps)
+    baseline = learners_baseline(study)
+    corpus_for = _corpus_chooser(study, steps, baseline)
     births, start = _births(study)
     pupils = []
     for place, birth in enumerate(births):
@@ -77,16 +79,24 @@ def plan_learners(study: Study) -> None:
                 corpus=corpus_for(parent, place),
             )
         )
+    _add_learn_units(study, pupils, baseline)
+
+
+def _add_learn_units(study: Study, pupils: Sequence[Pupil], baseline: Baseline) -> None:
+    settings = study.settings
     sharers = settings.population.size if settings.corpus.share else 1
     for first in range(0, len(pupils), settings.population.group_size):
         group = tuple(pupils[first : first + settings.population.group_size])
         task = LearnTask(
             agents=group,
-            baseline=study.baseline,
+            baseline=baseline,
             most_reported=-(-max(settings.corpus.recent, 1) // sharers) if study.has_corpus else 0,
         )
-        lived = sum(pupil.start_env_steps for pupil in group)
-        study.add_unit(task, start=lived, target=lived + steps * len(group))
+        study.add_unit(
+            task,
+            start=sum(pupil.start_env_steps for pupil in group),
+            target=sum(pupil.target_env_steps for pupil in group),
+        )
 
 
 def candidate(study: Study, agent: AgentRow) -> Candidate:
@@ -109,12 +119,13 @@ def _births(study: Study) -> tuple[list[Birth], AgentRow | None]:
     return next_generation(siblings, best_sibling, population, rng), common_start(study, living)
 
 
-def _corpus_chooser(study: Study, steps: int) -> Callable[[AgentRow, int], str | None]:
+def _corpus_chooser(
+    study: Study, steps: int, baseline: Baseline
+) -> Callable[[AgentRow, int], str | None]:
     """A unit reads the corpus as it stands now, so that part of it is frozen in a blob."""
 
     # Where steps involve chance, successes are partly luck, and copying luck teaches gambling.
     # That is worth it only while agents would otherwise hardly see a success.
-    baseline = study.baseline
     can_do_without = baseline.easy or agent_store.own_success_rate(study) >= _ENOUGH_OWN_SUCCESS
     if not study.has_corpus or (baseline.has_chance and can_do_without):
         return lambda parent, place: None

@@ -13,10 +13,11 @@ from kinlore.coordinator.schema import discoveries
 from kinlore.coordinator.study import Study
 from kinlore.corpus.choose import within
 from kinlore.corpus.discovery import Discovery
-from kinlore.envs.codec import action_dtype
+from kinlore.envs.codec import action_dtype, allocate
 
 _MOST_SCOUTED = 1000
 _ROOM_FOR_SCOUTED_STEPS = 5000
+_MOST_IMITATED_BYTES = 128 * 2**20  # Of observations, for the scouted and again for the recent.
 
 
 def add(study: Study, found: list[Discovery], origin: str, finder: str | None) -> int:
@@ -67,8 +68,9 @@ def to_imitate(study: Study, unit_steps: int, finders: Collection[str] | None) -
     steps, recent = max(unit_steps // 2, 1), study.settings.corpus.recent
     scouted = _read(study, _given(newest).limit(_MOST_SCOUTED))
     played = _read(study, newest.filter_by(origin="agent").limit(recent))
-    given = within(list(scouted), _MOST_SCOUTED, max(steps, _ROOM_FOR_SCOUTED_STEPS))
-    return given + within(list(played), recent, steps)
+    fitting = max(1, _MOST_IMITATED_BYTES // sum(a.nbytes for a in allocate(study.facts.parts, 1)))
+    given = within(list(scouted), _MOST_SCOUTED, min(max(steps, _ROOM_FOR_SCOUTED_STEPS), fitting))
+    return given + within(list(played), recent, min(steps, fitting))
 
 
 def everything(study: Study) -> Iterator[Discovery]:

@@ -1,7 +1,6 @@
 """Add a study, or take up one that exists."""
 
 import math
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,14 +32,10 @@ class Application:
     versions: dict[str, str]
 
 
-def check_name(name: str) -> None:
-    """A name is also a folder's, on any system."""
-    unsafe = re.search(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^[. ]|[. ]$', name)
-    if unsafe or not 0 < len(name.encode()) <= 200:
-        raise InputError(
-            f"A study cannot be named {brief(name)}. A name has 1 to 200 bytes, none of "
-            '/ \\ : * ? " < > |, and no dot or space at either end.'
-        )
+def check_label(what: str, text: str) -> None:
+    """Check a study's name or tag."""
+    if not (isinstance(text, str) and text.strip() and text.isprintable() and len(text) <= 200):
+        raise InputError(f"A {what} has 1 to 200 printable characters, unlike {brief(text)}.")
 
 
 def enrol(

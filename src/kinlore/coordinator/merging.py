@@ -15,6 +15,7 @@ def add_merged_agent(study: Study) -> None:
     if not study.settings.population.merges:
         return
     siblings = agent_store.of_generation(study, study.open_generation)
+    # An agent's last parent is the one whose weights it started from.
     start, _ = unpack(study.shelf.get(agent_store.by_id(study, siblings[0].parents[-1]).checkpoint))
     checkpoints = [unpack(study.shelf.get(sibling.checkpoint)) for sibling in siblings]
     merged = merge(start, [arrays for arrays, _ in checkpoints], checkpoints[0][1]["trained"])

@@ -33,7 +33,7 @@ def advance(study: Study) -> None:
         while study.row.state == "running" and not _has_open_units(study):
             with study.connection.begin_nested():
                 _next_round(study)
-    except WorkError as error:
+    except WorkError as error:  # The round was undone, so resuming will try it again.
         study.update(state="failed", error=str(error))
 
 
@@ -95,7 +95,7 @@ def _plan_work(study: Study) -> str:
 
 def _plan_verification(study: Study, claims: Sequence[Claim], tighten: Any) -> None:
     for finder, blob in claims:
-        study.add_unit(VerifyTask(claims=(blob,), tighten=tighten), finders=[finder])
+        study.add_unit(VerifyTask(claims=blob, tighten=tighten), finder=finder)
 
 
 def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
@@ -123,7 +123,7 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
             _give_up_corpus(study, manifest.replay_problem)
         if manifest.baseline:
             study.update(baseline=manifest.baseline.plain())
-        return [(unit.finders[0], files[DISCOVERIES_FILE])] if files else []
+        return [(unit.finder, files[DISCOVERIES_FILE])] if files else []
     if unit.kind == "verify":
         # A trusted slot does not lie, so a claim that fails shows a fault in the environment.
         if objection := next(filter(None, manifest.objections), None):
@@ -133,7 +133,7 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
             study,
             unpack_discoveries(study.shelf.get(files[DISCOVERIES_FILE])),
             origin,
-            unit.finders[0],
+            unit.finder,
         )
     else:
         ranking.record_scores(study, unit.task["agent"], manifest.episodes)

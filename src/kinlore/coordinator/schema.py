@@ -132,7 +132,7 @@ units = Table(
     _counter("start_env_steps"),
     _counter("target_env_steps"),
     Column("task", JSON, nullable=False),
-    Column("finders", JSON, nullable=False),  # Who made each file of discoveries that it handles.
+    Column("finder", Text),  # Whose discoveries a scout or verify unit handles.
     Column("manifest", JSON),
     Index("units_by_round", "study_id", "round"),
     Index("units_by_state", "study_id", "state"),

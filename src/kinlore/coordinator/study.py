@@ -82,7 +82,7 @@ class Study:
         self.connection.execute(notice.on_conflict_do_nothing())
 
     def add_unit(
-        self, task: Task, *, start: int = 0, target: int = 0, finders: Sequence[str] = ()
+        self, task: Task, *, start: int = 0, target: int = 0, finder: str | None = None
     ) -> None:
         self.connection.execute(
             units.insert().values(
@@ -94,7 +94,7 @@ class Study:
                 start_env_steps=start,
                 target_env_steps=target,
                 task=task.plain(),
-                finders=list(finders),
+                finder=finder,
             )
         )
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from kinlore.base.errors import InputError
+from kinlore.base.files import folder_name
 from kinlore.coordinator import agent_store
 from kinlore.coordinator.blobs import Shelf
 from kinlore.coordinator.schema import agents, studies
@@ -53,7 +54,8 @@ def delete_study(workspace: Workspace, name: str) -> None:
                 workspace.shelf(other).path for other in connection.scalars(select(studies.c.id))
             }
             shelves = set(workspace.shelf(study_id).path.parent.glob("*")) - kept
-            for folder in (*shelves, workspace.units / name, workspace.logs / name):
+            own = [home / folder_name(name) for home in (workspace.units, workspace.logs)]
+            for folder in (*shelves, *own):
                 shutil.rmtree(folder, ignore_errors=True)
     workspace.database.run_alone("VACUUM")
     workspace.database.run_alone("PRAGMA wal_checkpoint(TRUNCATE)")

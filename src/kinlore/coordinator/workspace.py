@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from kinlore.base import system
 from kinlore.base.errors import InputError
+from kinlore.base.files import folder_name
 from kinlore.coordinator.blobs import Shelf
 from kinlore.coordinator.database import Database
 from kinlore.coordinator.tenancy import Tenancy
@@ -73,7 +74,7 @@ class Workspace:
         return True
 
     def _lock(self, study: str) -> FileLock:
-        return FileLock(self.path / "locks" / f"{study}.lock")
+        return FileLock(self.path / "locks" / f"{folder_name(study)}.lock")
 
     def __enter__(self) -> Self:
         return self

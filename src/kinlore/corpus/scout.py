@@ -13,7 +13,8 @@ from kinlore.envs.batch import BatchEnv, Bookmark
 _BURST_STEPS = 10
 _REPEAT_CHANCES = (0.0, 0.0, 0.5, 0.9)  # Some tasks need one action held for many steps.
 _LONG_BURST_CHANCE = 0.1
-_MOST_CELLS = 50_000
+_MOST_FRONTIER_BYTES = 256 * 2**20
+_BYTES_PER_CELL = 5000  # Apart from its actions.
 _PATIENCE_VISITS = 200
 _PATIENCE_VISITS_PER_CHOICE = 6
 _CONTINUOUS_CHOICES = 8
@@ -27,7 +28,7 @@ class Frontier:
         self._index: dict[int, int] = {}
         self._visits: list[int] = []
         self._ranks: list[tuple[float, int]] = []
-        self._visits_since_news = 0
+        self._bytes = self._visits_since_news = 0
 
     def is_exhausted(self, choices: int) -> bool:
         """Whether each action has had several tries from each cell, with nothing new."""
@@ -40,10 +41,11 @@ class Frontier:
         ranks = zip(env.returns[rows].tolist(), (-env.lengths[rows]).tolist(), strict=True)
         for row, key, rank in zip(rows.tolist(), keys, ranks, strict=True):
             index = self._index.get(key)
-            if index is None and len(self.bookmarks) < _MOST_CELLS:
+            if index is None and self._bytes < _MOST_FRONTIER_BYTES:
                 self._visits_since_news = 0
                 self._index[key] = len(self.bookmarks)
                 self.bookmarks.append(env.bookmark(row))
+                self._bytes += _BYTES_PER_CELL + self.bookmarks[-1].actions.nbytes
                 self._visits.append(0)
                 self._ranks.append(rank)
             elif index is not None:

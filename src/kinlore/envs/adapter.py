@@ -11,6 +11,7 @@ import numpy as np
 
 from kinlore.base.errors import WorkError, brief
 from kinlore.base.tensors import Array
+from kinlore.config.environment import EnvFacts
 from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome
 from kinlore.envs.codec import check_values, read_mask, store, to_env_action
 from kinlore.envs.imports import user_failure
@@ -29,6 +30,12 @@ def _close_all(envs: Iterable[Env]) -> None:
     for env in envs:
         with contextlib.suppress(Exception):  # It must not hide an error that led here.
             env.close()
+
+
+def current_mask(env: Env, info: dict[str, Any], facts: EnvFacts) -> Any:
+    if facts.masks == "method":
+        return env.get_wrapper_attr("action_masks")()
+    return info.get("action_mask") if facts.masks else None
 
 
 class GymnasiumBatch(BatchEnv):
@@ -78,7 +85,7 @@ class GymnasiumBatch(BatchEnv):
         measures, info = super().measures(row), self._infos[row] or {}
         names = {"is_success": "success"} | {key: key for key in self.recipe.settings.info_keys}
         for key, name in names.items():
-            if key in info:
+            if info.get(key) is not None:
                 try:
                     measures[name] = float(np.asarray(info[key]).item())
                 except (TypeError, ValueError):
@@ -112,18 +119,10 @@ class GymnasiumBatch(BatchEnv):
         try:
             store(self._parts, self.observations, row, observation)
             if self.masks is not None and not ended:
-                self.masks[row] = read_mask(
-                    self.actions.space, self.actions.choices, self._mask(row)
-                )
+                mask = self._call(row, current_mask, self._envs[row], info, self.recipe.facts)
+                self.masks[row] = read_mask(self.actions.space, self.actions.choices, mask)
         except ValueError as error:
             raise self._fault(row, str(error)) from None
-
-    def _mask(self, row: int) -> Any:
-        if self.recipe.facts.masks == "method":
-            return self._call(row, self._envs[row].get_wrapper_attr("action_masks"))
-        if "action_mask" not in self._infos[row]:
-            raise ValueError("info has no 'action_mask', though the first reset gave one")
-        return self._infos[row]["action_mask"]
 
     def _check_observations(self, rows: Array) -> None:
         with contextlib.suppress(ValueError):

@@ -72,6 +72,8 @@ def to_env_action(space: Leaf, action: Array) -> Any:
 
 def read_mask(space: Leaf, choices: Sequence[int], given: Any) -> Array:
     """Return one flag for each choice of each action. Raise ValueError if none can be played."""
+    if given is None:
+        raise ValueError("the action mask is missing")
     try:
         pieces = given if isinstance(given, tuple) else [given]
         mask = np.concatenate([np.ravel(piece) for piece in pieces]).astype(bool)

@@ -9,6 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from gymnasium.error import DependencyNotInstalled
+
 from kinlore.base.errors import InputError, KinloreError, WorkError, suggestion
 from kinlore.config.environment import Source
 from kinlore.config.settings import Settings
@@ -89,5 +91,7 @@ def user_code(doing: str) -> Iterator[None]:
         yield
     except KinloreError:
         raise
+    except DependencyNotInstalled as error:
+        raise InputError(f"{doing} needs another package: {error}") from None
     except (Exception, SystemExit) as error:
         raise user_failure(doing, error) from error

@@ -2,9 +2,11 @@
 
 import copy
 import inspect
+import re
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import gymnasium
@@ -24,8 +26,7 @@ def make_env(settings: EnvSettings, source: Source, render_mode: str | None = No
     for wrapper in settings.wrappers:
         for name, kwargs in wrapper.items():
             wrap = import_callable(name, source)
-            _check_arguments(wrap, f"The wrapper {name}", kwargs, env)
-            with user_code(f"The wrapper {name}"):
+            with _calling(wrap, name, kwargs):
                 env = _checked(wrap(env, **copy.deepcopy(kwargs)), name)
     return env
 
@@ -41,24 +42,20 @@ def _make_unwrapped(settings: EnvSettings, source: Source, render_mode: str | No
     if name not in gymnasium.registry and callable(factory):
         if render_mode and "render_mode" in inspect.signature(factory).parameters:
             kwargs["render_mode"] = render_mode
-        _check_arguments(factory, settings.env, kwargs)
-        with user_code(f"Making {settings.env}"):
+        with _calling(factory, settings.env, kwargs):
             return _checked(factory(**kwargs), settings.env)
 
     spec = EnvSpec(name, **registration.plain()) if registration else _find_spec(name, module_name)
-    with user_code(f"Making {settings.env}"), warnings.catch_warnings():
+    creator: Any = spec.entry_point
+    with user_code(f"Importing {settings.env}"):
+        creator = load_env_creator(creator) if isinstance(creator, str) else creator
+    modes = getattr(creator, "metadata", {}).get("render_modes", [render_mode])
+    if render_mode and render_mode in modes:
+        kwargs["render_mode"] = render_mode
+    with _calling(creator, settings.env, kwargs), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*is out of date")
-        try:
-            creator: Any = spec.entry_point
-            creator = load_env_creator(creator) if isinstance(creator, str) else creator
-            own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
-            _check_arguments(creator, settings.env, spec.kwargs | own)
-            if render_mode in getattr(creator, "metadata", {}).get("render_modes", [render_mode]):
-                kwargs |= {"render_mode": render_mode} if render_mode else {}
-            # The adapter makes its own checks, on every step and with clearer messages.
-            return gymnasium.make(spec, **kwargs, disable_env_checker=True)
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise InputError(f"{settings.env} needs another package: {error}") from None
+        # The adapter makes its own checks, on every step and with clearer messages.
+        return gymnasium.make(spec, **kwargs | {"disable_env_checker": True})
 
 
 def own_registration(env: str, source: Source) -> Registration | None:
@@ -94,31 +91,32 @@ def _find_spec(name: str, module_name: str) -> EnvSpec:
     )
 
 
-def _check_arguments(function: Any, name: str, kwargs: Mapping[str, Any], *args: Any) -> None:
-    """Tell a mistyped argument, which is bad input, from a fault inside the user's code."""
-    # A constructor that takes **kwargs passes them on to its base class.
-    is_class = inspect.isclass(function)
-    chain = (
-        [base for base in function.__mro__ if "__init__" in vars(base)] if is_class else [function]
-    )
-    known: list[str] = []
-    for link in chain:
+@contextmanager
+def _calling(function: Any, name: str, kwargs: Mapping[str, Any]) -> Iterator[None]:
+    """Tell a mistyped or missing argument, which is bad input, from a fault in the user's code."""
+    with user_code(f"Making {name}"):
         try:
-            signature = inspect.signature(link)
-        except ValueError:
-            return
-        known += signature.parameters
-        if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
-            break
-    else:
-        return
-    for key in kwargs:
-        if key not in known:
-            raise InputError(f"{name} takes no argument {brief(key)}.{suggestion(key, known)}")
-    try:
-        inspect.signature(function).bind(*args, **kwargs)
-    except TypeError as error:
-        raise InputError(f"{name} cannot be called with the arguments given: {error}.") from None
+            yield
+        except TypeError as error:
+            unknown = re.search(r"unexpected keyword argument '(.+?)'", str(error))
+            if unknown and unknown[1] in kwargs:
+                advice = suggestion(unknown[1], _parameters(function))
+                raise InputError(f"{name} takes no argument '{unknown[1]}'.{advice}") from None
+            missing = re.search(
+                r"missing \d+ required [\w-]+ arguments?: ('(\w+)'.*?)(?: was|$)", str(error)
+            )
+            if missing and missing[2] in set(_parameters(function)) - set(kwargs):
+                raise InputError(f"{name} needs a value for {missing[1]}.") from None
+            raise
+
+
+def _parameters(function: Any) -> list[str]:
+    """Return the names of its parameters, and of the base classes that it may pass them to."""
+    names: list[str] = []
+    for link in getattr(function, "__mro__", [function]):
+        with suppress(ValueError, TypeError):
+            names += inspect.signature(link).parameters
+    return names
 
 
 def _checked(env: object, name: str) -> Env:

@@ -35,6 +35,9 @@ class VectorEncoder(nn.Module):
     def forward(self, batch: Tensor) -> Tensor:
         return self.moments(batch.reshape(len(batch), -1))
 
+    def update_statistics(self, batch: Tensor) -> None:
+        self.moments.update(batch.reshape(len(batch), -1))
+
 
 class DiscreteEncoder(nn.Module):
     def __init__(self, part: Part) -> None:
@@ -80,12 +83,16 @@ class _Lookup(torch.autograd.Function):
 
 
 class ImageEncoder(nn.Module):
+    span_seen: Tensor
+
     def __init__(self, part: Part) -> None:
         super().__init__()
         shape = part.shape
         self._channels_last = len(shape) > 2 and shape[-1] < shape[-3]
         self._sides = shape[-3:-1] if self._channels_last else shape[-2:]
         self._low, self._span = min(part.low), max(part.high) - min(part.low) or 1.0
+        # Many boards are declared as 0 to 255 but hold only a few small codes.
+        self.register_buffer("span_seen", torch.zeros(()))
         channels = part.width // math.prod(self._sides)
         if min(self._sides) >= _LARGE_IMAGE_SIDE:
             layers = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]  # As in the DQN paper.
@@ -101,7 +108,11 @@ class ImageEncoder(nn.Module):
         batch = batch.movedim(-1, -3) if self._channels_last else batch
         batch = batch.reshape(len(batch), -1, *self._sides)
         images = batch.contiguous(memory_format=torch.channels_last).to(torch.float32, copy=True)
-        return self.layers(images.sub_(self._low).div_(self._span)).permute(0, 2, 3, 1).flatten(1)
+        images.sub_(self._low).div_(float(self.span_seen) or self._span)
+        return self.layers(images).permute(0, 2, 3, 1).flatten(1)
+
+    def update_statistics(self, batch: Tensor) -> None:
+        self.span_seen.clamp_(min=float(batch.max()) - self._low)
 
 
 class BuiltInEncoder(nn.Module):
@@ -122,8 +133,8 @@ class BuiltInEncoder(nn.Module):
 
     def update_statistics(self, observations: Sequence[Tensor]) -> None:
         for encoder, batch in zip(self.parts, observations, strict=True):
-            if isinstance(encoder, VectorEncoder):
-                encoder.moments.update(batch.reshape(len(batch), -1))
+            if isinstance(encoder, VectorEncoder | ImageEncoder):
+                encoder.update_statistics(batch)
 
 
 class UserEncoder(nn.Module):

@@ -19,7 +19,7 @@ from kinlore.learn.rollout import Rollout
 # Teaches the policy the mask too, so that an agent still plays sensibly when given none.
 _MASKED_COEF = 0.05
 _INFERENCE_BATCH = 1024
-METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "imitated")
+METRICS = ("ppo/policy_loss", "ppo/value_loss", "ppo/entropy", "ppo/approx_kl", "ppo/imitated")
 
 
 @dataclass(frozen=True, slots=True)

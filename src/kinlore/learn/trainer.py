@@ -73,6 +73,12 @@ class Trainer:
             "history/recent_returns": np.array(self._judge.recent_returns, np.float64),
         }
 
+    def metrics(self) -> dict[str, float]:
+        means = {name: total / count for name, (total, count) in sorted(self.sums.items())}
+        if "success" in means:  # Many environments mention success only when it happens.
+            means["success"] = self.sums["success"][0] / self.sums["return"][1]
+        return means
+
     def trained_names(self) -> list[str]:
         """Return the arrays of `state` that gradients change, as opposed to statistics."""
         parameters = self.network.named_parameters(remove_duplicate=False)

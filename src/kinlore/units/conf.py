@@ -55,11 +55,11 @@ class ScoutTask(Record):
 
 class VerifyTask(Record):
     kind: Literal["verify"] = "verify"
-    claims: tuple[Hash, ...]
+    claims: Hash
     tighten: Literal["no", "quickly", "thoroughly"]
 
     def inputs(self) -> list[str]:
-        return list(self.claims)
+        return [self.claims]
 
 
 class EvaluateTask(Record):

@@ -1,7 +1,9 @@
 """How a running unit shows that it is alive, and learns that it should stop."""
 
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 REPORT_SECONDS = 0.25
 CHECKPOINT_SECONDS = 30.0
@@ -31,6 +33,23 @@ class Control:
             self._report(self.count_steps())
             if self._stop_by is not None and now >= self._stop_by:
                 raise Stopped
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Keep showing life while kinlore imports PyTorch, which is no hang of the user's."""
+        loaded = threading.Event()
+
+        def report_until_loaded() -> None:
+            while not loaded.wait(REPORT_SECONDS):
+                self._report(0)
+
+        reporter = threading.Thread(target=report_until_loaded, daemon=True)
+        reporter.start()
+        try:
+            yield
+        finally:
+            loaded.set()
+            reporter.join()
 
     def safe_point(self, save: Callable[[], None]) -> None:
         """Called where the runner's state is whole: save it if that is due, and stop if asked."""

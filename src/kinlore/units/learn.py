@@ -70,9 +70,7 @@ class _Lesson:
             files = job.folder.write_output(checkpoint_file(pupil.name), checkpoint)
         self.replay_steps += env.steps_taken - (self.env_steps - resumed_at)
         self.episodes_cut = env.episodes_cut
-        self.metrics = {
-            name: total / count for name, (total, count) in sorted(trainer.sums.items())
-        }
+        self.metrics = trainer.metrics()
         most_steps = int(self.env_steps * _MOST_REPORTED_SHARE)
         if reported := within(reversed(trainer.successes), course.most_reported, most_steps):
             files |= job.folder.write_output(

@@ -13,6 +13,7 @@ from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.describe import describe
 from kinlore.envs.imports import user_code
 from kinlore.envs.make import make_env
+from kinlore.units.control import Control
 
 
 class Probe(Record):
@@ -20,7 +21,7 @@ class Probe(Record):
     code: dict[str, str]  # The hash of each of the user's modules that was imported.
 
 
-def probe(settings: Settings, source: Source) -> Probe:
+def probe(settings: Settings, source: Source, control: Control | None = None) -> Probe:
     env = make_env(settings, source)
     facts = describe(env)
     if settings.wrappers:
@@ -28,7 +29,8 @@ def probe(settings: Settings, source: Source) -> Probe:
     with user_code("The environment's close()"):
         env.close()
     if settings.learner.network.encoder:
-        from kinlore.learn.network import build_network
+        with (control or Control()).loading():
+            from kinlore.learn.network import build_network
 
         try:
             build_network(EnvRecipe(settings, source, facts), seed=0)

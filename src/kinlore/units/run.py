@@ -19,11 +19,13 @@ def run_unit(path: Path, control: Control) -> Manifest:
     # The runners with a network are imported here, so that a scout never loads PyTorch.
     match task := job.conf.task:
         case LearnTask():
-            from kinlore.units.learn import run_learn
+            with control.loading():
+                from kinlore.units.learn import run_learn
 
             manifest = run_learn(job, task)
         case EvaluateTask():
-            from kinlore.units.evaluate import run_evaluate
+            with control.loading():
+                from kinlore.units.evaluate import run_evaluate
 
             manifest = run_evaluate(job, task)
         case ScoutTask():

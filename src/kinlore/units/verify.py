@@ -8,9 +8,7 @@ from kinlore.units.job import Job
 
 
 def run_verify(job: Job, task: VerifyTask) -> Manifest:
-    claims = [
-        claim for blob in task.claims for claim in unpack_discoveries(job.folder.read_input(blob))
-    ]
+    claims = unpack_discoveries(job.folder.read_input(task.claims))
     with open_for_episodes(job.recipe, len(claims)) as env:
         verdicts = verify(
             env, claims, tighten=task.tighten != "no", thorough=task.tighten == "thoroughly"

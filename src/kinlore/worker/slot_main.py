@@ -102,7 +102,7 @@ def _run(job: Message, control: Control) -> Any:
     if "unit" in job:
         run_unit(Path(job["unit"]), control)
         return None
-    return probe(Settings(**job["settings"]), Source(**job["source"])).plain()
+    return probe(Settings(**job["settings"]), Source(**job["source"]), control).plain()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kinlore.base.errors import WorkError
+from kinlore.base.files import folder_name
 from kinlore.base.system import shell_line
 from kinlore.units.control import STOP_GRACE_SECONDS
 from kinlore.units.folder import UnitFolder
@@ -77,7 +78,7 @@ class Worker:
 
     def _begin(self, index: int, lease: Lease) -> None:
         conf = lease.conf
-        folder = UnitFolder(self._home / conf.study / f"{conf.task.kind}-{lease.unit}")
+        folder = UnitFolder(self._home / folder_name(conf.study) / f"{conf.task.kind}-{lease.unit}")
         try:
             folder.fill(conf, lambda blob: self._coordinator.get_blob(lease.attempt, blob))
         except WorkError as error:

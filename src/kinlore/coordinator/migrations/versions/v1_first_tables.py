@@ -111,7 +111,7 @@ def upgrade() -> None:
         sa.Column("start_env_steps", sa.BigInteger(), nullable=False),
         sa.Column("target_env_steps", sa.BigInteger(), nullable=False),
         sa.Column("task", sa.JSON(), nullable=False),
-        sa.Column("finders", sa.JSON(), nullable=False),
+        sa.Column("finder", sa.Text(), nullable=True),
         sa.Column("manifest", sa.JSON(), nullable=True),
         sa.ForeignKeyConstraint(["study_id"], ["studies.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id"),
