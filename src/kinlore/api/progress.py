@@ -50,18 +50,38 @@ class View(Protocol):
     def warn(self, text: str) -> None: ...
 
 
+class _Speeds:
+    """Steps per second, apart for scouting, which is several times faster than learning."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps, self._time, self._searching = steps, time.monotonic(), True
+        self._totals = {True: (0, 0.0), False: (0, 0.0)}
+
+    def note(self, steps: int, searching: bool) -> None:
+        now = time.monotonic()
+        if searching == self._searching:  # A span that holds both says nothing of either.
+            taken, seconds = self._totals[searching]
+            self._totals[searching] = (taken + steps - self._steps, seconds + now - self._time)
+        self._steps, self._time, self._searching = steps, now, searching
+
+    def rate(self, searching: bool) -> float:
+        taken, seconds = self._totals[searching]
+        return taken / seconds if taken > 0 and seconds else 0.0
+
+
 class Monitor:
     def __init__(self, workspace: Workspace, ids: Sequence[int], slots: int, view: View) -> None:
         from kinlore.coordinator.tensorboard_log import TensorBoardLog  # Only `train` needs it.
 
         self._workspace, self._view = workspace, view
         self._logs: dict[int, TensorBoardLog] = {}
-        self._marks: dict[int, tuple[bool, float, int]] = {}
+        self._speeds: dict[int, _Speeds] = {}
         self._warned: set[str] = set()
         with workspace.database.reading() as connection:
             for study in (Study.by_id(workspace, connection, study_id) for study_id in ids):
                 self._logs[study.id] = TensorBoardLog(workspace.logs / folder_name(study.name))
                 self._logs[study.id].add(read_generations(study))
+                self._speeds[study.id] = _Speeds(study.row.env_steps)
                 view.begin(read_status(study), slots)
 
     def report(self) -> None:
@@ -79,15 +99,14 @@ class Monitor:
         status, log = read_status(study), self._logs[study.id]
         closed = read_generations(study, after=log.written)
         log.add(closed)
-        steps, now = status.env_steps + steps_under_way(study), time.monotonic()
-        # Scouts are several times faster than learners, so each has a rate of its own.
+        steps = status.env_steps + steps_under_way(study)
         searching = study.row.phase in ("survey", "scout", "verify")
-        if study.id not in self._marks or self._marks[study.id][0] != searching:
-            self._marks[study.id] = (searching, now, steps)
-        _, since, steps_then = self._marks[study.id]
-        rate = max(0, steps - steps_then) / max(now - since, 1e-3)
-        predictable = rate > 0 and (study.settings.only_scouts or not searching)
-        left = max(0, status.budget - steps) / rate if predictable else None
+        speeds = self._speeds[study.id]
+        speeds.note(steps, searching)
+        # Scouting ends when it succeeds, so the time left is known only once agents learn.
+        rate = speeds.rate(searching) or speeds.rate(not searching)
+        steady_rate = speeds.rate(searching=study.settings.only_scouts)
+        left = max(0, status.budget - steps) / steady_rate if steady_rate else None
         return Progress(status, _activity(study), steps, rate, left, closed)
 
 
