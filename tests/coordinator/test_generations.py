@@ -7,7 +7,7 @@ from support import Bench, learning_in
 from kinlore import InputError
 from kinlore.base.seeds import EVALUATION, RANKING, TRAINING
 from kinlore.coordinator import agent_store, corpus_store
-from kinlore.coordinator.schema import discoveries
+from kinlore.coordinator.schema import discoveries, studies
 from kinlore.corpus.discovery import unpack_discoveries
 from kinlore.units.conf import Manifest
 
@@ -187,3 +187,20 @@ def test_evaluation_decides_whether_the_merged_agent_lives(merged_return, start)
     assert lease.conf.task.agents[0].weights == expected.checkpoint
     merged = next(agent for agent in bench.status.population if agent.agent == "g1-merged")
     assert merged.parents == ("g1-a3", "g1-a2", "g1-a1", "g1-a0")
+
+
+@pytest.mark.parametrize("code_changed", [False, True])
+def test_a_claim_that_fails_replay_ends_the_corpus_unless_the_code_changed(code_changed):
+    settings = {"env_steps": 6000}
+    bench = Bench("CartPole-v1", settings)
+    lease = bench.run(until=lambda lease: lease.conf.task.kind == "verify")
+    if code_changed:
+        with bench.workspace.database.writing() as connection:
+            connection.execute(studies.update().values(code={"my_env": "an older hash"}))
+        bench = Bench("CartPole-v1", settings)
+        lease = bench.claim()
+    rejected = bench.compute(lease).model_copy(update={"objections": ("it is false",)})
+    bench.coordinator.submit(lease.attempt, rejected)
+    bench.run()
+    assert len(bench.status.warnings) == (not code_changed)
+    assert bool(bench.tasks("learn")[-1].agents[0].corpus) == code_changed

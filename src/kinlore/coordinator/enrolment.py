@@ -64,13 +64,14 @@ def enrol(
     study = Study.by_id(workspace, connection, study_id)
     _refuse_changes(study, application)
     remarks = _what_changed(study, application)
+    if application.probe.code != study.row.code:
+        study.update(code=application.probe.code, code_changed_in=study.open_generation)
     settings = _adjusted(study, application)
     extended = settings.env_steps > study.settings.env_steps
     study.update(
         settings=settings.plain(),
         tags=list(dict.fromkeys([*study.row.tags, *application.tags])),
         source=application.source.plain(),
-        code=application.probe.code,
         state="done" if study.row.state == "done" and not extended else "running",
         error=None,
         started_at=now,

@@ -125,8 +125,10 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
             study.update(baseline=manifest.baseline.plain())
         return [(unit.finder, files[DISCOVERIES_FILE])] if files else []
     if unit.kind == "verify":
-        # A trusted slot does not lie, so a claim that fails shows a fault in the environment.
-        if objection := next(filter(None, manifest.objections), None):
+        # A trusted slot does not lie. So a claim that fails shows a fault in the environment,
+        # unless it was made before the user changed that.
+        objection = next(filter(None, manifest.objections), None)
+        if objection and unit.generation != study.row.code_changed_in:
             _give_up_corpus(study, f"a discovery was rejected because {objection}")
         origin = "scout" if study.row.phase == "verify" else "agent"
         corpus_store.add(

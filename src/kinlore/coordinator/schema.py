@@ -44,6 +44,7 @@ studies = Table(
     Column("source", JSON, nullable=False),
     Column("facts", JSON, nullable=False),
     Column("code", JSON, nullable=False),
+    Column("code_changed_in", Integer),  # The generation in which it last did.
     Column("versions", JSON, nullable=False),
     Column("baseline", JSON),
     Column("replays", Boolean, nullable=False, default=True),

@@ -61,11 +61,7 @@ class GymnasiumBatch(BatchEnv):
 
     def _step(self, rows: Array, actions: Array) -> Outcome:
         count, space = len(rows), self.actions.space
-        rewards, terminated, truncated = (
-            np.zeros(count),
-            np.zeros(count, bool),
-            np.zeros(count, bool),
-        )
+        rewards, (terminated, truncated) = np.zeros(count), np.zeros((2, count), bool)
         for index, row in enumerate(rows.tolist()):
             result = self._call(row, self._envs[row].step, to_env_action(space, actions[index]))
             try:

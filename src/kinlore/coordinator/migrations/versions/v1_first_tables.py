@@ -24,6 +24,7 @@ def upgrade() -> None:
         sa.Column("source", sa.JSON(), nullable=False),
         sa.Column("facts", sa.JSON(), nullable=False),
         sa.Column("code", sa.JSON(), nullable=False),
+        sa.Column("code_changed_in", sa.Integer(), nullable=True),
         sa.Column("versions", sa.JSON(), nullable=False),
         sa.Column("baseline", sa.JSON(), nullable=True),
         sa.Column("replays", sa.Boolean(), nullable=False),
