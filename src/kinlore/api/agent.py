@@ -30,9 +30,11 @@ class Agent:
         self._network = build_network(self._recipe, seed=0)
         self._network.load_arrays(saved.network)
         self._rng = np.random.default_rng()
+        self._memory = self._network.blank_memories(1)
 
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of each episode. A seed makes the sampled actions repeatable."""
+        self._memory = self._network.blank_memories(1)
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
@@ -53,7 +55,8 @@ class Agent:
             )
         except ValueError as error:
             raise InputError(f"The agent cannot act: {error}.") from None
-        chosen = self._network.act(batch, masks, None if deterministic else self._rng)
+        rng = None if deterministic else self._rng
+        chosen, self._memory = self._network.act(batch, masks, self._memory, rng)
         return codec.to_env_action(facts.action, actions.to_executed(chosen)[0])
 
     def make_env(self, render_mode: str | None = None) -> Env:

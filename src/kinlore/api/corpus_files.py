@@ -31,6 +31,7 @@ def import_corpus(workspace: Path, study_name: str | None, file: Path) -> dict[s
     lines = list(parse_lines(read_text(file, MAX_FILE_BYTES), recipe))
     reasons = {line.number: line.content for line in lines if isinstance(line.content, str)}
     claimed = [(line, line.content) for line in lines if isinstance(line.content, Discovery)]
+    mismatches = {n.number for n in lines if n.env_version not in (None, recipe.facts.version)}
     proved: list[Discovery] = []
     if claimed:
         claims = pack_discoveries([claim for _, claim in claimed])
@@ -40,11 +41,17 @@ def import_corpus(workspace: Path, study_name: str | None, file: Path) -> dict[s
             manifest = folder.read_manifest()
             proved = unpack_discoveries(folder.read_output(DISCOVERIES_FILE, manifest))
         for (line, _), objection in zip(claimed, manifest.objections, strict=True):
-            if objection and line.env_version not in (None, recipe.facts.version):
-                objection += f" (env_version {line.env_version}, not {recipe.facts.version})"
+            if objection and line.number in mismatches:
+                versions = f"env_version {line.env_version}, not {recipe.facts.version}"
+                objection = f"version mismatch ({versions}), so it may be true there: {objection}"
             if objection:
                 reasons[line.number] = objection
     with open_study(workspace, name, write=True) as study:
         new = corpus_store.add(study, proved, "import", finder=None)
     rejected = [{"line": number, "reason": reason} for number, reason in sorted(reasons.items())]
-    return {"accepted": len(proved), "new": new, "rejected": rejected}
+    return {
+        "accepted": len(proved),
+        "new": new,
+        "rejected": rejected,
+        "version_mismatches": sorted(mismatches),
+    }

@@ -19,7 +19,14 @@ from kinlore.units.conf import EvaluateTask, Task, UnitConf
 from kinlore.units.folder import UnitFolder
 from kinlore.worker.alone import probe_alone, run_alone
 
-_EVALUATION_SETTINGS = ("env_kwargs.", "max_episode_steps", "stall_seconds", "info_keys")
+_EVALUATION_SETTINGS = (
+    "env_kwargs.",
+    "max_episode_steps",
+    "stall_seconds",
+    "info_keys",
+    "atari.sticky_actions",
+    "atari.noop_frames",
+)
 
 
 @contextmanager
@@ -92,8 +99,7 @@ def _changed(recipe: EnvRecipe, changes: Mapping[str, Any]) -> EnvRecipe:
             )
     given = flatten(recipe.settings.plain()) | dict(changes)
     facts = probe_alone(check(given), recipe.source).facts
-    shapes = [[(part.path, part.shape) for part in each.parts] for each in (facts, recipe.facts)]
-    if shapes[0] != shapes[1] or facts.action != recipe.facts.action:
+    if not recipe.facts.fits(facts):
         raise InputError(
             "Those env_kwargs change the environment's spaces, so the agent does not fit it."
         )

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from kinlore.api.figures import count, duration, number
 from kinlore.base.files import folder_name
-from kinlore.coordinator import corpus_store, scouting
+from kinlore.coordinator import corpus_store
 from kinlore.coordinator.status import (
     GenerationRecord,
     Status,
@@ -115,13 +115,8 @@ def _activity(study: Study) -> str:
         return study.row.state
     if study.row.phase in _ACTIVITIES:
         return _ACTIVITIES[study.row.phase]
-    corpus = study.settings.corpus
-    goal = (
-        f" of {scouting.seeds_to_solve(study)}"
-        if corpus.share and not study.settings.only_scouts
-        else ""
-    )
-    return f"scouting, {corpus_store.solved_seeds(study)}{goal} seeds solved"
+    solved = corpus_store.solved_seeds(study)
+    return f"scouting, {solved} seeds solved" if solved > 1 else "scouting"
 
 
 class PlainLines:

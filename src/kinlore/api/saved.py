@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from kinlore.base.errors import InputError, refuse_newer
 from kinlore.base.tensors import Array, pack, prefixed, section, unpack
 from kinlore.config.environment import EnvFacts, Source
@@ -23,7 +25,7 @@ class AgentHeader(Record):
     format: int = AGENT_FORMAT
     study: str
     agent: str
-    steps_lived: int
+    steps_lived: int = Field(ge=0, le=10**17)
     hyperparameters: dict[str, float]
     scores: dict[str, float]
     versions: dict[str, str]

@@ -11,6 +11,7 @@ from typing import Any
 
 from kinlore.api.locate import locate
 from kinlore.api.progress import Monitor, PlainLines, View
+from kinlore.api.start import read_founder
 from kinlore.base import system
 from kinlore.base.errors import InputError, WorkError, brief
 from kinlore.config.request import Request, read_request
@@ -24,7 +25,7 @@ from kinlore.worker.alone import probe_alone
 
 MAX_WORKERS = 1024
 MAX_TAGS = 100
-_PACKAGES = ("kinlore", "torch", "numpy", "gymnasium", "minigrid")
+_PACKAGES = ("kinlore", "torch", "numpy", "gymnasium", "minigrid", "ale-py")
 
 
 def train(
@@ -35,18 +36,23 @@ def train(
     seed: int | None = None,
     name: str | None = None,
     tags: Sequence[str] = (),
+    start_from: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     quiet: bool = False,
 ) -> Status:
     """Run a study to its end, and return its status. The same call again resumes it.
 
     `study` is a preset, a Gymnasium id, `module:Id`, `module:function` or a YAML file.
-    `settings` may be nested or dotted. Raises InputError for a wrong request, and WorkError if
-    the study fails. With `quiet`, only warnings are printed.
+    `settings` may be nested or dotted, and `start_from` is an exported agent. Raises InputError
+    for a wrong request, and WorkError if the study fails. With `quiet`, only warnings are printed.
     """
-    applications = apply(read_request(study, settings, seed), Path(workspace), name=name, tags=tags)
+    request, view = read_request(study, settings, seed), PlainLines(quiet=quiet)
+    if request.notice:
+        view.warn(request.notice)
+    start = None if start_from is None else Path(start_from)
+    applications = apply(request, Path(workspace), name=name, tags=tags, start_from=start)
     try:
-        (status,) = run_studies(applications, Path(workspace), workers, PlainLines(quiet=quiet))
+        (status,) = run_studies(applications, Path(workspace), workers, view)
     except KeyboardInterrupt as interruption:
         interruption.add_note("The work so far is kept. The same call resumes it.")
         raise
@@ -62,6 +68,7 @@ def apply(
     name: str | None = None,
     tags: Sequence[str] = (),
     seeds: Sequence[int] = (),
+    start_from: Path | None = None,
 ) -> list[Application]:
     """Check a request against its environment, and return a study for each seed. Writes nothing."""
     tags = (tags,) if isinstance(tags, str) else tuple(tags)
@@ -69,25 +76,30 @@ def apply(
         raise InputError(f"A study takes up to {MAX_TAGS} tags, not {len(tags)}.")
     for tag in tags:
         check_label("tag", tag)
-    variants = [request.given | {"seed": seed} for seed in seeds] or [request.given]
+    founder = read_founder(start_from) if start_from else None
+    common = founder.settings(request.given) if founder else request.given
+    variants = [common | {"seed": seed} for seed in seeds] or [common]
     unresolved, *_ = [check(given) for given in variants]
     if name is not None:
         check_label("name", name)
     source = locate(unresolved, request.folder, workspace)
     probe, versions = probe_alone(unresolved, source), _versions()
+    start = founder.start(probe.facts, unresolved.env) if founder else None
+    origin = {"--from": start.blob} if start else {}
     applications = []
     for given in variants:
         settings, departures = resolve(given, probe.facts), identity(given, probe.facts)
         own_name = f"{name}-s{settings.seed}" if name and seeds else name
         applications.append(
             Application(
-                name=own_name or default_name(request.label, settings.seed, departures),
+                name=own_name or default_name(request.label, settings.seed, departures | origin),
                 tags=tags,
                 settings=settings,
                 identity=departures,
                 source=source,
                 probe=probe,
                 versions=versions,
+                start=start,
             )
         )
     return applications

@@ -20,9 +20,9 @@ class WorkError(KinloreError, RuntimeError):
         self.cause = cause
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.55) -> str | None:
     by_lower_case = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(word[:200].lower(), by_lower_case, n=1, cutoff=0.55)
+    matches = difflib.get_close_matches(word[:200].lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
 
 

@@ -39,8 +39,8 @@ StudySpec = Annotated[
     str,
     Argument(
         metavar="STUDY",
-        help="A preset (keycorridor, cartpole, pendulum), a Gymnasium id, module:Id, "
-        "module:function or a YAML file.",
+        help="A preset (keycorridor, cartpole, pendulum, pong, montezuma), a Gymnasium id, "
+        "module:Id, module:function or a YAML file.",
     ),
 ]
 File = Annotated[Path, Argument(metavar="FILE")]

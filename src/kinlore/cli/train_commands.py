@@ -1,6 +1,7 @@
 """`train` and `config`. Like the other commands they import late, so that `--help` is quick."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
@@ -35,6 +36,9 @@ def train(
     tags: Annotated[
         list[str] | None, Option("--tag", metavar="TAG", help="A label. May be repeated.")
     ] = None,
+    start_from: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="Start from an exported agent.")
+    ] = None,
     workers: Annotated[
         int | None,
         Option(metavar="N", help="How many units run at once.", show_default="one for each core"),
@@ -56,8 +60,15 @@ def train(
         if seeds is not None and (seed is not None or "seed" in changes):
             raise InputError("Give a seed or --seeds, not both.")
         request = read_request(study, changes, seed)
+        if request.notice:
+            say(request.notice)
         applications = apply(
-            request, workspace, name=name, tags=tags or (), seeds=_parse_seeds(seeds)
+            request,
+            workspace,
+            name=name,
+            tags=tags or (),
+            seeds=_parse_seeds(seeds),
+            start_from=start_from,
         )
         with open_view() as view:
             statuses = run_studies(applications, workspace, workers, view)
@@ -92,12 +103,21 @@ def config(
     """Print a study's settings in full, as a study file, and run nothing."""
     from kinlore.api.training import apply
     from kinlore.config.request import parse_assignments, read_request
+    from kinlore.config.resolve import check
     from kinlore.config.yaml_text import to_yaml
 
-    (application,) = apply(
-        read_request(study, parse_assignments(assignments or []), seed), workspace
-    )
-    settings = application.settings.plain()
+    request = read_request(study, parse_assignments(assignments or []), seed)
+    unresolved = check(request.given)
+    if request.notice:
+        say(request.notice)
+    try:
+        settings = apply(request, workspace)[0].settings.plain()
+    except InputError as error:
+        if not request.notice:
+            raise
+        # A PyTorchRL file may name an environment that only PyTorchRL registers.
+        say(f"Warning: the defaults shown are the general ones, and train would stop: {error}")
+        settings = unresolved.plain()
     emit(settings, to_yaml(settings).rstrip(), as_json)
 
 

@@ -130,6 +130,8 @@ def corpus_import(
         f"  line {entry['line']}: {entry['reason']}" for entry in rejected[:_MOST_REJECTIONS_SHOWN]
     ]
     lines += ["  ... --json lists them all."] if len(rejected) > _MOST_REJECTIONS_SHOWN else []
+    if others := len(report["version_mismatches"]):
+        lines.append(f"{others:,} lines were recorded with another version of the environment.")
     emit(report, "\n".join(lines), as_json)
 
 

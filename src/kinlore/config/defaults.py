@@ -27,6 +27,13 @@ _IMAGES = {
     "learner.network.activation": "relu",
     "learner.network.shared": True,
 }
+_ATARI = {
+    "env_steps": 10_000_000,
+    "learner.minibatch_size": 128,
+    "learner.epochs": 2,
+    "learner.clip_rewards": True,
+    "learner.scale_rewards": False,
+}
 _CONTINUOUS_ACTIONS = {"learner.entropy_coef": 0.0, "learner.gamma": 0.98}
 
 _GRADIENT_STEPS_PER_GENERATION = 160
@@ -40,6 +47,8 @@ def for_environment(facts: EnvFacts) -> dict[str, Any]:
         defaults |= _IMAGES
     elif facts.has("grid"):
         defaults |= _GRIDS
+    if facts.atari:
+        defaults |= _ATARI
     if facts.action.continuous:
         defaults |= _CONTINUOUS_ACTIONS
     if facts.episode_limit:

@@ -55,8 +55,17 @@ class EnvFacts(Record):
     masks: Literal["method", "info"] | None = None
     minigrid: bool = False
     twin: bool = False
+    atari: bool = False  # Whether kinlore drives the emulator itself.
     episode_limit: int | None = None
     version: str = ""
+
+    def fits(self, other: "EnvFacts") -> bool:
+        """Whether a network for this environment can play the other."""
+
+        def inputs(facts: EnvFacts) -> list[Any]:
+            return [p if p.kind == "discrete" else (p.path, p.shape, p.kind) for p in facts.parts]
+
+        return inputs(self) == inputs(other) and self.action == other.action
 
     def has(self, kind: str) -> bool:
         return any(part.kind == kind for part in self.parts)

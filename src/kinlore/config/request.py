@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from kinlore.base.errors import InputError, brief, suggestion
+from kinlore.config import pytorchrl
+from kinlore.config.atari import current_id
 from kinlore.config.keys import add_once, flatten
 from kinlore.config.presets import PRESETS
 from kinlore.config.yaml_text import parse_yaml, read_study_file
@@ -19,6 +21,7 @@ class Request:
     label: str  # Begins the study's default name.
     given: dict[str, Any]  # Dotted keys.
     folder: Path | None = None  # A study file's folder, where its modules may be too.
+    notice: str | None = None  # For a PyTorchRL file: what was left out.
 
 
 def read_request(
@@ -41,8 +44,11 @@ def read_request(
         return Request(study, PRESETS[study] | overrides)
     path = Path(study)
     if path.suffix.lower() in _FILE_SUFFIXES or os.path.isfile(study):  # noqa: PTH113 (never raises)
-        return Request(path.stem, _read_file(path) | overrides, path.resolve().parent)
-    return Request(study.rpartition(":")[2], {"env": study} | overrides)
+        given, notice = _read_file(path)
+        return Request(
+            path.stem, _with_current_id(given | overrides), path.resolve().parent, notice
+        )
+    return Request(study.rpartition(":")[2], _with_current_id({"env": study} | overrides))
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -58,16 +64,25 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return flat
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def _with_current_id(given: dict[str, Any]) -> dict[str, Any]:
+    own_making = any(key.startswith(("wrappers", "env_kwargs")) for key in given)
+    if own_making or not isinstance(given.get("env"), str):
+        return given
+    return given | {"env": current_id(given["env"])}
+
+
+def _read_file(path: Path) -> tuple[dict[str, Any], str | None]:
     if not path.exists():
         neighbours = [
             str(other) for suffix in _FILE_SUFFIXES for other in path.parent.glob(f"*{suffix}")
         ]
         raise InputError(f"There is no study file {path}.{suggestion(str(path), neighbours)}")
-    document = read_study_file(path)
+    document = read_study_file(path, pytorchrl.without_secret)
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold settings, one to a line, such as 'env: CartPole-v1'.")
     try:
-        return flatten(document)
+        if pytorchrl.is_pytorchrl(document):
+            return pytorchrl.translate(document)
+        return flatten(document), None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

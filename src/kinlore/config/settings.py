@@ -57,6 +57,7 @@ class Network(Record):
     hidden: tuple[Annotated[Whole, Field(ge=1, le=8192)], ...] = Field((64, 64), max_length=16)
     activation: Literal["tanh", "relu", "elu", "gelu", "silu", "leaky_relu"] = "tanh"
     shared: StrictBool = False
+    memory: Whole = Field(0, ge=0, le=4096)
     encoder: Name | None = None
 
     @field_validator("encoder")
@@ -65,6 +66,13 @@ class Network(Record):
         if encoder is not None and not all(encoder.partition(":")):
             raise ValueError("write it as module:Class")
         return encoder
+
+
+class Novelty(Record):
+    enabled: StrictBool = False
+    coef: Real = Field(0.5, ge=0, le=100)
+    gamma: Real = Field(0.99, ge=0, lt=1)
+    proportion: Real = Field(0.25, gt=0, le=1)
 
 
 class Learner(Hyperparameters):
@@ -76,7 +84,9 @@ class Learner(Hyperparameters):
     epochs: Whole = Field(8, ge=1, le=1000)
     minibatch_size: Whole = Field(256, ge=1)
     scale_rewards: StrictBool = True
+    clip_rewards: StrictBool = False
     network: Network = Network()
+    novelty: Novelty = Novelty()
 
     @property
     def rollout_size(self) -> int:
@@ -157,9 +167,17 @@ class Corpus(Record):
     enabled: StrictBool = True
     share: StrictBool = True
     scout_share: Real = Field(0.4, ge=0, le=1)
-    solved_seeds: Whole = Field(25, ge=1, le=100_000)
+    solved_seeds: Whole = Field(12, ge=1, le=100_000)
     steps_per_seed: Whole = Field(100_000, ge=1)
     recent: Whole = Field(200, ge=0, le=100_000)
+    max_discoveries: Whole = Field(5000, ge=4, le=1_000_000)
+
+
+class Atari(Record):
+    sticky_actions: Real = Field(0.25, ge=0, lt=1)
+    noop_frames: Whole = Field(30, ge=0, le=1000)
+    frame_stack: Whole = Field(4, ge=1, le=64)
+    episodic_life: StrictBool = False
 
 
 class EnvSettings(Record):
@@ -169,6 +187,7 @@ class EnvSettings(Record):
     env_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     wrappers: tuple[dict[str, dict[str, JsonValue]], ...] = Field((), max_length=32)
     stall_seconds: Real = Field(60, ge=1, le=604_800)
+    atari: Atari = Atari()
 
     @field_validator("wrappers", mode="before")
     @classmethod

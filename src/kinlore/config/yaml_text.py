@@ -1,6 +1,7 @@
 """YAML as people write it: 3e-4 is a number, 010 is ten, and a repeated key is an error."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -68,13 +69,13 @@ def to_yaml(document: Any) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
-def read_study_file(path: Path) -> Any:
+def read_study_file(path: Path, censor: Callable[[str], str] = str) -> Any:
     text = read_text(path, MAX_BYTES)
     # Text pasted from a page has no-break spaces, and some editors indent or end lines with tabs.
     text = "\n".join(line.rstrip() for line in text.split("\n"))
     text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: " " * len(indent[0].expandtabs(4)), text)
     text = re.sub(r"(?<=[:,-])[\t\xa0]+|(?<![ \t\xa0])[ \t\xa0]+(?=#)", " ", text)
-    return parse_yaml(text, str(path))
+    return parse_yaml(censor(text), str(path))
 
 
 def parse_yaml(text: str, origin: str) -> Any:

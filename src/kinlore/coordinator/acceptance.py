@@ -7,6 +7,7 @@ from kinlore.base.tensors import LEARNED_SECTIONS, Array, unpack
 from kinlore.coordinator.blobs import Shelf
 from kinlore.units.conf import (
     DISCOVERIES_FILE,
+    FRONTIER_FILE,
     EvaluateTask,
     LearnTask,
     Manifest,
@@ -31,8 +32,10 @@ def check_result(conf: UnitConf, manifest: Manifest, shelf: Shelf) -> None:
                 manifest.exhausted or manifest.replay_problem or manifest.solved == task.wanted
             )
             complete = manifest.env_steps <= steps if ended_early else manifest.env_steps == steps
+            complete &= (manifest.left_off is not None) == (FRONTIER_FILE in manifest.files)
         case VerifyTask():
             complete = DISCOVERIES_FILE in manifest.files
+            complete &= bool(task.reports) == (FRONTIER_FILE in manifest.files)
         case EvaluateTask():
             complete = len(manifest.episodes.get("return", ())) == task.episodes
     if not complete:

@@ -9,7 +9,7 @@ from kinlore.config.settings import Hyperparameters
 from kinlore.coordinator import agent_store, budget, corpus_store
 from kinlore.coordinator.agent_store import FOUNDER, AgentRow
 from kinlore.coordinator.merging import common_start
-from kinlore.coordinator.scouting import learners_baseline, scout_name
+from kinlore.coordinator.scouting import is_worth_imitating, learners_baseline, scout_name
 from kinlore.coordinator.study import Study
 from kinlore.corpus.discovery import pack_discoveries
 from kinlore.corpus.survey import Baseline
@@ -22,12 +22,12 @@ from kinlore.population.selection import (
 )
 from kinlore.units.conf import LearnTask, Pupil
 
-_ENOUGH_OWN_SUCCESS = 0.05
-
 
 def plan_founder(study: Study) -> None:
     """A unit of no steps makes the first weights, since the coordinator has no PyTorch."""
     hyperparameters = study.settings.learner.hyperparameters()
+    start = study.row.start or {"blob": None, "steps_lived": 0}
+    lived = start["steps_lived"]
     agent_store.add(
         study,
         FOUNDER,
@@ -35,17 +35,18 @@ def plan_founder(study: Study) -> None:
         place=0,
         parents=[],
         hyperparameters=hyperparameters,
-        steps_lived=0,
+        steps_lived=lived,
     )
     founder = Pupil(
         name=FOUNDER,
         seed=0,
-        start_env_steps=0,
-        target_env_steps=0,
+        start_env_steps=lived,
+        target_env_steps=lived,
         hyperparameters=hyperparameters,
         parent=None,
+        weights=start["blob"],
     )
-    study.add_unit(LearnTask(agents=(founder,)))
+    study.add_unit(LearnTask(agents=(founder,)), start=lived, target=lived)
 
 
 def plan_learners(study: Study) -> None:
@@ -124,10 +125,8 @@ def _corpus_chooser(
 ) -> Callable[[AgentRow, int], str | None]:
     """A unit reads the corpus as it stands now, so that part of it is frozen in a blob."""
 
-    # Where steps involve chance, successes are partly luck, and copying luck teaches gambling.
-    # That is worth it only while agents would otherwise hardly see a success.
-    can_do_without = baseline.easy or agent_store.own_success_rate(study) >= _ENOUGH_OWN_SUCCESS
-    if not study.has_corpus or (baseline.has_chance and can_do_without):
+    easy_luck = baseline.has_chance and baseline.easy
+    if not study.has_corpus or easy_luck or not is_worth_imitating(study):
         return lambda parent, place: None
 
     @cache

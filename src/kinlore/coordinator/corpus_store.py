@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Select, func, select
+from sqlalchemy import Select, bindparam, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from kinlore.base.files import content_hash
 from kinlore.coordinator.schema import discoveries
 from kinlore.coordinator.study import Study
-from kinlore.corpus.choose import within
+from kinlore.corpus.choose import Entry, within, worth_keeping
 from kinlore.corpus.discovery import Discovery
 from kinlore.envs.codec import action_dtype, allocate
 
@@ -35,6 +35,8 @@ def add(study: Study, found: list[Discovery], origin: str, finder: str | None) -
                 "total": discovery.total,
                 "origin": origin,
                 "finder": finder,
+                "grew_from": discovery.grew_from,
+                "env_version": study.facts.version,
                 "generation": study.open_generation,
             }
         )
@@ -52,11 +54,30 @@ def summary(study: Study) -> tuple[int, float | None]:
     return count, best
 
 
-def solved_seeds(study: Study, finders: Collection[str] | None = None) -> int:
-    """Count the seeds on which a scout, or an imported discovery, succeeded."""
-    rows = study.connection.execute(_given(_query(study, finders)))
-    baseline = study.baseline
-    return len({row.seed for row in rows if baseline.is_success(row.total)})
+def scouted_returns(study: Study, finders: Collection[str] | None = None) -> list[float]:
+    """Return the best return of each seed on which a scout, or an import, succeeded."""
+    query = _given(_query(study, finders)).with_only_columns(func.max(discoveries.c.total))
+    totals = study.connection.scalars(query.group_by(discoveries.c.seed))
+    return list(filter(study.baseline.is_success, totals))
+
+
+def solved_seeds(study: Study) -> int:
+    return len(scouted_returns(study))
+
+
+def trim(study: Study) -> None:
+    """Hold the corpus to its limit."""
+    corpus = study.settings.corpus
+    if summary(study)[0] <= corpus.max_discoveries:
+        return
+    columns = (discoveries.c[name] for name in ("id", "seed", "total", "length", "origin"))
+    rows = study.connection.execute(_query(study, None).with_only_columns(*columns))
+    entries = [Entry(r.id, r.seed, r.total, r.length, scouted=r.origin != "agent") for r in rows]
+    kept = worth_keeping(entries, corpus.max_discoveries, corpus.recent)
+    study.connection.execute(
+        discoveries.delete().where(discoveries.c.id == bindparam("dropped")),
+        [{"dropped": entry.id} for entry in entries if entry.id not in kept],
+    )
 
 
 def to_imitate(study: Study, unit_steps: int, finders: Collection[str] | None) -> list[Discovery]:
@@ -91,7 +112,14 @@ def _given(query: Select[Any]) -> Select[Any]:
 def _read(study: Study, query: Select[Any]) -> Iterator[Discovery]:
     for row in study.connection.execute(query):
         actions = np.frombuffer(zlib.decompress(row.actions), _stored_dtype(study))
-        yield Discovery(row.seed, actions.reshape(row.length, -1), row.total)
+        yield Discovery(
+            row.seed,
+            actions.reshape(row.length, -1),
+            row.total,
+            row.finder,
+            row.grew_from,
+            row.env_version,
+        )
 
 
 def _stored_dtype(study: Study) -> np.dtype[Any]:

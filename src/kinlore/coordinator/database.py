@@ -1,6 +1,7 @@
 """SQLite: connections, transactions, the journal mode and migrations."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from kinlore.base.errors import InputError, WorkError, refuse_newer
 
 WORKSPACE_FORMAT = 1  # The newest migration's revision.
 _BUSY_SECONDS = 120
+_MIGRATING = threading.Lock()  # Alembic keeps the connection in a global.
 
 
 class Database:
@@ -94,4 +96,5 @@ def _migrate(connection: Connection) -> None:
     settings = config.Config(attributes={"connection": connection})
     scripts = str(Path(__file__).with_name("migrations"))
     settings.set_main_option("script_location", scripts.replace("%", "%%"))
-    command.upgrade(settings, "head")
+    with _MIGRATING:
+        command.upgrade(settings, "head")

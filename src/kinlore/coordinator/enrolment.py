@@ -12,6 +12,7 @@ from kinlore.config.environment import Source
 from kinlore.config.keys import flatten
 from kinlore.config.resolve import ADJUSTABLE
 from kinlore.config.settings import Settings
+from kinlore.coordinator import frontier_store
 from kinlore.coordinator.rounds import advance
 from kinlore.coordinator.schema import studies, units
 from kinlore.coordinator.study import Study
@@ -19,6 +20,15 @@ from kinlore.coordinator.workspace import Workspace
 from kinlore.units.probe import Probe
 
 _GENERATIONS = "population.generations"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Start:
+    """The exported agent that a study begins from."""
+
+    weights: bytes
+    blob: str
+    steps_lived: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,6 +40,7 @@ class Application:
     source: Source
     probe: Probe
     versions: dict[str, str]
+    start: Start | None = None
 
 
 def check_label(what: str, text: str) -> None:
@@ -60,12 +71,19 @@ def enrol(
             code=application.probe.code,
             versions=application.versions,
         )
+        if start := application.start:
+            added = added.values(start={"blob": start.blob, "steps_lived": start.steps_lived})
         study_id = connection.execute(added.returning(studies.c.id)).scalar_one()
+        if start:
+            workspace.shelf(study_id).put(start.weights)
     study = Study.by_id(workspace, connection, study_id)
     _refuse_changes(study, application)
     remarks = _what_changed(study, application)
-    if application.probe.code != study.row.code:
-        study.update(code=application.probe.code, code_changed_in=study.open_generation)
+    code, version = application.probe.code, application.probe.facts.version
+    if (code, version) != (study.row.code, study.facts.version):
+        facts = study.row.facts | {"version": version}
+        study.update(code=code, facts=facts, code_changed_in=study.open_generation)
+        frontier_store.forget(study)
     settings = _adjusted(study, application)
     extended = settings.env_steps > study.settings.env_steps
     study.update(
@@ -92,6 +110,8 @@ def _refuse_changes(study: Study, application: Application) -> None:
         if study.row.identity.get(key) != application.identity.get(key)
         and old.get(key) != new.get(key)
     ]
+    if application.start and application.start.blob != (study.row.start or {}).get("blob"):
+        changes.append("  --from: the study did not start from this agent")
     if changes:
         raise InputError(
             f"The study '{study.name}' exists with other settings:\n" + "\n".join(changes)
@@ -116,7 +136,7 @@ def _what_changed(study: Study, application: Application) -> list[str]:
             "with the new code; to start afresh, give another --name."
         )
     if (before := study.facts.version) != (now := application.probe.facts.version):
-        remarks.append(f"This study began with {before}, and {now} is installed now.")
+        remarks.append(f"This study last ran with {before}, and {now} is installed now.")
     return remarks
 
 

@@ -40,6 +40,7 @@ def record_scores(study: Study, agent: str, episodes: Mapping[str, Sequence[floa
 
 
 def close_generation(study: Study) -> None:
+    corpus_store.trim(study)
     count, best_return = corpus_store.summary(study)
     scalars = {"corpus/discoveries": count} | ({"corpus/best_return": best_return} if count else {})
     best = None
@@ -80,6 +81,8 @@ def _episodes(study: Study, generation: int) -> int:
 
 def _contenders(study: Study) -> list[AgentRow]:
     best = agent_store.best(study)
+    if best is None and study.row.start:  # What a study starts from must be beaten too.
+        best = agent_store.find(study, agent_store.FOUNDER)
     return [*agent_store.of_generation(study, study.open_generation), *([best] if best else [])]
 
 

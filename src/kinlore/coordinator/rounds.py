@@ -8,12 +8,21 @@ Results are taken in the order in which their units were made, so timing decides
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Row, select
 
 from kinlore.base.errors import WorkError
-from kinlore.coordinator import agent_store, breeding, corpus_store, merging, ranking, scouting
+from kinlore.coordinator import (
+    agent_store,
+    breeding,
+    corpus_store,
+    frontier_store,
+    merging,
+    ranking,
+    scouting,
+)
 from kinlore.coordinator.schema import units
 from kinlore.coordinator.study import Study
 from kinlore.corpus.discovery import unpack_discoveries
@@ -57,6 +66,7 @@ def _next_round(study: Study) -> None:
             unit.manifest["exhausted"] and not unit.manifest["solved"] for unit in finished
         )
         _plan_verification(study, claims, "thoroughly")
+        frontier_store.plan_handover(study, finished)
         study.update(phase="verify", scouting_exhausted=exhausted)
     elif phase == "learn":
         merging.add_merged_agent(study)
@@ -123,23 +133,32 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
             _give_up_corpus(study, manifest.replay_problem)
         if manifest.baseline:
             study.update(baseline=manifest.baseline.plain())
-        return [(unit.finder, files[DISCOVERIES_FILE])] if files else []
+        return [(unit.finder, files[DISCOVERIES_FILE])] if DISCOVERIES_FILE in files else []
     if unit.kind == "verify":
         # A trusted slot does not lie. So a claim that fails shows a fault in the environment,
-        # unless it was made before the user changed that.
+        # unless it was made before that environment's code or version changed.
         objection = next(filter(None, manifest.objections), None)
-        if objection and unit.generation != study.row.code_changed_in:
+        if objection and study.facts.atari:  # Its emulator replays, but a snapshot can be inexact.
+            if unit.task["reports"]:
+                frontier_store.forget(study)
+                return []
+        elif objection and unit.generation != study.row.code_changed_in:
             _give_up_corpus(study, f"a discovery was rejected because {objection}")
-        origin = "scout" if study.row.phase == "verify" else "agent"
-        corpus_store.add(
-            study,
-            unpack_discoveries(study.shelf.get(files[DISCOVERIES_FILE])),
-            origin,
-            unit.finder,
-        )
+        _take_verified(study, unit.finder, manifest)
     else:
         ranking.record_scores(study, unit.task["agent"], manifest.episodes)
     return []
+
+
+def _take_verified(study: Study, finder: str, manifest: Manifest) -> None:
+    proved = unpack_discoveries(study.shelf.get(manifest.files[DISCOVERIES_FILE]))
+    if study.row.phase == "verify":
+        frontier_store.take(study, finder, manifest)
+        finder = manifest.record_holder.partition("-")[2] if manifest.record_holder else finder
+        corpus_store.add(study, proved, "scout", finder)
+    else:
+        parent = agent_store.by_id(study, agent_store.find(study, finder).parents[-1]).name
+        corpus_store.add(study, [replace(d, grew_from=parent) for d in proved], "agent", finder)
 
 
 def _give_up_corpus(study: Study, problem: str) -> None:

@@ -44,8 +44,9 @@ studies = Table(
     Column("source", JSON, nullable=False),
     Column("facts", JSON, nullable=False),
     Column("code", JSON, nullable=False),
-    Column("code_changed_in", Integer),  # The generation in which it last did.
+    Column("code_changed_in", Integer),  # When it, or the package, last did.
     Column("versions", JSON, nullable=False),
+    Column("start", JSON),  # The exported agent that it began from.
     Column("baseline", JSON),
     Column("replays", Boolean, nullable=False, default=True),
     Column("scouting_exhausted", Boolean, nullable=False, default=False),
@@ -101,10 +102,24 @@ discoveries = Table(
     Column("total", Float, nullable=False),
     Column("origin", Text, nullable=False),  # scout, agent or import
     Column("finder", Text),  # The scout's or agent's name.
+    Column("grew_from", Text),
+    Column("env_version", Text, nullable=False),  # With which it was replayed.
     Column("generation", Integer, nullable=False),
     UniqueConstraint("study_id", "digest"),
     Index("discoveries_by_origin", "study_id", "origin"),
     Index("discoveries_by_return", "study_id", "total"),
+)
+
+# The part of the corpus that scouts go on from: seeds whose search is unfinished.
+frontiers = Table(
+    "frontiers",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _owner("studies", "study_id"),
+    Column("scout", Text),  # Whose it is, if the corpus is not shared.
+    Column("seed", BigInteger, nullable=False),
+    Column("fine", Boolean, nullable=False),
+    Column("blob", Text, nullable=False),
 )
 
 generations = Table(

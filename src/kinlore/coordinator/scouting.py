@@ -1,16 +1,20 @@
-"""When to scout, and with how many steps."""
+"""When to scout, and with how many steps: more while nothing is found, fewer as agents catch up."""
 
 import math
+from collections.abc import Sequence
+from statistics import median
 
-from kinlore.base.seeds import derive_seed
-from kinlore.coordinator import agent_store, budget, corpus_store
+from kinlore.base.seeds import TRAINING, consecutive_seeds, derive_seed
+from kinlore.coordinator import agent_store, budget, corpus_store, frontier_store
 from kinlore.coordinator.study import Study
 from kinlore.corpus.survey import Baseline
 from kinlore.units.conf import ScoutTask
 
-_FEWEST_SCOUTS = 4
-_INSTALMENTS = 3
-_AGENTS_MANAGE_ALONE = 0.5
+_FIRST_STEPS = 10_000  # For each scout.
+_FEWEST_ROUNDS = 8  # No round takes more than this part of the allowance.
+_AGENTS_MANAGE_ALONE = 0.5  # Of the way from random play's return to that of the scouts.
+_ENOUGH_OWN_SUCCESS = 0.05
+_PATIENCE = 3  # Times the mean cost of a seed.
 
 
 def scout_name(place: int) -> str:
@@ -26,24 +30,19 @@ def plan_scouts(study: Study) -> bool:
     """Add a round of scouts if the study needs one."""
     if not study.has_corpus:
         return False
-    settings, row, corpus = study.settings, study.row, study.settings.corpus
-    scouts = max(settings.population.size, _FEWEST_SCOUTS if corpus.share else 1)
+    settings, row, places = study.settings, study.row, range(study.settings.population.size)
+    teams = [places] if settings.corpus.share else [[place] for place in places]
     if settings.only_scouts:
         steps = max(1, budget.generation_steps(settings, row.env_steps, row.generation))
-        for place, share in enumerate(budget.divide(steps, scouts)):
-            _add_scout(study, place, share, wanted=None)
+        for members, share in zip(teams, budget.divide(steps, len(teams)), strict=True):
+            _Team(study, members).send(share, wanted=None)
         return True
-    allowance_left = budget.scouting_allowance(settings) - row.scout_steps
-    left = min(allowance_left, settings.env_steps - row.env_steps)
-    if left <= 0 or not _is_needed(study):
+    if study.baseline.easy or row.scouting_exhausted or not is_worth_imitating(study):
         return False
-    if corpus.share:
-        # A small allowance split many ways would leave every scout short of a success.
-        scouts = min(scouts, math.ceil(left / corpus.steps_per_seed))
-    wishes = [wish for wish in enumerate(_seeds_wanted(study, scouts)) if wish[1] > 0]
-    for (place, wanted), share in zip(wishes, budget.divide(left, len(wishes)), strict=True):
-        _add_scout(study, place, min(share, wanted * corpus.steps_per_seed), wanted)
-    return bool(wishes)
+    allowance_left = budget.scouting_allowance(settings) - row.scout_steps
+    left = max(0, min(allowance_left, settings.env_steps - row.env_steps))
+    shares = zip(teams, budget.divide(left, len(teams)), strict=True)
+    return sum(_Team(study, members).send_if_needed(share) for members, share in shares) > 0
 
 
 def learners_baseline(study: Study) -> Baseline:
@@ -52,30 +51,73 @@ def learners_baseline(study: Study) -> Baseline:
     return baseline if baseline.easy or corpus_store.solved_seeds(study) else baseline.settled()
 
 
-def _is_needed(study: Study) -> bool:
-    if study.baseline.easy or study.row.scouting_exhausted:
-        return False
-    manages = agent_store.own_success_rate(study) >= _AGENTS_MANAGE_ALONE
-    return not (manages and learners_baseline(study) == study.baseline)
+def is_worth_imitating(study: Study) -> bool:
+    """Where steps involve chance, successes are partly luck, and copying luck teaches gambling.
+
+    That pays only while agents would otherwise hardly see a success.
+    """
+    return (
+        not study.baseline.has_chance or agent_store.own_success_rate(study) < _ENOUGH_OWN_SUCCESS
+    )
 
 
-def seeds_to_solve(study: Study) -> int:
-    """The goal rises over the first generations, since agents often need only part of it."""
-    instalments = min(_INSTALMENTS, study.settings.population.generations)
-    due = min(study.open_generation, instalments)
-    return math.ceil(study.settings.corpus.solved_seeds * due / instalments)
+class _Team:
+    """Scouts that share what they find."""
 
+    def __init__(self, study: Study, places: Sequence[int]) -> None:
+        self._study, self._places, self._settings = study, places, study.settings
+        finders = None if study.settings.corpus.share else [scout_name(places[0])]
+        self._returns = corpus_store.scouted_returns(study, finders)
+        part = len(places) / study.settings.population.size
+        self._spent = study.row.scout_steps * part
+        self._allowance = budget.scouting_allowance(study.settings) * part
 
-def _seeds_wanted(study: Study, scouts: int) -> list[int]:
-    goal = seeds_to_solve(study)
-    if study.settings.corpus.share:
-        return budget.divide(goal - corpus_store.solved_seeds(study), scouts)
-    solved = [corpus_store.solved_seeds(study, [scout_name(place)]) for place in range(scouts)]
-    return [goal - count for count in solved]
+    def send_if_needed(self, most_steps: int) -> bool:
+        seeds = self._seeds_wanted()
+        if seeds <= 0 or most_steps <= 0:
+            return False
+        first = _FIRST_STEPS * len(self._places)
+        if self._study.baseline.same_start:  # They meet only between rounds, so those are short.
+            steps = first * seeds / self._settings.corpus.solved_seeds
+        elif self._returns:
+            steps = max(seeds * self._spent / len(self._returns), len(self._places))
+        else:
+            steps = max(first, self._spent)
+        steps = min(steps, max(self._allowance / _FEWEST_ROUNDS, first), most_steps)
+        # Equal steps keep the scouts in time; the count only cuts a lucky one short.
+        self.send(math.ceil(steps), wanted=math.ceil(2 * seeds / len(self._places)))
+        return True
 
+    def send(self, steps: int, wanted: int | None) -> None:
+        study, settings, same_start = self._study, self._settings, self._study.baseline.same_start
+        frontiers = frontier_store.blobs(study, scout_name(self._places[0]))
+        mean_cost = self._spent / (len(self._returns) + len(self._places))
+        patience = max(settings.corpus.steps_per_seed, int(_PATIENCE * mean_cost))
+        seed = consecutive_seeds(TRAINING, 1, settings.seed, study.row.round, self._places[0])[0]
+        shares = budget.divide(steps, len(self._places))
+        for index, (place, share) in enumerate(zip(self._places, shares, strict=True)):
+            task = ScoutTask(
+                seed=derive_seed(settings.seed, "scout", study.row.round, place),
+                baseline=study.baseline,
+                wanted=wanted,
+                frontier=next(iter(frontiers[0 if same_start else index :]), None),
+                first_seed=seed if same_start else None,
+                steps_per_seed=None if same_start else patience,
+            )
+            if share:
+                study.add_unit(task, target=share, finder=scout_name(place))
 
-def _add_scout(study: Study, place: int, steps: int, wanted: int | None) -> None:
-    if steps:
-        seed = derive_seed(study.settings.seed, "scout", study.row.round, place)
-        task = ScoutTask(seed=seed, baseline=study.baseline, wanted=wanted)
-        study.add_unit(task, target=steps, finder=scout_name(place))
+    def _seeds_wanted(self) -> float:
+        study, goal, solved = self._study, self._settings.corpus.solved_seeds, len(self._returns)
+        if study.row.phase != "verify":  # This generation's first round.
+            return goal * (1 - self._agents_skill() / _AGENTS_MANAGE_ALONE)
+        enough = 1 if study.baseline.same_start or self._spent > self._allowance / 4 else goal / 2
+        waits = study.row.generation == 0 and self._spent < self._allowance / 2
+        return goal - solved if waits and solved < enough else 0
+
+    def _agents_skill(self) -> float:
+        """Return the best agent's return on a scale from random play's, 0, to the scouts', 1."""
+        best, floor = agent_store.best(self._study), self._study.baseline.threshold
+        if best is None or floor is None or not self._returns:
+            return 0.0
+        return max(0.0, (best.scores["return"] - floor) / (median(self._returns) - floor))

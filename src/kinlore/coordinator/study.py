@@ -69,8 +69,8 @@ class Study:
     def update(self, **values: Any) -> None:
         change = studies.update().filter_by(id=self.id).values(values).returning(studies)
         self.row = self.connection.execute(change).one()
-        if "settings" in values:
-            self.__dict__.pop("settings", None)
+        for cached in {"settings", "facts"} & set(values):
+            self.__dict__.pop(cached, None)
 
     def count_time(self) -> None:
         now = self.workspace.clock()

@@ -14,7 +14,7 @@ from sqlalchemy import select
 
 from kinlore.base.errors import InputError
 from kinlore.base.files import folder_name
-from kinlore.coordinator import agent_store
+from kinlore.coordinator import agent_store, frontier_store
 from kinlore.coordinator.blobs import Shelf
 from kinlore.coordinator.schema import agents, studies
 from kinlore.coordinator.study import Study, study_names
@@ -22,13 +22,14 @@ from kinlore.coordinator.workspace import DATABASE_FILE, Workspace
 
 
 def needed_blobs(study: Study) -> set[str]:
-    """Return the checkpoints of the living and the best, and the files of the open round."""
+    """Return the living and best checkpoints, the frontiers, and the files of the open round."""
     query = select(agents.c.checkpoint).filter_by(study_id=study.id)
     if study.settings.keep_checkpoints == "needed":
         query = query.where(agents.c.generation >= study.row.generation)
     blobs = set(study.connection.scalars(query))
     if best := agent_store.best(study):
         blobs.add(best.checkpoint)
+    blobs.update(frontier_store.all_blobs(study))
     for unit in study.round_units():
         blobs.update(study.conf(unit.task).task.inputs())
         blobs.update(unit.manifest["files"].values() if unit.manifest else ())

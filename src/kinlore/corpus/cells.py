@@ -12,6 +12,7 @@ _FEW_VALUES = 32
 _EXACT_IMAGE_SIDE = 32
 _COARSE_IMAGE_SIDE = 12
 _COARSE_LEVELS = 8
+_FINE_DETAIL = 4
 
 
 def vector_values(env: BatchEnv, rows: Array) -> Array:
@@ -35,17 +36,27 @@ def cell_widths(samples: Array) -> list[float]:
     return widths
 
 
-def cell_keys(env: BatchEnv, rows: Array, widths: Array) -> list[int]:
+def can_refine(env: BatchEnv) -> bool:
+    facts = env.recipe.facts
+    return facts.twin or facts.has("vector") or facts.has("image")
+
+
+def cell_keys(env: BatchEnv, rows: Array, widths: Array, *, fine: bool) -> list[int]:
+    """Cells are coarse at first, and `fine` for a seed on which those led nowhere."""
+    if landmarks := env.landmarks(rows, fine=fine):
+        return hash_rows(landmarks).tolist()
+    detail = _FINE_DETAIL if fine else 1
+    widths = widths / detail
     pieces = [np.rint(vector_values(env, rows) / widths).astype(np.int64)] if len(widths) else []
     for part, array in zip(env.recipe.facts.parts, env.observations, strict=True):
         if part.kind == "image":
-            pieces.append(_coarse(part, array[rows]))
+            pieces.append(_coarse(part, array[rows], detail))
         elif part.kind != "vector":
             pieces.append(array[rows])
     return hash_rows(pieces).tolist()
 
 
-def _coarse(part: Part, images: Array) -> Array:
+def _coarse(part: Part, images: Array, detail: int) -> Array:
     long_axes: Sequence[int] = [
         a for a, side in enumerate(part.shape, 1) if side > _EXACT_IMAGE_SIDE
     ]
@@ -56,4 +67,4 @@ def _coarse(part: Part, images: Array) -> Array:
         edges = np.linspace(0, images.shape[axis], _COARSE_IMAGE_SIDE + 1).astype(int)
         sums = np.add.reduceat(images, edges[:-1], axis=axis)
         images = (sums.swapaxes(axis, -1) / np.diff(edges)).swapaxes(axis, -1)
-    return (images * _COARSE_LEVELS).astype(np.uint8)
+    return (images * _COARSE_LEVELS * detail).astype(np.uint8)

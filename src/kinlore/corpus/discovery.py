@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,9 @@ class Discovery:
     seed: int
     actions: Array  # [steps, width], as executed.
     total: float  # The return.
+    finder: str | None = None  # A scout's or an agent's name.
+    grew_from: str | None = None  # Whose path a scout went on from, or whose weights an agent had.
+    env_version: str | None = None
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -51,8 +54,10 @@ def from_arrays(arrays: dict[str, Array]) -> list[Discovery]:
 
 
 def pack_discoveries(discoveries: Sequence[Discovery]) -> bytes:
-    return pack(to_arrays(discoveries), {})
+    return pack(to_arrays(discoveries), {"grew_from": [d.grew_from for d in discoveries]})
 
 
 def unpack_discoveries(data: bytes) -> list[Discovery]:
-    return from_arrays(unpack(data)[0])
+    arrays, header = unpack(data)
+    pairs = zip(from_arrays(arrays), header["grew_from"], strict=True)
+    return [replace(discovery, grew_from=name) for discovery, name in pairs]

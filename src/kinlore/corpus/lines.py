@@ -10,6 +10,7 @@ import numpy as np
 
 from kinlore.base.errors import brief
 from kinlore.base.tensors import Array
+from kinlore.config.atari import replay_kwargs
 from kinlore.config.environment import Leaf
 from kinlore.corpus.discovery import Discovery
 from kinlore.envs.batch import EnvRecipe
@@ -29,12 +30,14 @@ def format_line(discovery: Discovery, recipe: EnvRecipe) -> str:
     settings = recipe.settings
     line = {
         "env": settings.env,
-        "env_kwargs": settings.env_kwargs,
+        "env_kwargs": replay_kwargs(settings),
         **({"wrappers": settings.wrappers} if settings.wrappers else {}),
-        "env_version": recipe.facts.version,
+        "env_version": discovery.env_version or recipe.facts.version,
         "seed": discovery.seed,
         "actions": discovery.actions.reshape(-1, *recipe.facts.action.shape).tolist(),
         "return": discovery.total,
+        "finder": discovery.finder,
+        "grew_from": discovery.grew_from,
     }
     return json.dumps(line) + "\n"
 
@@ -72,8 +75,13 @@ def _discovery(fields: Any, recipe: EnvRecipe) -> Discovery:
     settings = recipe.settings
     if str(fields["env"]).rpartition(":")[2] != settings.env.rpartition(":")[2]:
         raise ValueError(f"its env is {brief(fields['env'])}, but the study's is '{settings.env}'")
-    for key, own in (("env_kwargs", settings.env_kwargs), ("wrappers", list(settings.wrappers))):
-        if fields.get(key) not in (None, own):
+    for key, own in (
+        ("env_kwargs", replay_kwargs(settings)),
+        ("wrappers", list(settings.wrappers)),
+    ):
+        if fields.get(key) not in (None, own) and not (
+            key == "env_kwargs" and fields[key] == settings.env_kwargs
+        ):
             raise ValueError(f"its {key} are {brief(fields[key])}, but the study's are {own}")
     seed, total = fields["seed"], fields["return"]
     if type(seed) not in (int, float) or not 0 <= seed < 2**63 or seed != int(seed):

@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
+from gymnasium.utils.seeding import np_random
 
 from kinlore.base.seeds import TRAINING
 from kinlore.base.tensors import Array
@@ -11,9 +12,9 @@ from kinlore.config.record import Record
 from kinlore.corpus.cells import cell_widths, vector_values
 from kinlore.corpus.discovery import Discovery, record
 from kinlore.corpus.replay import replay_in_place
-from kinlore.envs.adapter import GymnasiumBatch
+from kinlore.envs.adapter import stream_state
 from kinlore.envs.batch import BatchEnv, EnvRecipe
-from kinlore.envs.open import open_batch
+from kinlore.envs.open import open_batch, open_real
 
 BEATS_RANDOM = "beats_random"  # The metric: the share of episodes that were successes.
 
@@ -31,11 +32,15 @@ class Baseline(Record):
     success_rate: float = 0.0
     runner_up: float | None = None  # The highest return below the threshold.
     has_chance: bool = False  # Whether steps, and not only resets, draw random numbers.
+    plateau: bool = False  # Whether its usual return is the threshold itself: rewards are sparse.
+    same_start: bool = False  # Whether the seed seems to make no difference.
     cell_widths: tuple[float, ...] = ()
 
     @property
     def easy(self) -> bool:
         """Whether agents will come upon successes sooner than scouts would."""
+        if self.plateau and not self.has_chance:
+            return False
         return self.threshold is None or self.success_rate >= _EASY_SUCCESS_RATE
 
     def settled(self) -> "Baseline":
@@ -46,6 +51,7 @@ class Baseline(Record):
             update={
                 "threshold": self.runner_up,
                 "runner_up": None,
+                "plateau": False,
                 "success_rate": _EASY_SUCCESS_RATE,
             }
         )
@@ -54,12 +60,17 @@ class Baseline(Record):
         # The margin keeps rounding in a sum of equal rewards from passing as progress.
         return self.threshold is None or total > self.threshold + 1e-9 * (1 + abs(self.threshold))
 
+    def is_earned(self, total: float) -> bool:
+        """Whether the return of an unfinished episode is a success, and not just costs unpaid."""
+        return total > 0 and self.is_success(total)
+
 
 @dataclass(frozen=True, slots=True)
 class ReplayCheck:
     problem: str | None
     steps: int
     has_chance: bool = False
+    same_start: bool = False
 
 
 def training_seeds(rng: np.random.Generator, count: int) -> Array:
@@ -87,6 +98,7 @@ def play_randomly(env: BatchEnv, rng: np.random.Generator, steps: int) -> Baseli
     runner_up = max((total for total in returns if total < threshold), default=None)
     return baseline.model_copy(
         update={"success_rate": successes / max(len(returns), 1), "runner_up": runner_up}
+        | {"plateau": bool(returns and np.median(returns) == threshold)}
     )
 
 
@@ -105,12 +117,14 @@ def check_replay(recipe: EnvRecipe, rng: np.random.Generator) -> ReplayCheck:
                 ended = env.step(env.rows, env.actions.random(rng, 1, env.masks)).ended[0]
                 seen.append(_observed(env, env.rows)[0][0])
             played.append((record(env, 0), seen))
-    with GymnasiumBatch(recipe, len(played)) as again:
+    with open_real(recipe, len(played)) as again:
         again.reset(again.rows, [episode.seed for episode, _ in played])
         streams_after_reset = again.random_streams()
-    with GymnasiumBatch(recipe, len(played)) as again:
+    with open_real(recipe, len(played)) as again:
         traces = replay_in_place(again, [episode for episode, _ in played], _observed)
         has_chance = again.random_streams() != streams_after_reset
+    unused = [stream_state(np_random(episode.seed)[0]) for episode, _ in played]
+    draws = has_chance or streams_after_reset not in (unused, [])
     steps = env.steps_taken + again.steps_taken
     for (episode, seen), trace in zip(played, traces, strict=True):
         pairs = enumerate(zip(seen, trace.watched[0], strict=False))
@@ -121,7 +135,8 @@ def check_replay(recipe: EnvRecipe, rng: np.random.Generator) -> ReplayCheck:
             )
         if trace.objection(episode, again):
             return ReplayCheck(f"seed {episode.seed} gave another return or ending", steps)
-    return ReplayCheck(None, steps, has_chance)
+    starts = {seen[0] for _, seen in played}
+    return ReplayCheck(None, steps, has_chance, same_start=len(starts) == 1 and not draws)
 
 
 def _observed(env: BatchEnv, rows: Array) -> list[Array]:

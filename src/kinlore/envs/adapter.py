@@ -38,6 +38,10 @@ def current_mask(env: Env, info: dict[str, Any], facts: EnvFacts) -> Any:
     return info.get("action_mask") if facts.masks else None
 
 
+def stream_state(rng: Any) -> str:
+    return repr(getattr(rng, "bit_generator", rng).__getstate__())
+
+
 class GymnasiumBatch(BatchEnv):
     def __init__(self, recipe: EnvRecipe, size: int) -> None:
         super().__init__(recipe, size)
@@ -91,9 +95,7 @@ class GymnasiumBatch(BatchEnv):
         return measures
 
     def random_streams(self) -> list[str]:
-        """Return the state of each copy's `np_random`, to compare."""
-        generators = (env.unwrapped.np_random for env in self._envs.values())
-        return [repr(getattr(rng, "bit_generator", rng).__getstate__()) for rng in generators]
+        return [stream_state(env.unwrapped.np_random) for env in self._envs.values()]
 
     def close(self) -> None:
         envs, self._envs = self._envs.values(), {}

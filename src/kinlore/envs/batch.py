@@ -42,7 +42,7 @@ class Bookmark:
     seed: int
     actions: Array
     total: float
-    snapshot: Array | None
+    snapshot: bytes | None
 
 
 class BatchEnv(ABC):
@@ -53,6 +53,7 @@ class BatchEnv(ABC):
     """
 
     exact_state = False  # Whether equal `state_keys` prove equal states.
+    snapshot_format = ""  # Empty if it takes none. A stored snapshot of another is not used.
 
     def __init__(self, recipe: EnvRecipe, size: int) -> None:
         self.recipe = recipe
@@ -66,6 +67,7 @@ class BatchEnv(ABC):
         self.seeds = np.zeros(size, np.int64)
         self.lengths = np.zeros(size, np.int64)
         self.returns = np.zeros(size)
+        self.setbacks = np.zeros(size, bool)  # Whether the last step cost a life.
         self.steps_taken = 0
         self.episodes_cut = 0  # By `max_episode_steps`, when the environment would have gone on.
         self._history = np.zeros((size, 64, recipe.facts.action.width), self.actions.dtype)
@@ -91,6 +93,10 @@ class BatchEnv(ABC):
             outcome = outcome._replace(truncated=outcome.truncated | at_limit)
         return outcome
 
+    def as_played(self, rows: Array, actions: Array, rng: np.random.Generator) -> Array:
+        """Return what is executed when a policy asks for `actions`. Scouts and replay skip this."""
+        return actions
+
     def masks_of(self, rows: Array) -> Array | None:
         return None if self.masks is None else self.masks[rows]
 
@@ -108,6 +114,14 @@ class BatchEnv(ABC):
         """Return a hash of all that is known of each row's state."""
         return hash_rows([part[rows] for part in self.observations])
 
+    def random_streams(self) -> list[str]:
+        """Return the state of each copy's `np_random`, to compare, if it has one."""
+        return []
+
+    def landmarks(self, rows: Array, *, fine: bool) -> list[Array] | None:
+        """Return what tells places apart, if the adapter knows better than the observation."""
+        return None
+
     def bookmark(self, row: int) -> Bookmark:
         return Bookmark(
             int(self.seeds[row]),
@@ -117,13 +131,27 @@ class BatchEnv(ABC):
         )
 
     def restore(self, rows: Array, bookmarks: Sequence[Bookmark]) -> None:
-        """Go back to bookmarks that have snapshots."""
+        """Go back to bookmarks. Observations may be out of date until the next step."""
+        snapshots = [bookmark.snapshot for bookmark in bookmarks if bookmark.snapshot is not None]
+        if len(snapshots) < len(bookmarks):
+            self._replay_to(rows, bookmarks)
+            return
         self._reserve(max(len(bookmark.actions) for bookmark in bookmarks))
         for row, bookmark in zip(rows, bookmarks, strict=True):
             self.seeds[row], self.returns[row] = bookmark.seed, bookmark.total
             self.lengths[row] = len(bookmark.actions)
             self._history[row, : len(bookmark.actions)] = bookmark.actions
-        self._restore(rows, np.stack([b.snapshot for b in bookmarks if b.snapshot is not None]))
+        self._restore(rows, snapshots)
+
+    def _replay_to(self, rows: Array, bookmarks: Sequence[Bookmark]) -> None:
+        self.reset(rows, [bookmark.seed for bookmark in bookmarks])
+        lengths = np.array([len(bookmark.actions) for bookmark in bookmarks])
+        for step in range(lengths.max()):
+            going = np.flatnonzero(lengths > step)
+            actions = np.stack([bookmarks[index].actions[step] for index in going])
+            lengths[going[self.step(rows[going], actions).ended]] = 0
+            if not (lengths > step + 1).any():
+                return
 
     def _reserve(self, length: int) -> None:
         if length > self._history.shape[1]:
@@ -135,10 +163,10 @@ class BatchEnv(ABC):
     @abstractmethod
     def _step(self, rows: Array, actions: Array) -> Outcome: ...
 
-    def _snapshot(self, row: int) -> Array | None:
+    def _snapshot(self, row: int) -> bytes | None:
         return None
 
-    def _restore(self, rows: Array, snapshots: Array) -> None:
+    def _restore(self, rows: Array, snapshots: Sequence[bytes]) -> None:
         raise TypeError(f"{type(self).__name__} takes no snapshots")
 
     @abstractmethod

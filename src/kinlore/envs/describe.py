@@ -11,6 +11,7 @@ from gymnasium import Wrapper, spaces
 from gymnasium.wrappers import TimeLimit
 
 from kinlore.base.errors import InputError
+from kinlore.config.atari import FRAME_SKIP
 from kinlore.config.environment import EnvFacts, Leaf, Part
 from kinlore.envs.codec import TEXT_WIDTH
 from kinlore.envs.imports import user_code
@@ -55,6 +56,11 @@ def describe(env: Env) -> EnvFacts:
         twin = rules_for(env) is not None
         # BabyAI gives each episode a limit of its own.
         limit = limit or (base.max_steps if twin else None)
+    version, is_atari = _version(base), type(base).__module__ == "kinlore.envs.atari.game"
+    if is_atari:
+        from kinlore.envs.atari.console import VERSION
+
+        version, limit = VERSION, base.console.frame_limit // FRAME_SKIP
     return EnvFacts(
         parts=parts,
         action=action,
@@ -62,7 +68,8 @@ def describe(env: Env) -> EnvFacts:
         minigrid=is_minigrid,
         twin=twin,
         episode_limit=limit,
-        version=_version(base),
+        atari=is_atari,
+        version=version,
     )
 
 

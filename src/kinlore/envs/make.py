@@ -13,15 +13,22 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from kinlore.base.errors import InputError, brief, suggestion
+from kinlore.config.atari import is_atari
 from kinlore.config.environment import Registration, Source
 from kinlore.config.presets import PRESETS
 from kinlore.config.settings import EnvSettings
 from kinlore.envs.imports import import_callable, import_module, split_name, user_code
 
 Env = gymnasium.Env[Any, Any]
+_STOCK_PACKAGES = ("gymnasium.", "minigrid.", "ale_py.")
 
 
 def make_env(settings: EnvSettings, source: Source, render_mode: str | None = None) -> Env:
+    if is_atari(settings):
+        _find_spec(settings.env.rpartition(":")[2], "")
+        from kinlore.envs.atari.game import AtariGame
+
+        return AtariGame(settings, render_mode)
     env = _make_unwrapped(settings, source, render_mode)
     for wrapper in settings.wrappers:
         for name, kwargs in wrapper.items():
@@ -61,13 +68,22 @@ def _make_unwrapped(settings: EnvSettings, source: Source, render_mode: str | No
 def own_registration(env: str, source: Source) -> Registration | None:
     """Return the study's record of how an id was registered, unless it is a stock id."""
     registration = source.registration
-    stock = registration and registration.entry_point.startswith(("gymnasium.", "minigrid."))
+    stock = registration and registration.entry_point.startswith(_STOCK_PACKAGES)
     return None if stock and _is_registered(env) else registration
 
 
 def _is_registered(name: str) -> bool:
     if name not in gymnasium.registry:
         import minigrid  # noqa: F401 (registers its tasks)
+    if name not in gymnasium.registry:
+        try:
+            import ale_py  # noqa: F401 (registers its games)
+        except ModuleNotFoundError:
+            if name.startswith("ALE/") or "NoFrameskip" in name:
+                raise InputError(
+                    f"{name} needs the extra kinlore[atari]. Install what that adds with:\n"
+                    "  python -m pip install 'ale-py>=0.12'"
+                ) from None
     return name in gymnasium.registry
 
 

@@ -5,6 +5,8 @@ from kinlore.envs.batch import BatchEnv, EnvRecipe
 
 _TWIN_COPIES = 256
 _REAL_COPIES = 16
+_TWIN_SEARCHERS = 64
+_REAL_SEARCHERS = 4
 
 
 def open_batch(recipe: EnvRecipe, size: int) -> BatchEnv:
@@ -12,6 +14,15 @@ def open_batch(recipe: EnvRecipe, size: int) -> BatchEnv:
         from kinlore.envs.minigrid.twin import MiniGridTwin
 
         return MiniGridTwin(recipe, size)
+    return open_real(recipe, size)
+
+
+def open_real(recipe: EnvRecipe, size: int) -> BatchEnv:
+    """Open the environment's own package, never a twin."""
+    if recipe.facts.atari:
+        from kinlore.envs.atari.batch import AtariBatch
+
+        return AtariBatch(recipe, size)
     return GymnasiumBatch(recipe, size)
 
 
@@ -19,3 +30,8 @@ def open_for_episodes(recipe: EnvRecipe, episodes: int) -> BatchEnv:
     """Open as many copies as pay for playing this many separate episodes."""
     most = _TWIN_COPIES if recipe.facts.twin else _REAL_COPIES
     return open_batch(recipe, max(1, min(episodes, most)))
+
+
+def open_for_search(recipe: EnvRecipe) -> BatchEnv:
+    """Open few copies, since each burst should profit from what the one before it found."""
+    return open_batch(recipe, _TWIN_SEARCHERS if recipe.facts.twin else _REAL_SEARCHERS)

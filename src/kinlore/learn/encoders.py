@@ -27,6 +27,20 @@ def initialise(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> Any:
     return layer
 
 
+def _channels_last(part: Part) -> bool:
+    return len(part.shape) > 2 and part.shape[-1] < part.shape[-3]
+
+
+def _sides(part: Part) -> tuple[int, ...]:
+    return part.shape[-3:-1] if _channels_last(part) else part.shape[-2:]
+
+
+def as_images(part: Part, batch: Tensor) -> Tensor:
+    """Return [batch, channels, height, width]. Stacked frames become channels."""
+    batch = batch.movedim(-1, -3) if _channels_last(part) else batch
+    return batch.reshape(len(batch), -1, *_sides(part))
+
+
 class VectorEncoder(nn.Module):
     def __init__(self, part: Part) -> None:
         super().__init__()
@@ -87,17 +101,15 @@ class ImageEncoder(nn.Module):
 
     def __init__(self, part: Part) -> None:
         super().__init__()
-        shape = part.shape
-        self._channels_last = len(shape) > 2 and shape[-1] < shape[-3]
-        self._sides = shape[-3:-1] if self._channels_last else shape[-2:]
+        self._part, sides = part, _sides(part)
         self._low, self._span = min(part.low), max(part.high) - min(part.low) or 1.0
         # Many boards are declared as 0 to 255 but hold only a few small codes.
         self.register_buffer("span_seen", torch.zeros(()))
-        channels = part.width // math.prod(self._sides)
-        if min(self._sides) >= _LARGE_IMAGE_SIDE:
+        channels = part.width // math.prod(sides)
+        if min(sides) >= _LARGE_IMAGE_SIDE:
             layers = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]  # As in the DQN paper.
         else:
-            layers = [(16, 3, 1 if max(self._sides) <= 12 else 2, 1), (32, 3, 2, 1)]
+            layers = [(16, 3, 1 if max(sides) <= 12 else 2, 1), (32, 3, 2, 1)]
         self.layers = nn.Sequential()
         for width, kernel, stride, padding in layers:
             self.layers.append(initialise(nn.Conv2d(channels, width, kernel, stride, padding)))
@@ -105,8 +117,7 @@ class ImageEncoder(nn.Module):
             channels = width
 
     def forward(self, batch: Tensor) -> Tensor:
-        batch = batch.movedim(-1, -3) if self._channels_last else batch
-        batch = batch.reshape(len(batch), -1, *self._sides)
+        batch = as_images(self._part, batch)
         images = batch.contiguous(memory_format=torch.channels_last).to(torch.float32, copy=True)
         images.sub_(self._low).div_(float(self.span_seen) or self._span)
         return self.layers(images).permute(0, 2, 3, 1).flatten(1)

@@ -13,8 +13,11 @@ from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.codec import Observations, allocate
 from kinlore.learn.encoders import BuiltInEncoder, UserEncoder, initialise
 from kinlore.learn.heads import CategoricalHead, GaussianHead
+from kinlore.learn.memory import Memory, Recall
 from kinlore.learn.normalise import RunningMoments
+from kinlore.learn.novelty import Novelty
 
+INFERENCE_BATCH = 1024
 _ACTIVATIONS = {
     "tanh": nn.Tanh,
     "relu": nn.ReLU,
@@ -44,7 +47,10 @@ class Network(nn.Module):
         for part, example in zip(parts, examples, strict=True):
             example[:] = np.clip(0, *part.bounds()).reshape(part.shape)
         with torch.no_grad():
-            widths = [self.encoder(as_tensors(examples)).shape[1], *shape.hidden]
+            features = self.encoder(as_tensors(examples)).shape[1]
+        widths, self._memory_width = [features + shape.memory, *shape.hidden], shape.memory
+        self.memory = Memory(features, shape.memory) if shape.memory else None
+        self.novelty = Novelty(parts) if recipe.settings.learner.novelty.enabled else None
 
         def hidden_layers() -> nn.Sequential:
             layers = nn.Sequential()
@@ -60,26 +66,48 @@ class Network(nn.Module):
         self.head = head(self.actions)
         self.policy = initialise(nn.Linear(widths[-1], self.head.width), gain=0.01)
         self.value = initialise(
-            nn.Linear(widths[-1], 1), gain=1.0 if recipe.settings.learner.scale_rewards else 0.01
+            nn.Linear(widths[-1], 2 if self.novelty else 1),
+            gain=1.0 if recipe.settings.learner.scale_rewards else 0.01,
         )
         self.return_moments = RunningMoments(1)
 
-    def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Return the action distribution's inputs, and the value."""
-        features = self.encoder(observations)
+    def forward(self, observations: Sequence[Tensor], recall: Recall) -> tuple[Tensor, Tensor]:
+        """Return the action distribution's inputs, and the value of rewards, then of novelty."""
+        features, _ = self.perceive(observations, recall)
         hidden = self.hidden(features)
         value_hidden = hidden if self.value_hidden is None else self.value_hidden(features)
-        return self.policy(hidden), self.value(value_hidden).squeeze(1)
+        return self.policy(hidden), self.value(value_hidden)
+
+    def perceive(self, observations: Sequence[Tensor], recall: Recall) -> tuple[Tensor, Array]:
+        """Return what the hidden layers take, and the memory after each step."""
+        features = self.encoder(observations)
+        if self.memory is None:
+            return features, recall.memories
+        memories = self.memory(features, recall)
+        # The features also pass around the GRU, so memory does not slow what needs none.
+        return torch.cat([features, memories], dim=1), memories.detach().numpy()
+
+    def blank_memories(self, count: int) -> Array:
+        """Return memories for the start of an episode. Without a GRU they have no width."""
+        return np.zeros((count, self._memory_width), np.float32)
 
     def act(
-        self, observations: Observations, masks: Array | None, rng: np.random.Generator | None
-    ) -> Array:
-        """Return actions in the policy's terms: sampled, or without `rng` the most likely."""
+        self,
+        observations: Observations,
+        masks: Array | None,
+        memories: Array,
+        rng: np.random.Generator | None,
+    ) -> tuple[Array, Array]:
+        """Return actions in the policy's terms, and the new memories.
+
+        Actions are sampled, or without `rng` the most likely.
+        """
         with torch.inference_mode():
-            outputs = self.policy(self.hidden(self.encoder(as_tensors(observations)))).numpy()
+            features, memories = self.perceive(as_tensors(observations), Recall(memories))
+            outputs = self.policy(self.hidden(features)).numpy()
         if not np.isfinite(outputs).all():
             raise diverged()
-        return self.head.sample(outputs, masks, rng)
+        return self.head.sample(outputs, masks, rng), memories
 
     def arrays(self) -> dict[str, Array]:
         return {name: tensor.numpy().copy() for name, tensor in self.state_dict().items()}

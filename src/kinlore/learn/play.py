@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kinlore.base.seeds import stream
 from kinlore.envs.batch import BatchEnv
 from kinlore.learn.network import Network
 
@@ -18,14 +19,17 @@ def play(
     results: dict[int, dict[str, float]] = {}
     rows, started = env.rows[: len(seeds)], min(env.size, len(seeds))
     env.reset(rows, seeds[:started])
+    memories, chance = network.blank_memories(env.size), stream(seeds[0], "as played")
     while len(rows):
-        actions = network.act([part[rows] for part in env.observations], env.masks_of(rows), rng)
-        ended = env.step(rows, env.actions.to_executed(actions)).ended
+        seen = [part[rows] for part in env.observations]
+        actions, memories[rows] = network.act(seen, env.masks_of(rows), memories[rows], rng)
+        ended = env.step(rows, env.as_played(rows, env.actions.to_executed(actions), chance)).ended
         if not ended.any():
             continue
         results |= {int(env.seeds[row]): env.measures(row) for row in rows[ended].tolist()}
         if len(again := rows[ended][: len(seeds) - started]):
             env.reset(again, seeds[started : started + len(again)])
+            memories[again] = 0
             started += len(again)
         rows = np.concatenate([rows[~ended], again])
     return [results[seed] for seed in seeds]

@@ -1,7 +1,7 @@
 """One agent's learning: rollouts and updates, and the state that lets them be cut anywhere."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +10,10 @@ from kinlore.base.seeds import TRAINING, consecutive_seeds, derive_seed, stream
 from kinlore.base.tensors import Array, prefixed, section
 from kinlore.config.settings import Hyperparameters
 from kinlore.corpus.choose import Judge
-from kinlore.corpus.discovery import Discovery, from_arrays, record, to_arrays
-from kinlore.corpus.replay import replay_in_place
+from kinlore.corpus.discovery import Discovery, record
 from kinlore.corpus.survey import BEATS_RANDOM, Baseline
 from kinlore.envs.batch import BatchEnv
+from kinlore.learn.episodes import resume_episodes, save_episodes
 from kinlore.learn.imitation import Demonstrations
 from kinlore.learn.network import build_network
 from kinlore.learn.ppo import PPO
@@ -43,7 +43,8 @@ class Trainer:
         self.successes: deque[Discovery] = deque(maxlen=course.most_reported)
         self.sums: dict[str, list[float]] = {}  # Each metric's total and count.
         self._judge = Judge(course.baseline, [])
-        self._open: Sequence[Discovery] = []
+        self._open: dict[str, Array] = {}  # The episodes under way.
+        self._memory = self.network.blank_memories(env.size)
         self._started = False
         self._seeds = TRAINING
         if env.recipe.facts.twin:
@@ -58,17 +59,20 @@ class Trainer:
             self._start(stream(self._course.seed, lived, "start"))
         left = -(-(target - lived) // env.size)
         steps = usual if left >= 2 * usual else left  # A tiny last batch would only add noise.
-        rollout = collect(env, self.network, steps, rng, lambda rows: self._restart(rows, rng))
+        rollout = collect(
+            env, self.network, self._memory, steps, rng, lambda rows: self._restart(rows, rng)
+        )
         self._count(self.ppo.update(rollout, demonstrations, rng))
         return steps * env.size
 
     def state(self) -> dict[str, Array]:
         if self._started and self._env.recipe.replays:
-            self._open = [record(self._env, row) for row in range(self._env.size)]
+            self._open = save_episodes(self._env)
         return {
             **prefixed("network", self.network.arrays()),
             **prefixed("optimiser", self.ppo.optimiser.arrays()),
-            **prefixed("episodes", to_arrays(self._open)),
+            **prefixed("episodes", self._open),
+            "history/memory": self._memory.copy(),
             "history/running_returns": self.ppo.running_returns,
             "history/recent_returns": np.array(self._judge.recent_returns, np.float64),
         }
@@ -87,19 +91,17 @@ class Trainer:
     def load_state(self, arrays: Mapping[str, Array]) -> None:
         self.network.load_arrays(section("network", arrays))
         self.ppo.optimiser.load_arrays(section("optimiser", arrays))
-        self._open = from_arrays(section("episodes", arrays)) if self._env.recipe.replays else []
+        self._open = section("episodes", arrays) if self._env.recipe.replays else {}
+        self._memory = arrays["history/memory"].copy()
         self.ppo.running_returns = arrays["history/running_returns"]
         self._judge = Judge(self._course.baseline, arrays["history/recent_returns"].tolist())
 
     def _start(self, rng: np.random.Generator) -> None:
         """Go on with the episodes that were open, since one may outlast a whole generation."""
         env, self._started = self._env, True
-        rows = env.rows
-        if self._open:
-            traces = replay_in_place(env, self._open)
-            rows = rows[[trace.ended or trace.problem is not None for trace in traces]]
-        if len(rows):
+        if len(rows := resume_episodes(env, self._open) if self._open else env.rows):
             self._reset(rows, rng)
+            self._memory[rows] = 0
 
     def _restart(self, rows: Array, rng: np.random.Generator) -> None:
         for row in rows.tolist():

@@ -23,7 +23,7 @@ class Pupil(Record):
     start_env_steps: int
     target_env_steps: int
     hyperparameters: Hyperparameters
-    parent: Hash | None  # None only for the founder, whose weights come from the study's seed.
+    parent: Hash | None  # None only for the founder, made from the study's seed or from `weights`.
     weights: Hash | None = None  # Replaces the network and optimiser of the parent.
     corpus: Hash | None = None
 
@@ -48,18 +48,25 @@ class ScoutTask(Record):
     seed: int
     baseline: Baseline | None = None  # Without one, the unit surveys the environment to make it.
     wanted: int | None = None  # It stops early once it has solved this many seeds.
+    frontier: Hash | None = None  # Where earlier scouts left off.
+    first_seed: int | None = None  # Without a frontier, the episode that it searches first.
+    steps_per_seed: int | None = None  # It moves on from a seed that has had this many.
 
     def inputs(self) -> list[str]:
-        return []
+        return [self.frontier] if self.frontier else []
 
 
 class VerifyTask(Record):
     kind: Literal["verify"] = "verify"
-    claims: Hash
-    tighten: Literal["no", "quickly", "thoroughly"]
+    claims: Hash | None = None  # Discoveries.
+    tighten: Literal["no", "quickly", "thoroughly"] = "no"
+    # Or scouts' reports, by name, and the frontier that they went on from.
+    reports: dict[str, Hash] = Field(default_factory=dict)
+    frontier: Hash | None = None
+    baseline: Baseline = Baseline()
 
     def inputs(self) -> list[str]:
-        return [self.claims]
+        return [blob for blob in (self.claims, self.frontier, *self.reports.values()) if blob]
 
 
 class EvaluateTask(Record):
@@ -108,6 +115,8 @@ class Manifest(Record):
     replay_problem: str | None = None
     solved: int = 0
     exhausted: bool = False
+    left_off: tuple[int, bool] | None = None  # The frontier's seed, and whether its cells are fine.
+    record_holder: str | None = None  # verify: who found the frontier's new best path.
     # verify: for each claim in order, the reason for rejecting it, or None.
     objections: tuple[str | None, ...] = ()
     # evaluate: each metric's value in each episode.
@@ -115,6 +124,7 @@ class Manifest(Record):
 
 
 DISCOVERIES_FILE = "discoveries.safetensors"
+FRONTIER_FILE = "frontier.safetensors"
 
 
 def checkpoint_file(agent: str) -> str:

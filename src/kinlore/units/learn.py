@@ -53,14 +53,15 @@ class _Lesson:
         )
         with open_batch(job.recipe, job.conf.settings.learner.num_envs) as env:
             trainer = Trainer(env, course)
-            self._load(trainer)
-            resumed_at = self.env_steps
+            self._inherit(trainer)
             demonstrations = None
             if pupil.corpus:
                 corpus = unpack_discoveries(job.folder.read_input(pupil.corpus))
                 demonstrations, self.replay_steps = demonstrate(
-                    job.recipe, corpus, pupil.hyperparameters.gamma
+                    job.recipe, corpus, trainer.network, pupil.hyperparameters.gamma
                 )
+            self._resume(trainer)  # Only now, so that a cut does not change the demonstrations.
+            resumed_at = self.env_steps
             while (lived := pupil.start_env_steps + self.env_steps) < pupil.target_env_steps:
                 self.env_steps += trainer.learn_once(lived, pupil.target_env_steps, demonstrations)
                 job.control.safe_point(lambda: self._save(trainer))
@@ -78,7 +79,7 @@ class _Lesson:
             )
         return files
 
-    def _load(self, trainer: Trainer) -> None:
+    def _resume(self, trainer: Trainer) -> None:
         folder = self._job.folder
         with contextlib.suppress(FileNotFoundError, ValueError):  # Then start the unit over.
             arrays, header = unpack(self._saved.read_bytes())
@@ -86,7 +87,9 @@ class _Lesson:
                 trainer.load_state(arrays)
                 trainer.successes.extend(from_arrays(section("successes", arrays)))
                 self.env_steps, trainer.sums = header["env_steps"], header["sums"]
-                return
+
+    def _inherit(self, trainer: Trainer) -> None:
+        folder = self._job.folder
         if self.pupil.parent:
             arrays = unpack(folder.read_input(self.pupil.parent))[0]
             if self.pupil.weights:
@@ -97,6 +100,9 @@ class _Lesson:
                     if name.startswith(LEARNED_SECTIONS)
                 }
             trainer.load_state(arrays)
+        elif self.pupil.weights:  # An exported agent, which has no optimiser.
+            exported = unpack(folder.read_input(self.pupil.weights))[0]
+            trainer.network.load_arrays(section("network", exported))
         elif self.pupil.start_env_steps:
             raise WorkError(
                 f"The agent {self.pupil.name} has lived, but has no checkpoint.", "corrupt_file"

@@ -1,14 +1,22 @@
 """The `scout` unit: survey an environment, or search its seeds for successes."""
 
+import math
+
+import numpy as np
+
 from kinlore.base.seeds import stream
+from kinlore.corpus.cells import can_refine
 from kinlore.corpus.discovery import Discovery, pack_discoveries
+from kinlore.corpus.frontier import Frontier
+from kinlore.corpus.handover import write_report
 from kinlore.corpus.scout import Scout
 from kinlore.corpus.survey import Baseline, check_replay, play_randomly, training_seeds
-from kinlore.envs.open import open_batch
-from kinlore.units.conf import DISCOVERIES_FILE, Manifest, ScoutTask
+from kinlore.envs.batch import BatchEnv
+from kinlore.envs.open import open_batch, open_for_search
+from kinlore.units.conf import DISCOVERIES_FILE, FRONTIER_FILE, Manifest, ScoutTask
 from kinlore.units.job import Job
 
-_TWIN_COPIES, _REAL_COPIES = 64, 4
+_VERIFYING_SHARE = 0.2  # Of its own steps, the most that verifying its frontier may cost.
 _SURVEY_COPIES = 8
 _EXHAUSTED_SEEDS_TO_GIVE_UP = 2
 
@@ -31,26 +39,56 @@ def _survey(job: Job, task: ScoutTask) -> Manifest:
         env_steps=env.steps_taken,
         replay_steps=check.steps,
         episodes_cut=env.episodes_cut,
-        baseline=baseline.model_copy(update={"has_chance": check.has_chance}),
+        baseline=baseline.model_copy(
+            update={"has_chance": check.has_chance, "same_start": check.same_start}
+        ),
     )
 
 
 def _search(job: Job, task: ScoutTask, baseline: Baseline) -> Manifest:
     rng, steps = stream(task.seed), job.conf.target_env_steps
     found: list[Discovery] = []
-    exhausted_seeds, exhausted = 0, False
-    with open_batch(job.recipe, _TWIN_COPIES if job.conf.facts.twin else _REAL_COPIES) as env:
+    files: dict[str, str] = {}
+    exhausted_seeds, exhausted, left_off = 0, False, None
+    with open_for_search(job.recipe) as env:
         job.control.count_steps = lambda: env.steps_taken
-        scout = Scout(env, baseline, rng)
+        scout, frontier = Scout(env, baseline, rng), _first_frontier(job, task, env, rng)
         while env.steps_taken < steps and len(found) != task.wanted and not exhausted:
-            allowed = min(job.conf.settings.corpus.steps_per_seed, steps - env.steps_taken)
-            search = scout.search(int(training_seeds(rng, 1)[0]), allowed)
-            found += [search.found] if search.found else []
-            exhausted_seeds = exhausted_seeds + 1 if search.exhausted else 0
+            seed_steps = (task.steps_per_seed or math.inf) - frontier.steps
+            search = scout.search(frontier, int(min(steps - env.steps_taken, seed_steps)))
+            given_up = frontier.steps >= (task.steps_per_seed or math.inf)
+            if search.ending == "unfinished" and not given_up:
+                found += [search.found] if search.found else []
+                report = write_report(env, frontier, int(_VERIFYING_SHARE * steps))
+                files |= job.folder.write_output(FRONTIER_FILE, report)
+                left_off = frontier.seed, frontier.fine
+                break
+            best = search.found or scout.earned(frontier)
+            found += [best] if best else []
+            dead_end = search.ending == "exhausted" and best is None
+            if dead_end and not frontier.fine and can_refine(env):
+                frontier = Frontier(frontier.seed, fine=True)
+                continue
+            exhausted_seeds = exhausted_seeds + 1 if dead_end else 0
             exhausted = task.wanted is not None and exhausted_seeds >= _EXHAUSTED_SEEDS_TO_GIVE_UP
+            # Where only fine cells gave a success, the next seed will need them too.
+            frontier = Frontier(_new_seed(rng), fine=frontier.fine and best is not None)
+    if found:
+        files |= job.folder.write_output(DISCOVERIES_FILE, pack_discoveries(found))
     return Manifest(
         env_steps=env.steps_taken,
         solved=len(found),
         exhausted=exhausted,
-        files=job.folder.write_output(DISCOVERIES_FILE, pack_discoveries(found)) if found else {},
+        left_off=left_off,
+        files=files,
     )
+
+
+def _first_frontier(job: Job, task: ScoutTask, env: BatchEnv, rng: np.random.Generator) -> Frontier:
+    if task.frontier:
+        return Frontier.from_bytes(env, job.folder.read_input(task.frontier))
+    return Frontier(_new_seed(rng) if task.first_seed is None else task.first_seed)
+
+
+def _new_seed(rng: np.random.Generator) -> int:
+    return int(training_seeds(rng, 1)[0])

@@ -1,7 +1,7 @@
 """MiniGrid as operations on arrays of many copies. Layouts come from the real `reset(seed)`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,7 @@ def _task(settings_json: str, source_json: str) -> _Task:
 
 class MiniGridTwin(BatchEnv):
     exact_state = True
+    snapshot_format = "MiniGrid twin 1"
 
     def __init__(self, recipe: EnvRecipe, size: int) -> None:
         super().__init__(recipe, size)
@@ -141,12 +142,30 @@ class MiniGridTwin(BatchEnv):
     def state_keys(self, rows: Array) -> Array:
         return hash_rows([self._state[rows]])
 
-    def _snapshot(self, row: int) -> Array:
-        return np.concatenate([self._state[row], self._missions[row].view(np.int32)])
+    def landmarks(self, rows: Array, *, fine: bool) -> list[Array]:
+        """Where the agent is, what it holds and faces, and which doors still bar its way.
 
-    def _restore(self, rows: Array, snapshots: Array) -> None:
-        self._state[rows] = snapshots[:, : self._task.state_width]
-        self._missions[rows] = snapshots[:, self._task.state_width :].view(np.float32)
+        Where things were dropped is left out: a scout would try every arrangement of them.
+        """
+        state = self._state[rows]
+        position, direction, held = state[:, _POSITION:_FIRST].T
+        looks = state[:, :_POSITION].astype(np.uint8)
+        faced = looks[np.arange(len(rows)), position + self._headings[direction]]
+        faced *= squares.PORTABLE[faced] | squares.IS_DOOR[faced]
+        doors = np.flatnonzero(squares.IS_DOOR[looks[0]])  # A scout's rows share one layout.
+        door_states = squares.STATE[looks[:, doors]]
+        locked = door_states == squares.LOCKED
+        blocked = squares.PORTABLE[looks[:, doors[:, None] + self._headings]].any(axis=2)
+        coarse = [position, held & LOOK, faced, locked, locked & blocked]
+        return [*coarse, direction, door_states, blocked] if fine else coarse
+
+    def _snapshot(self, row: int) -> bytes:
+        return self._state[row].tobytes() + self._missions[row].tobytes()
+
+    def _restore(self, rows: Array, snapshots: Sequence[bytes]) -> None:
+        values = np.frombuffer(b"".join(snapshots), np.int32).reshape(len(rows), -1)
+        self._state[rows] = values[:, : self._task.state_width]
+        self._missions[rows] = values[:, self._task.state_width :].view(np.float32)
         self._observe(rows)
 
     def close(self) -> None:

@@ -26,6 +26,7 @@ def upgrade() -> None:
         sa.Column("code", sa.JSON(), nullable=False),
         sa.Column("code_changed_in", sa.Integer(), nullable=True),
         sa.Column("versions", sa.JSON(), nullable=False),
+        sa.Column("start", sa.JSON(), nullable=True),
         sa.Column("baseline", sa.JSON(), nullable=True),
         sa.Column("replays", sa.Boolean(), nullable=False),
         sa.Column("scouting_exhausted", sa.Boolean(), nullable=False),
@@ -70,6 +71,8 @@ def upgrade() -> None:
         sa.Column("total", sa.Float(), nullable=False),
         sa.Column("origin", sa.Text(), nullable=False),
         sa.Column("finder", sa.Text(), nullable=True),
+        sa.Column("grew_from", sa.Text(), nullable=True),
+        sa.Column("env_version", sa.Text(), nullable=False),
         sa.Column("generation", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(["study_id"], ["studies.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id"),
@@ -77,6 +80,17 @@ def upgrade() -> None:
     )
     op.create_index("discoveries_by_origin", "discoveries", ["study_id", "origin"], unique=False)
     op.create_index("discoveries_by_return", "discoveries", ["study_id", "total"], unique=False)
+    op.create_table(
+        "frontiers",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("study_id", sa.Integer(), nullable=False),
+        sa.Column("scout", sa.Text(), nullable=True),
+        sa.Column("seed", sa.BigInteger(), nullable=False),
+        sa.Column("fine", sa.Boolean(), nullable=False),
+        sa.Column("blob", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["study_id"], ["studies.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+    )
     op.create_table(
         "generations",
         sa.Column("id", sa.Integer(), nullable=False),

@@ -1,0 +1,129 @@
+"""Read the `conf.yaml` of a PyTorchRL run as a study."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from kinlore.base.errors import InputError, brief, nearest
+from kinlore.config.atari import current_id
+from kinlore.config.keys import KEYS, add_once, flatten
+
+_RENAMED = {
+    "num_env_steps": "env_steps",
+    "num_env_processes": "learner.num_envs",
+    "num_steps": "learner.rollout_steps",
+    "ppo_epoch": "learner.epochs",
+    "lr": "learner.lr",
+    "gamma": "learner.gamma",
+    "gae_lambda": "learner.gae_lambda",
+    "clip_param": "learner.clip_range",
+    "entropy_coef": "learner.entropy_coef",
+    "value_loss_coef": "learner.value_coef",
+    "max_grad_norm": "learner.max_grad_norm",
+    "clip_rewards": "learner.clip_rewards",
+    "shared_policy_value_network": "learner.network.shared",
+    "gamma_intrinsic": "learner.novelty.gamma",
+    "predictor_proportion": "learner.novelty.proportion",
+}
+_ATARI_RENAMED = {"frame_stack": "atari.frame_stack", "episodic_life": "atari.episodic_life"}
+# What PyTorchRL does on Atari where the file is silent.
+_ATARI_DEFAULTS = {
+    "max_episode_steps": 4500,
+    "atari.sticky_actions": 0.0,
+    "atari.episodic_life": True,
+    "learner.clip_rewards": False,
+}
+_NOVELTY_KEYS = {"gamma_intrinsic", "predictor_proportion", "ext_adv_coeff", "int_adv_coeff"}
+_COMPUTED = (
+    "start_env_steps",
+    "target_env_steps",
+    "num_mini_batch",
+    "recurrent_net",
+    *_NOVELTY_KEYS,
+)
+_OWN_KEYS = {key.partition(".")[0] for key in KEYS}
+_MEMORY_WIDTH = 256
+_SECRET = re.compile(r"""(?mi)^( *["']?wandb_key["']? *:)(?!.*[,}]).*""")
+
+
+def without_secret(text: str) -> str:
+    """Blank the Weights & Biases key before parsing, so that not even an error can quote it."""
+    return _SECRET.sub(r"\1", text)
+
+
+def is_pytorchrl(document: Mapping[str, Any]) -> bool:
+    return "env_id" in document and "env" not in document
+
+
+def translate(document: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+    """Return dotted settings, and a notice of the keys that have no effect here."""
+    left = dict(document)
+    if not isinstance(env := left.pop("env_id"), str):
+        raise InputError(f"env_id must be a Gymnasium id, not {brief(env)}.")
+    given: dict[str, Any] = {"env": current_id(env)}
+    atari = given["env"].startswith("ALE/")
+    if _NOVELTY_KEYS & {key for key, value in left.items() if value is not None}:
+        given["learner.novelty.enabled"] = True
+        given["learner.novelty.coef"] = _take(left, "int_adv_coeff", 1, least=0) / _take(
+            left, "ext_adv_coeff", 2, least=1e-9
+        )
+    if left.get("target_env_steps") is not None:
+        start = _take(left, "start_env_steps", 0, least=0)
+        given["env_steps"] = _take(left, "target_env_steps", 0, least=start + 1) - start
+    for key, name in (_RENAMED | (_ATARI_RENAMED if atari else {})).items():
+        if name not in given and left.get(key) is not None:
+            given[name] = left.pop(key)
+    if all(
+        left.get(k, document.get(k)) is not None
+        for k in ("num_env_processes", "num_steps", "num_mini_batch")
+    ):
+        batch = math.prod(
+            _take(dict(document), key, 1) for key in ("num_env_processes", "num_steps")
+        )
+        given["learner.minibatch_size"] = max(1, batch // _take(left, "num_mini_batch", 1))
+    if (memory := left.pop("recurrent_net", None)) is not None:
+        if str(memory).upper() not in ("GRU", "GRUNET"):
+            raise InputError(f"recurrent_net can be GRU or null here, not {brief(memory)}.")
+        given["learner.network.memory"] = _MEMORY_WIDTH
+    given |= _atari(left) if atari else _wrappers(left)
+    add_once(
+        given, flatten({k: left.pop(k) for k in list(left) if k.partition(".")[0] in _OWN_KEYS})
+    )
+    return (_ATARI_DEFAULTS if atari else {}) | given, _notice(left)
+
+
+def _atari(left: dict[str, Any]) -> dict[str, Any]:
+    sticky = left.pop("sticky_actions", None)
+    if not isinstance(sticky, bool | None):
+        raise InputError(f"sticky_actions must be true or false, not {brief(sticky)}.")
+    return {"atari.sticky_actions": 0.25} if sticky else {}
+
+
+def _wrappers(left: dict[str, Any]) -> dict[str, Any]:
+    frames = _take(left, "frame_stack", 1, least=0)
+    stack = {"gymnasium.wrappers.FrameStackObservation": {"stack_size": frames}}
+    return {"wrappers": [stack]} if frames > 1 else {}
+
+
+def _take(left: dict[str, Any], key: str, default: float, least: float = 1) -> Any:
+    value = left.pop(key, None)
+    if value is None:
+        return default
+    if type(value) not in (int, float) or not least <= value < math.inf:
+        raise InputError(f"{key} must be a number of at least {least:,}, not {brief(value)}.")
+    return value
+
+
+def _notice(left: Mapping[str, Any]) -> str:
+    notice = "This is a PyTorchRL file."
+    if left:
+        notice += (
+            f" These keys have no effect here: {', '.join(key[:80] for key in sorted(left)[:100])}."
+        )
+    for key in sorted(left)[:100]:
+        meant = nearest(key, [*_RENAMED, *_COMPUTED], cutoff=0.88)
+        notice += f" Is {key} meant to be {meant}?" if meant not in (None, key) else ""
+    if left.get("restart_model"):
+        notice += " To start from an agent that kinlore exported, use --from."
+    return notice

@@ -1,0 +1,1 @@
+"""Atari games through ale-py, with the standard preprocessing."""

@@ -1,0 +1,84 @@
+"""The batched interface over Atari emulators."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from kinlore.base.tensors import Array
+from kinlore.config.atari import FRAME_SKIP, sticky_chance
+from kinlore.envs.atari.console import VERSION, Console
+from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome
+
+_COARSE, _FINE = (11, 8), (16, 12)  # A cell's width and height in pixels.
+_SHADES = 8
+_START = b"start"  # In place of a snapshot, since not every game can go back to one of that.
+
+# Kept from unit to unit, since loading a game costs as much as hundreds of steps.
+_spare_consoles: defaultdict[str, list[Console]] = defaultdict(list)
+
+
+class AtariBatch(BatchEnv):
+    snapshot_format = VERSION
+
+    def __init__(self, recipe: EnvRecipe, size: int) -> None:
+        super().__init__(recipe, size)
+        making = recipe.settings.model_dump_json(include={"env", "env_kwargs"})
+        self._spares = _spare_consoles[making]
+        self._consoles: dict[int, Console] = {}
+        (self._frames,) = self.observations
+
+    def as_played(self, rows: Array, actions: Array, rng: np.random.Generator) -> Array:
+        """Sticky actions and starting no-ops keep a policy from just memorising one path."""
+        settings, lengths = self.recipe.settings, self.lengths[rows]
+        previous = self._history[rows, lengths - 1] * (lengths > 0)[:, None]
+        sticks = rng.random((len(rows), 1)) < sticky_chance(settings)
+        waits = lengths < self.seeds[rows] % (settings.atari.noop_frames // FRAME_SKIP + 1)
+        return np.where(sticks, previous, actions) * ~waits[:, None]
+
+    def landmarks(self, rows: Array, *, fine: bool) -> list[Array]:
+        """The latest frame alone, shrunk."""
+        size, box = _FINE if fine else _COARSE, Image.Resampling.BOX
+        shrunk = [Image.fromarray(frame).resize(size, box) for frame in self._frames[rows, -1]]
+        return [np.stack([np.asarray(frame) for frame in shrunk]) // (256 // _SHADES)]
+
+    def measures(self, row: int) -> dict[str, float]:
+        wanted = "lives" in self.recipe.settings.info_keys
+        return super().measures(row) | ({"lives": self._console(row).ale.lives()} if wanted else {})
+
+    def close(self) -> None:
+        self._spares += self._consoles.values()
+        self._consoles = {}
+
+    def _reset(self, rows: Array) -> None:
+        for row in rows.tolist():
+            self._frames[row] = self._console(row).reset()
+
+    def _step(self, rows: Array, actions: Array) -> Outcome:
+        rewards, (terminated, truncated) = np.zeros(len(rows)), np.zeros((2, len(rows)), bool)
+        for index, (row, action) in enumerate(zip(rows, actions[:, 0], strict=True)):
+            console, frames = self._consoles[row], self._frames[row]
+            lives = console.ale.lives()
+            frames[:-1] = frames[1:]
+            frames[-1], rewards[index], terminated[index], truncated[index] = console.step(action)
+            self.setbacks[row] = console.ale.lives() < lives
+        self.recipe.pulse()
+        return Outcome(rewards, terminated, truncated)
+
+    def _snapshot(self, row: int) -> bytes:
+        return self._consoles[row].snapshot() if self.lengths[row] else _START
+
+    def _restore(self, rows: Array, snapshots: Sequence[bytes]) -> None:
+        for row, snapshot in zip(rows.tolist(), snapshots, strict=True):
+            if snapshot == _START:
+                self._console(row).reset()
+            else:
+                self._console(row).restore(snapshot)
+
+    def _console(self, row: int) -> Console:
+        if row not in self._consoles:
+            spares = self._spares
+            self._consoles[row] = spares.pop() if spares else Console(self.recipe.settings)
+            self.recipe.pulse()
+        return self._consoles[row]

@@ -1,0 +1,40 @@
+"""Bookmarks as arrays, for checkpoints and frontiers."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from kinlore.base.tensors import Array
+from kinlore.envs.batch import BatchEnv, Bookmark
+
+
+def bookmarks_to_arrays(env: BatchEnv, bookmarks: Sequence[Bookmark]) -> dict[str, Array]:
+    snapshots = [bookmark.snapshot or b"" for bookmark in bookmarks]
+    return {
+        "seeds": np.array([bookmark.seed for bookmark in bookmarks], np.int64),
+        "returns": np.array([bookmark.total for bookmark in bookmarks], np.float64),
+        "lengths": np.array([len(bookmark.actions) for bookmark in bookmarks], np.int64),
+        "actions": _squeeze(b"".join(bookmark.actions.tobytes() for bookmark in bookmarks)),
+        "snapshot_format": np.frombuffer(env.snapshot_format.encode(), np.uint8),
+        "snapshot_sizes": np.array([len(snapshot) for snapshot in snapshots], np.int64),
+        "snapshots": _squeeze(b"".join(snapshots)),
+    }
+
+
+def bookmarks_from_arrays(env: BatchEnv, arrays: Mapping[str, Array]) -> list[Bookmark]:
+    """Snapshots that another version took are dropped, which leaves the way back by replay."""
+    actions = np.frombuffer(zlib.decompress(arrays["actions"].tobytes()), env.actions.dtype)
+    paths = np.split(actions.reshape(-1, env.actions.space.width), np.cumsum(arrays["lengths"]))
+    usable = arrays["snapshot_format"].tobytes().decode() == env.snapshot_format
+    snapshots = zlib.decompress(arrays["snapshots"].tobytes()) if usable else b""
+    sizes = arrays["snapshot_sizes"]
+    columns = (arrays["seeds"], arrays["returns"], sizes, np.cumsum(sizes))
+    return [
+        Bookmark(seed, path, total, snapshots[end - size : end] or None)
+        for path, seed, total, size, end in zip(paths, *(c.tolist() for c in columns), strict=False)
+    ]
+
+
+def _squeeze(data: bytes) -> Array:
+    return np.frombuffer(zlib.compress(data, level=1), np.uint8)
