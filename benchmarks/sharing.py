@@ -6,7 +6,6 @@ longest unit. Each study runs on one core, and several run at once.
 """
 
 import argparse
-import contextlib
 import json
 import statistics
 import tempfile
@@ -18,11 +17,11 @@ from typing import Any
 from matplotlib.figure import Figure
 from scoring import describe_machine
 from sqlalchemy import select
+from stopping import train_until
 
 from kinlore.api.progress import Progress
-from kinlore.api.training import apply, run_studies
 from kinlore.base.system import usable_cores
-from kinlore.config.request import parse_assignments, read_request
+from kinlore.config.request import parse_assignments
 from kinlore.coordinator.schema import generations, units
 from kinlore.coordinator.workspace import Workspace
 from kinlore.population.statistics import bootstrap_interval
@@ -40,32 +39,13 @@ ARMS: dict[str, dict[str, Any]] = {
 Run = dict[str, Any]
 
 
-class Finished(Exception):
-    pass
-
-
-class Referee:
-    """A view that ends the study when it reaches the goal or the limit."""
-
-    def __init__(self, limit: float) -> None:
-        self._limit = limit
-
-    def begin(self, *_: Any) -> None: ...
-
-    def warn(self, text: str) -> None:
-        print(text)
-
-    def show(self, studies: Sequence[Progress]) -> None:
-        for closed in studies[0].closed:
-            if closed.scalars["best/success"] >= GOAL or closed.env_steps >= self._limit:
-                raise Finished
-
-
 def run(arm: str, seed: int, limit: float, changes: dict[str, Any]) -> Run:
+    def is_finished(study: Progress) -> bool:
+        return any(g.scalars["best/success"] >= GOAL or g.env_steps >= limit for g in study.closed)
+
     with tempfile.TemporaryDirectory() as scratch:
-        applications = apply(read_request("keycorridor", ARMS[arm] | changes, seed), None)
-        with contextlib.suppress(Finished):
-            run_studies(applications, Path(scratch), 1, Referee(limit))
+        settings = ARMS[arm] | changes | {"seed": seed}
+        train_until("keycorridor", settings, Path(scratch), 1, is_finished, quiet=True)
         return {"arm": arm, "seed": seed} | measure(Path(scratch))
 
 
@@ -129,7 +109,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
-    parser.add_argument("--limit", type=float, default=5e6, help="give up after this many steps")
+    parser.add_argument("--limit", type=float, default=6e6, help="give up after this many steps")
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")
     parser.add_argument("--jobs", type=int, default=usable_cores(), help="studies at once")
     parser.add_argument("--log", type=Path, default=Path("sharing.jsonl"), help="runs to keep")

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import CORRIDOR, recipe_for
 
-from kinlore.corpus.choose import Judge
+from kinlore.corpus.choose import Entry, Judge, worth_keeping
+from kinlore.corpus.frontier import Frontier
 from kinlore.corpus.replay import replay
 from kinlore.corpus.scout import Scout
 from kinlore.corpus.survey import Baseline, check_replay, play_randomly
@@ -20,19 +23,19 @@ def scout_for(name, survey_steps=2000):
 def test_a_scout_without_snapshots_finds_what_random_play_cannot(name, floor):
     scout, env, baseline = scout_for(name)
     assert (baseline.threshold, baseline.success_rate) == (floor, 0)
-    found = scout.search(3, 100_000).found
+    found = scout.search(Frontier(3), 100_000).found
     assert replay(env, [found])[0].total == found.total > floor
 
 
 def test_a_scout_spends_no_more_than_it_is_given():
     scout, env, _ = scout_for("MiniGrid-KeyCorridorS6R3-v0")
-    assert scout.search(0, 1001).found is None
+    assert scout.search(Frontier(0), 1001).found is None
     assert env.steps_taken == 1001
 
 
 def test_a_scout_gives_up_when_nothing_new_turns_up():
     scout, env, _ = scout_for("toy_envs:Counter-v0")
-    assert scout.search(0, 100_000).exhausted
+    assert scout.search(Frontier(0), 100_000).ending == "exhausted"
     assert env.steps_taken < 5000
 
 
@@ -59,3 +62,37 @@ def test_the_replay_check(name, replays):
 def test_an_agent_reports_neither_ordinary_episodes_nor_its_worst():
     judge = Judge(Baseline(threshold=40), range(100, 200))
     assert [judge.is_worth_reporting(total) for total in (30, 105, 120)] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "same"),
+    [("toy_envs:Stairs-v0", True), (CORRIDOR, False), ("FrozenLake-v1", False)],
+)
+def test_the_survey_notices_when_the_seed_makes_no_difference(name, same):
+    assert check_replay(recipe_for(name), np.random.default_rng(0)).same_start == same
+
+
+def test_fine_cells_solve_what_coarse_ones_cannot_tell_apart():
+    recipe, baseline = recipe_for("MiniGrid-RedBlueDoors-8x8-v0"), Baseline(threshold=0)
+    scout = Scout(open_batch(recipe, 64), baseline, np.random.default_rng(0))
+    assert scout.search(Frontier(0), 200_000).ending == "exhausted"
+    assert scout.search(Frontier(0, fine=True), 200_000).found.total > 0
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 9), st.integers(-5, 5), st.booleans()), min_size=1),
+    st.integers(4, 30),
+    st.integers(0, 50),
+)
+def test_a_bounded_corpus_keeps_its_best_and_its_latest(rows, most, recent):
+    entries = [Entry(i, seed, total, 1, scouted) for i, (seed, total, scouted) in enumerate(rows)]
+    kept = worth_keeping(entries, most, recent)
+    assert len(kept) == min(most, len(entries))
+    assert len(entries) - 1 in kept
+    assert max(entries[index].total for index in kept) == max(entry.total for entry in entries)
+
+
+def test_a_bounded_corpus_prefers_other_seeds_and_scouted_paths_to_more_of_the_same():
+    rare = [Entry(0, 1, 0.1, 9, True), Entry(1, 2, 0.2, 9, False)]
+    common = [Entry(index, 3, 0.9, 5, False) for index in range(2, 100)]
+    assert {0, 1, 99} <= worth_keeping(rare + common, 8, 2)

@@ -255,6 +255,61 @@ def short_corridor(length=3):
     return gymnasium.wrappers.TimeLimit(Corridor(length), 20)
 
 
+class Stairs(gymnasium.Env):
+    """A long lock with one start, which pays at every fifth step and never ends in a win."""
+
+    observation_space = spaces.Discrete(201)
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = 0
+        return 0, {}
+
+    def step(self, action):
+        right = action == self.place * 2 % 3 and self.place < 200
+        self.place += right
+        return int(self.place), float(right and self.place % 5 == 0), not right, False, {}
+
+
+class Cue(gymnasium.Env):
+    """Shows a side once, then nothing, and at the last step asks which it was."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side, self.count = int(self.np_random.integers(2)), 0
+        return np.array([2 * self.side - 1, 0], np.float32), {}
+
+    def step(self, action):
+        self.count += 1
+        ended = self.count == 6
+        seen = np.array([0, self.count == 5], np.float32)
+        return seen, float(ended and action == self.side), ended, False, {}
+
+
+class Dot(gymnasium.Env):
+    """Say in which quarter of a picture the dot is."""
+
+    observation_space = spaces.Box(0, 255, (12, 12, 3), np.uint8)
+    action_space = spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        row, column = self.np_random.integers(12, size=2)
+        self.quarter, self.image = row // 6 * 2 + column // 6, np.zeros((12, 12, 3), np.uint8)
+        self.image[row, column] = 255
+        return self.image, {}
+
+    def step(self, action):
+        return self.image, float(action == self.quarter), True, False, {}
+
+
+gymnasium.register("Stairs-v0", Stairs, max_episode_steps=250)
+gymnasium.register("Cue-v0", Cue, max_episode_steps=6)
+gymnasium.register("Dot-v0", Dot, max_episode_steps=1)
 gymnasium.register("Corridor-v0", Corridor, max_episode_steps=30)
 gymnasium.register("Lock-v0", Lock, max_episode_steps=30)
 gymnasium.register("Counter-v0", Counter)

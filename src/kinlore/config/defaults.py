@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kinlore.config.atari import is_atari
 from kinlore.config.environment import EnvFacts
 from kinlore.config.settings import Hyperparameters, Settings
 
@@ -29,8 +30,7 @@ _IMAGES = {
 }
 _ATARI = {
     "env_steps": 10_000_000,
-    "learner.minibatch_size": 128,
-    "learner.epochs": 2,
+    "learner.lr": 3e-4,
     "learner.clip_rewards": True,
     "learner.scale_rewards": False,
 }
@@ -38,6 +38,8 @@ _CONTINUOUS_ACTIONS = {"learner.entropy_coef": 0.0, "learner.gamma": 0.98}
 
 _GRADIENT_STEPS_PER_GENERATION = 160
 _MOST_GENERATIONS = 200
+_ATARI_STEPS_PER_GENERATION = 32_000  # Or ranking on its long episodes would outweigh learning.
+_SCOUT_STEPS_PER_GENERATION, _MOST_SCOUTING_GENERATIONS = 2500, 50
 
 
 def for_environment(facts: EnvFacts) -> dict[str, Any]:
@@ -60,8 +62,13 @@ def from_other_settings(settings: Settings) -> dict[str, Any]:
     """Return the dotted defaults that depend on the budget or on a starting value."""
     learner = settings.learner
     agent_steps = _GRADIENT_STEPS_PER_GENERATION * learner.minibatch_size / learner.epochs
-    generation_steps = max(agent_steps, learner.rollout_size) * settings.population.size
-    generations = min(max(round(settings.env_steps / generation_steps), 1), _MOST_GENERATIONS)
+    agent_steps, most = max(agent_steps, learner.rollout_size), _MOST_GENERATIONS
+    if settings.only_scouts:
+        agent_steps, most = _SCOUT_STEPS_PER_GENERATION, _MOST_SCOUTING_GENERATIONS
+    elif is_atari(settings):
+        agent_steps = max(agent_steps, _ATARI_STEPS_PER_GENERATION)
+    generation_steps = agent_steps * settings.population.size
+    generations = min(max(round(settings.env_steps / generation_steps), 1), most)
 
     def around(value: float, factor: float, most: float) -> Any:
         if value == 0:

@@ -16,6 +16,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "montezuma": {
         "env": "ALE/MontezumaRevenge-v5",
         "env_steps": 10_000_000,
+        "max_episode_steps": 4500,  # An agent that stands still would play for 27,000.
         "learner.gamma": 0.999,
         "learner.novelty.enabled": True,
     },

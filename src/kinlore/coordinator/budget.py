@@ -1,11 +1,13 @@
 """How a study's steps are divided among its units."""
 
+from kinlore.config.atari import is_atari
 from kinlore.config.settings import Settings
 
 _MOST_SURVEY_STEPS = 20_000
 _SURVEY_SHARE = 0.03
 _EVALUATION_SHARE = 0.25
 _FEWEST_EPISODES, _MOST_EPISODES = 8, 128
+_FEWEST_ATARI_EPISODES = 2
 
 
 def scouting_allowance(settings: Settings) -> int:
@@ -36,7 +38,8 @@ def ranking_episodes(settings: Settings, episode_length: float) -> int:
         return settings.population.eval_episodes
     steps = settings.env_steps / settings.population.generations / settings.population.size
     affordable = round(_EVALUATION_SHARE * steps / episode_length)
-    return min(max(affordable, _FEWEST_EPISODES), _MOST_EPISODES)
+    fewest = _FEWEST_ATARI_EPISODES if is_atari(settings) else _FEWEST_EPISODES
+    return min(max(affordable, fewest), _MOST_EPISODES)
 
 
 def divide(total: int, parts: int) -> list[int]:

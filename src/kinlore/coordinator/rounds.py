@@ -112,7 +112,7 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
     """Store what a unit made, and return the discoveries that it claims."""
     manifest = Manifest(**unit.manifest)
     files = manifest.files
-    if manifest.episodes_cut and study.settings.max_episode_steps != study.facts.episode_limit:
+    if manifest.episodes_cut and study.facts.episode_limit is None:
         study.notify(
             "cut",
             f"Episodes were cut off at max_episode_steps ({study.settings.max_episode_steps:,}). "

@@ -1,6 +1,6 @@
 """Cells: groups of states that a scout treats as one place."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from kinlore.envs.batch import BatchEnv, hash_rows
 
 _FEW_VALUES = 32
 _EXACT_IMAGE_SIDE = 32
-_COARSE_IMAGE_SIDE = 12
-_COARSE_LEVELS = 8
-_FINE_DETAIL = 4
+_FRAME_SIDE, _SCENE_SIDE = 21, 3
+_SHADES = 16
+_FINE_DIVISIONS = 4
+DETAILS = 2**22  # How many different ones a frontier can tell apart.
+_SPREAD = 2_654_435_761  # Odd, so that a frame's own details never collide.
 
 
 def vector_values(env: BatchEnv, rows: Array) -> Array:
@@ -36,35 +38,58 @@ def cell_widths(samples: Array) -> list[float]:
     return widths
 
 
+class Cells(NamedTuple):
+    """Where some rows are."""
+
+    keys: list[int]
+    # [rows, pixels] hashes of each pixel's shade in its scene, or None. A frame makes a new cell
+    # only if one of them is new: else every mix of moving things would be a place of its own.
+    details: Array | None = None
+
+
 def can_refine(env: BatchEnv) -> bool:
     facts = env.recipe.facts
-    return facts.twin or facts.has("vector") or facts.has("image")
+    return facts.twin or facts.has("vector") or any(map(_is_frame, facts.parts))
 
 
-def cell_keys(env: BatchEnv, rows: Array, widths: Array, *, fine: bool) -> list[int]:
+def find_cells(env: BatchEnv, rows: Array, widths: Array, *, fine: bool) -> Cells:
     """Cells are coarse at first, and `fine` for a seed on which those led nowhere."""
     if landmarks := env.landmarks(rows, fine=fine):
-        return hash_rows(landmarks).tolist()
-    detail = _FINE_DETAIL if fine else 1
-    widths = widths / detail
+        return Cells(hash_rows(landmarks).tolist())
+    widths = widths / _FINE_DIVISIONS if fine else widths
     pieces = [np.rint(vector_values(env, rows) / widths).astype(np.int64)] if len(widths) else []
+    frames, scenes = [], []
     for part, array in zip(env.recipe.facts.parts, env.observations, strict=True):
-        if part.kind == "image":
-            pieces.append(_coarse(part, array[rows], detail))
+        if _is_frame(part):
+            images = array[rows, -1:] if env.recipe.facts.atari else array[rows]
+            small = _shrink(part, images, _FRAME_SIDE)
+            frames.append(_shades(part, small))
+            scenes.append(_shades(part, _shrink(part, small, _SCENE_SIDE)))
+        elif part.kind == "image" and part.dtype != "uint8":
+            pieces.append(_shades(part, array[rows]))
         elif part.kind != "vector":
             pieces.append(array[rows])
-    return hash_rows(pieces).tolist()
+    keys = hash_rows([*pieces, *frames]).tolist()
+    if fine or not frames:
+        return Cells(keys)
+    context = hash_rows([*pieces, *scenes, np.maximum(env.returns[rows], 0)]) >> np.uint64(32)
+    shades = np.concatenate(frames, axis=1)
+    pixels = np.arange(shades.shape[1]) * (_SHADES + 1) + shades
+    return Cells(keys, (context.astype(np.int64)[:, None] + pixels * _SPREAD) % DETAILS)
 
 
-def _coarse(part: Part, images: Array, detail: int) -> Array:
-    long_axes: Sequence[int] = [
-        a for a, side in enumerate(part.shape, 1) if side > _EXACT_IMAGE_SIDE
-    ]
-    if not long_axes and part.dtype == "uint8":
-        return images
-    images = (images.astype(np.float32) - min(part.low)) / (max(part.high) - min(part.low))
-    for axis in long_axes:
-        edges = np.linspace(0, images.shape[axis], _COARSE_IMAGE_SIDE + 1).astype(int)
-        sums = np.add.reduceat(images, edges[:-1], axis=axis)
+def _is_frame(part: Part) -> bool:
+    return part.kind == "image" and max(part.shape) > _EXACT_IMAGE_SIDE
+
+
+def _shrink(part: Part, images: Array, side: int) -> Array:
+    for axis in (a for a, length in enumerate(part.shape, 1) if length > _EXACT_IMAGE_SIDE):
+        edges = np.linspace(0, images.shape[axis], side + 1).astype(int)
+        sums = np.add.reduceat(images, edges[:-1], axis=axis, dtype=np.float32)
         images = (sums.swapaxes(axis, -1) / np.diff(edges)).swapaxes(axis, -1)
-    return (images * _COARSE_LEVELS * detail).astype(np.uint8)
+    return images
+
+
+def _shades(part: Part, images: Array) -> Array:
+    scaled = (images - min(part.low)) / (max(part.high) - min(part.low) or 1)
+    return (scaled.clip(0, 1) * _SHADES).astype(np.uint8).reshape(len(images), -1)

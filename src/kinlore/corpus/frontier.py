@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from kinlore.base.tensors import Array, pack, prefixed, section, unpack
+from kinlore.corpus.cells import DETAILS, Cells
 from kinlore.envs.batch import BatchEnv, Bookmark
 from kinlore.envs.bookmarks import bookmarks_from_arrays, bookmarks_to_arrays
 
@@ -14,7 +15,7 @@ _MOST_BYTES = 256 * 2**20
 _BYTES_PER_CELL = 1000  # Apart from its actions and snapshot.
 _PATIENCE_VISITS = 200
 _PATIENCE_VISITS_PER_CHOICE = 6
-_RICHEST_SHARE = 0.5
+_RICHEST_SHARE = 0.85
 _UNREACHED = (-math.inf, 0)
 
 
@@ -49,12 +50,22 @@ class Frontier:
         self.ways: list[Way | None] = []
         self.richest: Way | None = None  # The shortest way to the highest return.
         self._ranks: list[tuple[float, int]] = []
+        self._details = np.zeros(DETAILS, bool)  # Untouched pages cost no memory.
         self._bytes = 0
 
     def is_exhausted(self, choices: int) -> bool:
         """Whether each action has had several tries from each cell, with nothing new."""
         patience = _PATIENCE_VISITS_PER_CHOICE * choices * len(self.ways)
         return self.visits_since_news > _PATIENCE_VISITS + patience
+
+    def is_worth_keeping(self, cells: Cells, index: int) -> bool:
+        """Whether a row's cell has a way already, or shows something new, which is then noted."""
+        if cells.details is None:
+            return True
+        new = not self._details[cells.details[index]].all()
+        self._details[cells.details[index]] = True
+        place = self.index.get(cells.keys[index])
+        return new or (place is not None and self.ways[place] is not None)
 
     def place(self, key: int) -> int | None:
         """Return a cell's place, adding the cell if there is room."""
@@ -79,11 +90,15 @@ class Frontier:
             self.richest = way
         return True
 
-    def note(self, env: BatchEnv, rows: Array, keys: list[int], roots: list[Root | None]) -> None:
+    def note(self, env: BatchEnv, rows: Array, cells: Cells, roots: list[Root | None]) -> None:
         """Count a visit by each row. `roots` has an entry for every row of the environment."""
         self.visits_since_news += len(rows)
         ranks = zip(env.returns[rows].tolist(), (-env.lengths[rows]).tolist(), strict=True)
-        for row, key, rank in zip(rows.tolist(), keys, ranks, strict=True):
+        for index, (row, key, rank) in enumerate(
+            zip(rows.tolist(), cells.keys, ranks, strict=True)
+        ):
+            if not self.is_worth_keeping(cells, index):
+                continue
             if (place := self.index.get(key)) is not None:
                 self.visits[place] += 1
             elif (place := self.place(key)) is None:
@@ -119,6 +134,7 @@ class Frontier:
         """Pack a frontier whose ways are all verified."""
         ways = [way for way in self.ways if way]
         arrays = self.counts() | {"reached": np.array([way is not None for way in self.ways])}
+        arrays["details"] = np.flatnonzero(self._details).astype(np.uint32)
         arrays |= prefixed("ways", bookmarks_to_arrays(env, [way.bookmark for way in ways]))
         return pack(arrays, self.header() | {"names": [way.root.name for way in ways if way.root]})
 
@@ -126,6 +142,7 @@ class Frontier:
     def from_bytes(cls, env: BatchEnv, data: bytes) -> Self:
         arrays, header = unpack(data)
         frontier = cls(header["seed"], fine=header["fine"])
+        frontier._details[arrays["details"]] = True
         bookmarks = bookmarks_from_arrays(env, section("ways", arrays))
         ways = zip(bookmarks, header["names"], strict=True)
         columns = (arrays[name].tolist() for name in ("keys", "visits", "reached"))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kinlore.base.tensors import Array, pack, prefixed, section, unpack
-from kinlore.corpus.cells import cell_keys
+from kinlore.corpus.cells import find_cells
 from kinlore.corpus.discovery import Discovery, from_arrays, same_return, to_arrays
 from kinlore.corpus.frontier import Frontier, Root, Way
 from kinlore.envs.batch import BatchEnv, Bookmark
@@ -96,11 +96,13 @@ def take_reports(
     _add_visits(frontier, list(opened.values()))
     best_before, record = frontier.richest.bookmark.total if frontier.richest else -np.inf, None
     for rows, arrivals in _walk(env, trees):
-        keys = cell_keys(env, rows, widths, fine=frontier.fine)
-        for key, (bookmark, claims) in zip(keys, arrivals, strict=True):
+        cells = find_cells(env, rows, widths, fine=frontier.fine)
+        for index, (key, (bookmark, claims)) in enumerate(zip(cells.keys, arrivals, strict=True)):
             proved = [c for c in claims if same_return(c.total, bookmark.total, env.actions.space)]
             unproved -= len(proved)
-            if not proved or (place := frontier.place(key)) is None:
+            if not proved or not frontier.is_worth_keeping(cells, index):
+                continue
+            if (place := frontier.place(key)) is None:
                 continue
             way = Way(bookmark, Root(key, len(bookmark.actions), proved[0].name))
             frontier.offer(place, way)

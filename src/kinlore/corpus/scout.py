@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from kinlore.base.tensors import Array
-from kinlore.corpus.cells import cell_keys
+from kinlore.corpus.cells import find_cells
 from kinlore.corpus.discovery import Discovery, record
 from kinlore.corpus.frontier import Frontier, Root
 from kinlore.corpus.survey import Baseline
@@ -113,5 +113,5 @@ class Scout:
         return replace(record(env, row), grew_from=root.name if root else None)
 
     def _note(self, frontier: Frontier, rows: Array) -> None:
-        keys = cell_keys(self._env, rows, self._widths, fine=frontier.fine)
-        frontier.note(self._env, rows, keys, self._roots)
+        cells = find_cells(self._env, rows, self._widths, fine=frontier.fine)
+        frontier.note(self._env, rows, cells, self._roots)

@@ -148,7 +148,7 @@ class BatchEnv(ABC):
         lengths = np.array([len(bookmark.actions) for bookmark in bookmarks])
         for step in range(lengths.max()):
             going = np.flatnonzero(lengths > step)
-            actions = np.stack([bookmarks[index].actions[step] for index in going])
+            actions = np.stack([bookmarks[index].actions[step] for index in going.tolist()])
             lengths[going[self.step(rows[going], actions).ended]] = 0
             if not (lengths > step + 1).any():
                 return

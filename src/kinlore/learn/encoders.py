@@ -1,7 +1,6 @@
 """Turn each part of an observation into a flat row of features."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,32 +12,11 @@ from torch.nn import functional
 from kinlore.base.errors import InputError
 from kinlore.config.environment import Part, Source
 from kinlore.envs.imports import import_callable, user_code
+from kinlore.learn.images import BoardEncoder, FrameEncoder, image_encoder
 from kinlore.learn.normalise import RunningMoments
 
 _SQUARE_WIDTH = 8
 _KINDS, _COLOURS, _STATES = 11, 6, 4
-_LARGE_IMAGE_SIDE = 48
-
-
-def initialise(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> Any:
-    nn.init.orthogonal_(layer.weight, gain)
-    if layer.bias is not None:
-        nn.init.zeros_(layer.bias)
-    return layer
-
-
-def _channels_last(part: Part) -> bool:
-    return len(part.shape) > 2 and part.shape[-1] < part.shape[-3]
-
-
-def _sides(part: Part) -> tuple[int, ...]:
-    return part.shape[-3:-1] if _channels_last(part) else part.shape[-2:]
-
-
-def as_images(part: Part, batch: Tensor) -> Tensor:
-    """Return [batch, channels, height, width]. Stacked frames become channels."""
-    batch = batch.movedim(-1, -3) if _channels_last(part) else batch
-    return batch.reshape(len(batch), -1, *_sides(part))
 
 
 class VectorEncoder(nn.Module):
@@ -96,44 +74,14 @@ class _Lookup(torch.autograd.Function):
         return columns.scatter_add_(1, indices, gradient.T).T, None
 
 
-class ImageEncoder(nn.Module):
-    span_seen: Tensor
-
-    def __init__(self, part: Part) -> None:
-        super().__init__()
-        self._part, sides = part, _sides(part)
-        self._low, self._span = min(part.low), max(part.high) - min(part.low) or 1.0
-        # Many boards are declared as 0 to 255 but hold only a few small codes.
-        self.register_buffer("span_seen", torch.zeros(()))
-        channels = part.width // math.prod(sides)
-        if min(sides) >= _LARGE_IMAGE_SIDE:
-            layers = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]  # As in the DQN paper.
-        else:
-            layers = [(16, 3, 1 if max(sides) <= 12 else 2, 1), (32, 3, 2, 1)]
-        self.layers = nn.Sequential()
-        for width, kernel, stride, padding in layers:
-            self.layers.append(initialise(nn.Conv2d(channels, width, kernel, stride, padding)))
-            self.layers.append(nn.ReLU(inplace=True))
-            channels = width
-
-    def forward(self, batch: Tensor) -> Tensor:
-        batch = as_images(self._part, batch)
-        images = batch.contiguous(memory_format=torch.channels_last).to(torch.float32, copy=True)
-        images.sub_(self._low).div_(float(self.span_seen) or self._span)
-        return self.layers(images).permute(0, 2, 3, 1).flatten(1)
-
-    def update_statistics(self, batch: Tensor) -> None:
-        self.span_seen.clamp_(min=float(batch.max()) - self._low)
-
-
 class BuiltInEncoder(nn.Module):
     def __init__(self, parts: Sequence[Part]) -> None:
         super().__init__()
-        kinds = {
+        kinds: dict[str, Callable[[Part], nn.Module]] = {
             "vector": VectorEncoder,
             "discrete": DiscreteEncoder,
             "grid": GridEncoder,
-            "image": ImageEncoder,
+            "image": image_encoder,
             "text": nn.Identity,
         }
         self.parts = nn.ModuleList(kinds[part.kind](part) for part in parts)
@@ -144,7 +92,7 @@ class BuiltInEncoder(nn.Module):
 
     def update_statistics(self, observations: Sequence[Tensor]) -> None:
         for encoder, batch in zip(self.parts, observations, strict=True):
-            if isinstance(encoder, VectorEncoder | ImageEncoder):
+            if isinstance(encoder, VectorEncoder | BoardEncoder | FrameEncoder):
                 encoder.update_statistics(batch)
 
 

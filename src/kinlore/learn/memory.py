@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from kinlore.base.tensors import Array
-from kinlore.learn.encoders import initialise
+from kinlore.learn.layers import initialise
 
 LONGEST_RUN = 64  # How far back a gradient reaches.
 

@@ -11,8 +11,9 @@ from kinlore.base.tensors import Array
 from kinlore.envs.actions import Actions
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.codec import Observations, allocate
-from kinlore.learn.encoders import BuiltInEncoder, UserEncoder, initialise
+from kinlore.learn.encoders import BuiltInEncoder, UserEncoder
 from kinlore.learn.heads import CategoricalHead, GaussianHead
+from kinlore.learn.layers import initialise
 from kinlore.learn.memory import Memory, Recall
 from kinlore.learn.normalise import RunningMoments
 from kinlore.learn.novelty import Novelty

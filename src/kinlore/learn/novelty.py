@@ -13,15 +13,21 @@ from torch.nn import functional
 
 from kinlore.config.environment import Part
 from kinlore.envs.codec import allocate
-from kinlore.learn.encoders import DiscreteEncoder, as_images, initialise
+from kinlore.learn.encoders import DiscreteEncoder
+from kinlore.learn.images import as_images
+from kinlore.learn.layers import initialise
 from kinlore.learn.normalise import RunningMoments
 
 _HIDDEN, _OUTPUTS = 128, 32
 _LARGEST_IMAGE_SIDE = 21
 _CLIP = 5.0
+_FORGETTING = 0.1  # For each update.
+_LARGEST_REWARD = 100.0
 
 
 class Novelty(nn.Module):
+    usual_error: Tensor
+
     def __init__(self, parts: Sequence[Part]) -> None:
         super().__init__()
         self._parts = parts
@@ -32,7 +38,7 @@ class Novelty(nn.Module):
                 example[:] = part.bounds()[0].reshape(part.shape)
         width = self.features([torch.from_numpy(example) for example in examples]).shape[1]
         self.moments = RunningMoments(width)
-        self.error_moments = RunningMoments(1)
+        self.register_buffer("usual_error", torch.zeros(()))
         self.target = _layers(width, _HIDDEN, _OUTPUTS).requires_grad_(False)
         self.predictor = _layers(width, _HIDDEN, _HIDDEN, _OUTPUTS)
 
@@ -54,6 +60,11 @@ class Novelty(nn.Module):
         """Return the predictor's error on each row."""
         inputs = self.moments(features).clamp(-_CLIP, _CLIP)
         return (self.predictor(inputs) - self.target(inputs)).square().mean(1)
+
+    def rewards(self, errors: Tensor) -> Tensor:
+        """Return errors as multiples of the recent mean, so that the least known always pays."""
+        self.usual_error.lerp_(errors.mean(), _FORGETTING if self.usual_error else 1.0)
+        return (errors / (self.usual_error + 1e-12)).clamp(max=_LARGEST_REWARD)
 
 
 def _layers(*widths: int) -> nn.Sequential:

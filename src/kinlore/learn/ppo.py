@@ -60,7 +60,7 @@ class PPO:
                 self._pulse()
         self.network.eval()
         means = dict(zip(METRICS, (totals / (settings.epochs * minibatches)).tolist(), strict=True))
-        return means | ({} if surprises is None else {"novelty": float(surprises.mean())})
+        return means | ({"novelty": float(novelty.usual_error)} if novelty else {})
 
     def _loss(
         self, batch: Batch, old_log_probs: Tensor, advantages: Tensor
@@ -130,19 +130,18 @@ class PPO:
         return Samples(steps, runs), scores.log_probs.numpy(), normalised.ravel()
 
     def _surprises(self, novelty: Novelty, rollout: Rollout) -> tuple[Tensor, Array]:
-        """Return each step's features, and how new its outcome is; 1 is the agent's life's mean."""
+        """Return features of what each step led to, and the reward for its novelty."""
         seen = [_merge_steps(part) for part in rollout.observations]
         with torch.no_grad():
-            features, last_features = (
-                torch.cat([novelty.features(chunk) for _, chunk in self._chunks(observations)])
-                for observations in (seen, rollout.last_observations)
+            first, last = (
+                torch.cat([novelty.features(chunk) for _, chunk in self._chunks(each)]).numpy()
+                for each in (seen, rollout.last_observations)
             )
+            reached = _following(first.reshape(*rollout.breaks.shape, -1), last, rollout)
+            features = torch.from_numpy(_merge_steps(reached))
             novelty.moments.update(features)
-            errors = novelty(features)
-            novelty.error_moments.update(errors[:, None])
-            last_errors = novelty(last_features).numpy()
-        reached = _following(errors.numpy().reshape(rollout.rewards.shape), last_errors, rollout)
-        return features, reached / (float(novelty.error_moments.mean) + 1e-12)
+            rewards = novelty.rewards(novelty(features))
+        return features, rewards.numpy().reshape(rollout.breaks.shape)
 
     def _lessons(self, shown: Demonstrations) -> Samples:
         returns = self._scaled(shown.returns)

@@ -4,15 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
 
 from kinlore.base.tensors import Array
 from kinlore.config.atari import FRAME_SKIP, sticky_chance
 from kinlore.envs.atari.console import VERSION, Console
 from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome
 
-_COARSE, _FINE = (11, 8), (16, 12)  # A cell's width and height in pixels.
-_SHADES = 8
 _START = b"start"  # In place of a snapshot, since not every game can go back to one of that.
 
 # Kept from unit to unit, since loading a game costs as much as hundreds of steps.
@@ -36,12 +33,6 @@ class AtariBatch(BatchEnv):
         sticks = rng.random((len(rows), 1)) < sticky_chance(settings)
         waits = lengths < self.seeds[rows] % (settings.atari.noop_frames // FRAME_SKIP + 1)
         return np.where(sticks, previous, actions) * ~waits[:, None]
-
-    def landmarks(self, rows: Array, *, fine: bool) -> list[Array]:
-        """The latest frame alone, shrunk."""
-        size, box = _FINE if fine else _COARSE, Image.Resampling.BOX
-        shrunk = [Image.fromarray(frame).resize(size, box) for frame in self._frames[rows, -1]]
-        return [np.stack([np.asarray(frame) for frame in shrunk]) // (256 // _SHADES)]
 
     def measures(self, row: int) -> dict[str, float]:
         wanted = "lives" in self.recipe.settings.info_keys

@@ -62,7 +62,8 @@ class Console:
 
     def _load(self) -> None:
         ale = self.ale
-        ale.loadROM(roms.get_rom_path(self._kwargs["game"]))
+        rom: Any = roms.get_rom_path(self._kwargs["game"])
+        ale.loadROM(rom)
         for name, legal, choose in (
             ("mode", ale.getAvailableModes(), ale.setMode),
             ("difficulty", ale.getAvailableDifficulties(), ale.setDifficulty),

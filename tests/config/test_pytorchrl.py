@@ -1,0 +1,127 @@
+import contextlib
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import cli, cli_json
+
+from kinlore import InputError
+from kinlore.config.pytorchrl import translate
+from kinlore.config.request import read_request
+from kinlore.config.resolve import check
+
+SECRET = "s3cr3t0123456789"
+ATARI = f"""
+env_id: PitfallNoFrameskip-v4
+wandb_key: {SECRET}
+start_env_steps: 2_000_000
+target_env_steps : 2_500_000
+num_env_processes: 32
+num_steps: 64
+num_mini_batch: 8
+ppo_epoch: 2
+lr: 1e-4
+clip_param: 0.15
+value_loss_coef: 1.5
+sticky_actions: True
+episodic_life: false
+clip_rewards: true
+frame_skip: 0
+frame_stack: 3
+recurrent_net: GRU
+ext_adv_coeff: 4.0
+int_adv_coeff: 1.0
+gamma_intrinsic: 0.9
+predictor_proportion: 0.5
+log_dir: /somewhere
+"""
+
+
+def read(text, settings=None):
+    Path("conf.yaml").write_text(text)
+    return read_request("conf.yaml", settings)
+
+
+def test_a_file_is_read_as_pytorchrl_means_it():
+    request = read(ATARI, {"learner.epochs": 5})
+    settings = check(request.given)
+    learner = settings.learner
+    assert (settings.env, settings.env_steps) == ("ALE/Pitfall-v5", 500_000)
+    assert (learner.num_envs, learner.rollout_steps, learner.minibatch_size) == (32, 64, 256)
+    assert (learner.lr, learner.clip_range, learner.value_coef) == (1e-4, 0.15, 1.5)
+    assert learner.novelty.plain() == {
+        "enabled": True,
+        "coef": 0.25,
+        "gamma": 0.9,
+        "proportion": 0.5,
+    }
+    assert learner.network.memory and learner.clip_rewards and learner.epochs == 5
+    assert (settings.atari.sticky_actions, settings.atari.frame_stack) == (0.25, 3)
+    assert (settings.max_episode_steps, settings.atari.episodic_life) == (4500, False)
+    assert request.notice.endswith("no effect here: frame_skip, log_dir, wandb_key.")
+
+
+def test_what_a_file_leaves_out_is_off():
+    settings = check(read("env_id: PongNoFrameskip-v4\nrecurrent_net: null\nseed: 4").given)
+    assert (settings.atari.sticky_actions, settings.learner.network.memory) == (0, 0)
+    assert (settings.learner.novelty.enabled, settings.seed) == (False, 4)
+
+
+def test_a_likely_typo_is_pointed_out():
+    assert "meant to be entropy_coef" in read("env_id: CartPole-v1\nentropy_coeff: 0.1").notice
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("2_500_000", "2_000_000", "target_env_steps"),
+        ("num_mini_batch: 8", "num_mini_batch: 0", "num_mini_batch"),
+        ("GRU", "LSTM", "recurrent_net"),
+        ("ext_adv_coeff: 4.0", "ext_adv_coeff: 0", "ext_adv_coeff"),
+        ("sticky_actions: True", "sticky_actions: 3", "sticky_actions"),
+    ],
+)
+def test_a_wrong_value_is_named(old, new, named):
+    with pytest.raises(InputError, match=named):
+        read(ATARI.replace(old, new))
+
+
+@pytest.mark.parametrize("value", [f"*{SECRET}", f"!{SECRET} x", f"'{SECRET}", f"[{SECRET}]"])
+def test_not_even_a_malformed_key_is_quoted(value):
+    assert SECRET not in repr(read(ATARI.replace(SECRET, value)))
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from([line.split(":")[0].strip() for line in ATARI.strip().splitlines()]),
+        st.none()
+        | st.booleans()
+        | st.integers(-3, 10**20)
+        | st.floats()
+        | st.text(max_size=3)
+        | st.just([1]),
+    )
+)
+def test_any_values_give_settings_or_a_clear_error(document):
+    with contextlib.suppress(InputError):
+        assert check(translate({"env_id": "PongNoFrameskip-v4"} | document)[0]).env
+
+
+def test_training_spends_the_difference_and_keeps_no_secret(tmp_path):
+    Path("conf.yaml").write_text(
+        f"env_id: CartPole-v1\nwandb_key: {SECRET}\nstart_env_steps: 5000\ntarget_env_steps: 7000\n"
+        "num_env_processes: 4\nnum_steps: 16\nnum_mini_batch: 2\nppo_epoch: 1\nframe_stack: 2\n"
+    )
+    result = cli("train", "conf.yaml", "--set", "population.generations=1", "--workers", 1)
+    assert result.stderr.count("no effect") == 1
+    assert SECRET not in result.stdout + result.stderr
+    assert 1900 < cli_json("status")["env_steps"] <= 2000
+    files = [file for file in (tmp_path / "runs").rglob("*") if file.is_file()]
+    assert files and not any(SECRET.encode() in file.read_bytes() for file in files)
+
+
+def test_an_environment_that_only_pytorchrl_has_can_be_shown_but_not_trained():
+    Path("conf.yaml").write_text("env_id: MiniGrid-Elsewhere-v0\nnum_env_steps: 3_000")
+    assert cli_json("config", "conf.yaml")["env_steps"] == 3000
+    assert "MiniGrid-Elsewhere-v0" in cli("train", "conf.yaml", code=2).stderr
