@@ -109,7 +109,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
-    parser.add_argument("--limit", type=float, default=6e6, help="give up after this many steps")
+    parser.add_argument("--limit", type=float, default=8e6, help="give up after this many steps")
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")
     parser.add_argument("--jobs", type=int, default=usable_cores(), help="studies at once")
     parser.add_argument("--log", type=Path, default=Path("sharing.jsonl"), help="runs to keep")

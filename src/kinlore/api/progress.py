@@ -148,6 +148,8 @@ class PlainLines:
                 best += (
                     f"success {scalars['best/success']:.0%}, " if "best/success" in scalars else ""
                 )
+                if not generation.best_agent and "corpus/best_return" in scalars:
+                    best = f"best discovery {number(scalars['corpus/best_return'])}, "
                 self._say(
                     f"{prefix}generation {generation.number}/{status.generations}: {best}corpus "
                     f"{scalars['corpus/discoveries']:,.0f}, {count(generation.env_steps)} steps, "

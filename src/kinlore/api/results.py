@@ -60,7 +60,7 @@ def read_results(path: Path, names: Sequence[str]) -> list[Group]:
         for name in dict.fromkeys(chosen or known):
             study = Study.by_name(workspace, connection, name)
             identity = {key: value for key, value in study.row.identity.items() if key != "seed"}
-            key = json.dumps([identity, study.settings.env_steps], sort_keys=True)
+            key = json.dumps([identity, study.settings.env_steps, study.row.start], sort_keys=True)
             # A second run of one seed is no new evidence, so it starts a group of its own.
             repeat = 0
             while any(

@@ -58,7 +58,7 @@ def population_rows(
     rows = [["agent", "parent", "steps lived", "return", "success", "lr", "entropy"]]
     for agent in sorted(population, key=lambda agent: -agent.mean_return)[:most]:
         success = "-" if agent.success_rate is None else f"{agent.success_rate:.0%}"
-        parent = agent.parents[0] if len(agent.parents) == 1 else f"{len(agent.parents)} merged"
+        parent = f"{len(agent.parents)} merged" if agent.parents[1:] else "".join(agent.parents)
         rates = [f"{agent.hyperparameters[name]:.2g}" for name in ("lr", "entropy_coef")]
         rows.append(
             [
