@@ -24,7 +24,10 @@ def exported(tmp_path_factory):
 
 
 def test_a_study_goes_on_from_the_agents_weights_and_steps(exported):
-    lived, still = kinlore.load_agent(exported).steps_lived, {"learner.lr": 1e-12, "corpus.enabled": False}
+    lived, still = (
+        kinlore.load_agent(exported).steps_lived,
+        {"learner.lr": 1e-12, "corpus.enabled": False},
+    )
     command = ["train", "CartPole-v1", "--from", exported, "--workers", 1, *sets(TINY | still)]
     status = cli_json(*command)
     assert status["population"][0]["steps_lived"] == pytest.approx(lived + 1500, abs=30)
