@@ -10,8 +10,9 @@ from kinlore.config.environment import Part
 from kinlore.envs.actions import Actions
 from kinlore.learn import maths
 from kinlore.learn.adam import FlatAdam
-from kinlore.learn.encoders import GridEncoder, ImageEncoder
+from kinlore.learn.encoders import GridEncoder
 from kinlore.learn.heads import CategoricalHead, GaussianHead
+from kinlore.learn.images import BoardEncoder
 from kinlore.learn.normalise import RunningMoments
 
 
@@ -105,7 +106,7 @@ def test_a_board_of_small_codes_is_scaled_like_a_bright_image():
     part = Part(
         path=(), kind="image", space="Box", shape=(8, 8), dtype="uint8", low=(0,), high=(255,)
     )
-    dim, board = ImageEncoder(part), torch.randint(4, (2, 8, 8), dtype=torch.uint8)
+    dim, board = BoardEncoder(part), torch.randint(4, (2, 8, 8), dtype=torch.uint8)
     bright = copy.deepcopy(dim)
     dim.update_statistics(board)
     bright.update_statistics(board * 85)
