@@ -194,6 +194,7 @@ def test_every_exported_discovery_replays_in_stock_gymnasium(env, settings):
         "accepted": count,
         "new": 0,
         "rejected": [],
+        "version_mismatches": [],
     }
 
 

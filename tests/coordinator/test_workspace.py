@@ -86,6 +86,7 @@ def test_every_checkpoint_can_be_kept():
     bench = Bench(settings={"keep_checkpoints": "all"})
     bench.run()
     kept = {file.name for file in Path("runs/blobs").glob("*/*")}
+    kept -= {blob for (blob,) in sql("SELECT blob FROM frontiers")}
     assert kept == {blob for (blob,) in sql("SELECT checkpoint FROM agents")}
     assert len(kept) == 1 + 3 * 3
 

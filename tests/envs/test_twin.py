@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import recipe_for
 
+from kinlore.corpus.frontier import Frontier
 from kinlore.corpus.scout import Scout
 from kinlore.corpus.survey import Baseline
 from kinlore.envs.codec import encode_text
@@ -82,7 +83,8 @@ def test_arguments_are_honoured(kwargs):
 def test_wins_that_random_play_misses_are_the_same(task):
     recipe = recipe_for(f"MiniGrid-{task}")
     scout = Scout(open_batch(recipe, 64), Baseline(threshold=0), np.random.default_rng(0))
-    wins = [found for seed in range(3) if (found := scout.search(seed, 100_000).found)]
+    frontiers = [Frontier(0), Frontier(1), Frontier(2, fine=True)]
+    wins = [found for frontier in frontiers if (found := scout.search(frontier, 100_000).found)]
     assert wins
     twin, real = open_batch(recipe, 1), gymnasium.make(f"MiniGrid-{task}")
     for win in wins:

@@ -202,7 +202,7 @@ def test_novelty_falls_where_the_agent_has_been_and_stays_high_elsewhere():
     novelty = trainer.network.novelty
 
     def errors():
-        return novelty(novelty.features([torch.tensor([0, 1, 150, 160])])).detach()
+        return novelty(novelty.features([torch.tensor([1, 2, 150, 160])])).detach()
 
     learn(trainer, 0, 33)
     early = errors()

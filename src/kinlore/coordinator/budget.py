@@ -15,7 +15,8 @@ def scouting_allowance(settings: Settings) -> int:
 
 
 def survey_steps(settings: Settings, episode_limit: int | None) -> int:
-    wanted = max(int(_SURVEY_SHARE * settings.env_steps), episode_limit or 0)
+    one_episode = min(episode_limit or 0, settings.max_episode_steps)
+    wanted = max(int(_SURVEY_SHARE * settings.env_steps), one_episode)
     return min(wanted, _MOST_SURVEY_STEPS, scouting_allowance(settings))
 
 
