@@ -72,6 +72,11 @@ def test_a_likely_typo_is_pointed_out():
     assert "meant to be entropy_coef" in read("env_id: CartPole-v1\nentropy_coeff: 0.1").notice
 
 
+def test_a_quoted_number_is_a_number():
+    quoted = ATARI.replace("2_500_000", "'2.5e6'").replace("coeff: 4.0", 'coeff: "4.0"')
+    assert check(read(quoted).given) == check(read(ATARI).given)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "named"),
     [

@@ -47,6 +47,11 @@ def test_tabs_and_no_break_spaces_are_blanks(blank):
     assert read(STUDY.replace(" ", blank)) == read(STUDY)
 
 
+def test_mixed_tabs_and_spaces_are_named_as_the_cause():
+    with pytest.raises(InputError, match=r"line 4.*both tabs and spaces"):
+        read("env: X\nlearner:\n\tlr: 0.1\n  epochs: 2\n")
+
+
 @pytest.mark.parametrize("text", ["2e6", "2_000_000", "2000000.0", "2.0E+06", "'2e6'", "02000000"])
 def test_spellings_of_a_number(text):
     assert read(f"env: X\nenv_steps: {text}").env_steps == 2_000_000

@@ -8,6 +8,7 @@ from typing import Any
 from kinlore.base.errors import InputError, brief, nearest
 from kinlore.config.atari import current_id
 from kinlore.config.keys import KEYS, add_once, flatten
+from kinlore.config.yaml_text import plain_scalar
 
 _RENAMED = {
     "num_env_steps": "env_steps",
@@ -110,6 +111,7 @@ def _take(left: dict[str, Any], key: str, default: float, least: float = 1) -> A
     value = left.pop(key, None)
     if value is None:
         return default
+    value = plain_scalar(value[:100]) if isinstance(value, str) else value
     if type(value) not in (int, float) or not least <= value < math.inf:
         raise InputError(f"{key} must be a number of at least {least:,}, not {brief(value)}.")
     return value

@@ -53,7 +53,7 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
         return True
 
     def text(self, text: str) -> Any:
-        quote = '"' if _plain_scalar(text[:100]) != text[:100] else None
+        quote = '"' if plain_scalar(text[:100]) != text[:100] else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=quote)
 
     def sequence(self, items: list[Any]) -> Any:
@@ -73,9 +73,15 @@ def read_study_file(path: Path, censor: Callable[[str], str] = str) -> Any:
     text = read_text(path, MAX_BYTES)
     # Text pasted from a page has no-break spaces, and some editors indent or end lines with tabs.
     text = "\n".join(line.rstrip() for line in text.split("\n"))
+    mixes_indents = all(re.search(pattern, text) for pattern in (r"(?m)^ *\t", r"(?m)^\t* "))
     text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: " " * len(indent[0].expandtabs(4)), text)
     text = re.sub(r"(?<=[:,-])[\t\xa0]+|(?<![ \t\xa0])[ \t\xa0]+(?=#)", " ", text)
-    return parse_yaml(censor(text), str(path))
+    try:
+        return parse_yaml(censor(text), str(path))
+    except InputError as error:
+        if mixes_indents:
+            raise InputError(f"{error} It indents with both tabs and spaces; use one.") from None
+        raise
 
 
 def parse_yaml(text: str, origin: str) -> Any:
@@ -94,7 +100,7 @@ def _problem(problem: str, mark: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
-def _plain_scalar(text: str) -> Any:
+def plain_scalar(text: str) -> Any:
     if _INTEGER.match(text):
         return int(text.replace("_", ""))
     if _FLOAT.match(text):
@@ -116,7 +122,7 @@ class _Builder:
         if node.tag.rpartition(":")[2] not in ("str", "seq", "map"):
             raise _problem(f"the tag {brief(node.tag)} is not supported", node.start_mark)
         if isinstance(node, yaml.ScalarNode):
-            return node.value if node.style else _plain_scalar(node.value)
+            return node.value if node.style else plain_scalar(node.value)
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, depth + 1) for item in node.value]
         return self._mapping(node, depth)
