@@ -25,6 +25,8 @@ lint: $(VENV)/.installed-dev
 bench-learning: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/keycorridor.py
 	$(BIN)/python benchmarks/defaults.py
+	$(BIN)/python benchmarks/hard_tasks.py
+	$(BIN)/python benchmarks/sharing.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kinlore needs Python 3.11 or newer: make PYTHON=python3.11")'
