@@ -26,7 +26,6 @@ def play(env: gymnasium.Env, policy: Policy, episodes: int) -> list[float]:
 
 
 def score_workspace(workspace: str, episodes: int) -> list[float]:
-
     agent = kinlore.load_agent(workspace)
     agent.reset(seed=0)
     return play(

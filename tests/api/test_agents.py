@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import toy_envs
 from support import CORRIDOR, TINY, Bench
 
@@ -105,6 +106,18 @@ def test_act_samples_unless_told_otherwise_and_obeys_a_mask():
     ]:
         with pytest.raises(kinlore.InputError, match=message):
             agent.act(observation, mask=mask)
+
+
+def test_act_runs_on_one_thread_and_leaves_the_callers_count():
+    agent, counts = kinlore.load_agent(exported()), set()
+    torch.set_num_threads(3)
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda *_: counts.add(torch.get_num_threads())
+    ):
+        agent.act(agent.make_env().reset()[0])
+    after = torch.get_num_threads()
+    torch.set_num_threads(1)
+    assert (counts, after) == ({1}, 3)
 
 
 def test_a_file_imports_nothing_that_the_caller_did_not_allow():

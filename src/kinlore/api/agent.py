@@ -13,7 +13,7 @@ from kinlore.base.errors import InputError
 from kinlore.envs import codec
 from kinlore.envs.imports import named_modules, split_name
 from kinlore.envs.make import Env, make_env, own_registration
-from kinlore.learn.network import build_network
+from kinlore.learn.network import build_network, on_one_thread
 
 _STOCK_WRAPPERS = ("gymnasium.wrappers", "minigrid.wrappers")
 
@@ -56,7 +56,8 @@ class Agent:
         except ValueError as error:
             raise InputError(f"The agent cannot act: {error}.") from None
         rng = None if deterministic else self._rng
-        chosen, self._memory = self._network.act(batch, masks, self._memory, rng)
+        with on_one_thread():
+            chosen, self._memory = self._network.act(batch, masks, self._memory, rng)
         return codec.to_env_action(facts.action, actions.to_executed(chosen)[0])
 
     def make_env(self, render_mode: str | None = None) -> Env:

@@ -1,6 +1,7 @@
 """An agent's network: encoder, hidden layers, policy and value, and its normalisers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -133,6 +134,17 @@ def build_network(recipe: EnvRecipe, seed: int) -> Network:
 def use_one_thread() -> None:
     """A slot is one core, and the order of a threaded sum would change results."""
     torch.set_num_threads(1)
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """For a caller's own process. On a busy machine, threads wait far longer than they work."""
+    usual = torch.get_num_threads()
+    use_one_thread()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
 
 
 def diverged() -> WorkError:
