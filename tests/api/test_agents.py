@@ -109,7 +109,7 @@ def test_act_samples_unless_told_otherwise_and_obeys_a_mask():
 
 
 def test_act_runs_on_one_thread_and_leaves_the_callers_count():
-    agent, counts = kinlore.load_agent(exported()), set()
+    agent, counts = kinlore.load_agent(exported(), allow=["toy_envs"]), set()
     torch.set_num_threads(3)
     with torch.nn.modules.module.register_module_forward_hook(
         lambda *_: counts.add(torch.get_num_threads())
