@@ -47,7 +47,7 @@ def learn(preset: str, seed: int, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         train_until(
             preset, settings, Path(scratch), options.workers,
-            lambda study: study.status.seconds >= 60 * options.minutes,
+            lambda study: bool(study.closed) and study.status.seconds >= 60 * options.minutes,
         )  # fmt: skip
         with open_study(Path(scratch), None) as study:
             status, closed = read_status(study), read_generations(study)
