@@ -155,3 +155,15 @@ def learning_in(generation):
         and lease.conf.generation == generation
         and lease.conf.target_env_steps > 0
     )
+
+
+class StopAt(Control):
+    def __init__(self, safe_points):
+        super().__init__()
+        self.left = safe_points
+
+    def safe_point(self, save):
+        self.left -= 1
+        if not self.left:
+            self.request_stop()
+        super().safe_point(save)

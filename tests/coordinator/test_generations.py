@@ -1,13 +1,15 @@
 import itertools
 
 import pytest
+from learning import assert_alike
 from sqlalchemy import select
 from support import Bench, learning_in
 
 from kinlore import InputError
+from kinlore.api.saved import from_workspace
 from kinlore.base.seeds import EVALUATION, RANKING, TRAINING
 from kinlore.coordinator import agent_store, corpus_store
-from kinlore.coordinator.schema import discoveries, studies
+from kinlore.coordinator.schema import discoveries, studies, units
 from kinlore.corpus.discovery import unpack_discoveries
 from kinlore.units.conf import Manifest
 
@@ -69,10 +71,26 @@ def test_agents_are_replaced_by_mutants_and_keep_their_lineage():
     assert all(a.steps_lived < b.steps_lived for a, b in itertools.pairwise(line))
 
 
-def test_group_size_changes_no_result():
-    single = finished(settings={"population.size": 3})
-    grouped = finished(settings={"population.size": 3, "population.group_size": 2}, path="grouped")
-    assert single.read(agent_store.best).checkpoint == grouped.read(agent_store.best).checkpoint
+@pytest.mark.parametrize("encoder", [None, "toy_encoders:Flat"])
+def test_group_size_changes_results_by_rounding_alone(encoder):
+    settings, weights = {"population.size": 3, "learner.network.encoder": encoder}, []
+    for size in (1, 2):
+        bench = finished(settings=settings | {"population.group_size": size}, path=str(size))
+        weights.append(from_workspace(bench.workspace.path, None).network)
+    assert [len(task.agents) for task in bench.tasks("learn")[-2:]] == [2, 1]
+    assert_alike(*weights)
+
+
+def test_every_unit_accounts_for_its_time():
+    bench = finished(settings={"env_steps": 20_000})
+    spent = bench.status.time_spent
+    assert {"environment", "acting", "learning", "replaying", "saving"} < set(spent["learn"])
+    assert {"environment", "searching"} < set(spent["scout"])
+    assert {"environment", "replaying"} < set(spent["verify"])
+    assert {"environment", "acting"} < set(spent["evaluate"])
+    manifests = bench.read(lambda study: study.connection.scalars(select(units.c.manifest)).all())
+    total = sum(seconds for phases in spent.values() for seconds in phases.values())
+    assert total == pytest.approx(sum(manifest["seconds"] for manifest in manifests), abs=0.05)
 
 
 def test_no_agent_is_scored_on_a_seed_that_was_trained_on():

@@ -10,8 +10,9 @@ from kinlore.corpus.frontier import Frontier
 from kinlore.corpus.scout import Scout
 from kinlore.corpus.survey import Baseline
 from kinlore.envs.codec import encode_text
-from kinlore.envs.minigrid.twin import MiniGridTwin
-from kinlore.envs.open import open_batch
+from kinlore.envs.minigrid.batch import MiniGridBatch
+from kinlore.envs.open import for_proof, open_batch
+from kinlore.envs.twin import TwinBatch
 
 # The WFC tasks cannot be reset without files that the minigrid package does not ship.
 TASKS = [name for name in gymnasium.registry if name.startswith("MiniGrid-") and "WFC" not in name]
@@ -41,7 +42,7 @@ def step_both(twin, rows, reals, actions):
 
 def compare_random_play(name, kwargs, steps):
     twin = open_batch(recipe_for(name, {f"env_kwargs.{k}": v for k, v in kwargs.items()}), 3)
-    assert isinstance(twin, MiniGridTwin)
+    assert isinstance(twin, MiniGridBatch)
     reals, rng = [gymnasium.make(name, **kwargs) for _ in twin.rows], np.random.default_rng(0)
     ended = twin.rows
     for _ in range(steps):
@@ -96,6 +97,37 @@ def test_wins_that_random_play_misses_are_the_same(task):
         assert outcome.rewards[0] == win.total > 0
 
 
+@pytest.mark.parametrize("name", ["CartPole-v0", "CartPole-v1"])
+def test_cartpole_is_the_same_to_the_bit_until_its_time_limit(name):
+    twin, endings = open_batch(recipe_for(name), 19), set()
+    assert isinstance(twin, TwinBatch)
+    twin.reset(twin.rows, twin.rows)
+    reals, rng, rows = (
+        [gymnasium.make(name) for _ in twin.rows],
+        np.random.default_rng(0),
+        twin.rows,
+    )
+    for row, real in enumerate(reals):
+        real.reset(seed=row)
+    while len(rows):
+        balancing = twin.observations[0][rows] @ [0.1, 0.5, 5, 1] > 0
+        actions = balancing ^ (rng.random(len(rows)) < rows / 40)
+        outcome = twin.step(rows, actions[:, None].astype(int))
+        for index, row in enumerate(rows):
+            observation, *expected, _ = reals[row].step(int(actions[index]))
+            assert np.array_equal(twin.observations[0][row], observation)
+            assert [values[index] for values in outcome] == expected
+            endings.add(tuple(expected[1:]))
+        rows = rows[~outcome.ended]
+    assert {(True, False), (False, True)} <= endings
+
+
+def test_a_cartpole_that_differs_gets_no_twin_and_discoveries_are_proved_without_one():
+    assert not recipe_for("CartPole-v1", {"env_kwargs.sutton_barto_reward": True}).facts.twin
+    assert not recipe_for("CartPole-v1", {"wrappers": ["gymnasium.wrappers.Autoreset"]}).facts.twin
+    assert not isinstance(open_batch(for_proof(recipe_for("CartPole-v1")), 1), TwinBatch)
+
+
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -109,4 +141,4 @@ def test_wins_that_random_play_misses_are_the_same(task):
 def test_other_tasks_use_the_real_package(name, settings):
     recipe = recipe_for(name, settings)
     assert recipe.facts.has("grid")
-    assert not isinstance(open_batch(recipe, 1), MiniGridTwin)
+    assert not isinstance(open_batch(recipe, 1), MiniGridBatch)

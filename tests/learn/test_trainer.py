@@ -1,73 +1,33 @@
 import numpy as np
 import pytest
 import torch
+from learning import learn, shown_to, think, trainer_for
 from support import CORRIDOR, recipe_for
 
 from kinlore import WorkError
-from kinlore.base.tensors import pack, unpack
-from kinlore.config.settings import Hyperparameters
+from kinlore.base.tensors import unpack
 from kinlore.corpus.discovery import Discovery
-from kinlore.corpus.survey import Baseline
 from kinlore.envs.open import open_batch
 from kinlore.learn import maths
-from kinlore.learn.imitation import demonstrate
-from kinlore.learn.memory import Recall, Runs
-from kinlore.learn.network import as_tensors, use_one_thread
+from kinlore.learn.imitation import Demonstrations
+from kinlore.learn.memory import Recall
 from kinlore.learn.play import play
-from kinlore.learn.rollout import collect
-from kinlore.learn.trainer import Course, Trainer
+from kinlore.learn.runs import Runs
 
-SMALL = {"learner.num_envs": 3, "learner.rollout_steps": 11, "learner.epochs": 2}
-
-
-def trainer_for(name, settings=None, state=None, **hyperparameters):
-    use_one_thread()
-    recipe = recipe_for(name, SMALL | (settings or {}))
-    course = Course(
-        seed=1,
-        hyperparameters=Hyperparameters(**hyperparameters),
-        baseline=Baseline(),
-        most_reported=5,
-    )
-    trainer = Trainer(open_batch(recipe, recipe.settings.learner.num_envs), course)
-    if state:
-        trainer.load_state(unpack(state)[0])
-    return trainer
-
-
-def learn(trainer, start, target, demonstrations=None):
-    while start < target:
-        start += trainer.learn_once(start, target, demonstrations)
-    return pack(trainer.state(), {})
-
-
-def outputs_for(trainer, observations):
-    memories = trainer.network.blank_memories(len(observations[0]))
-    return trainer.network(as_tensors(observations), Recall(memories))
-
-
-def demonstration(trainer, env, settings, discovery):
-    return demonstrate(recipe_for(env, settings), [discovery], trainer.network, gamma=0.99)[0]
+TO_THE_GOAL = Discovery(1, np.full((12, 1), 2), 1.0)
 
 
 def counting_rollout(trainer):
-    env = open_batch(recipe_for("toy_envs:Counter-v0"), 3)
-    env.reset(env.rows, env.rows)
-    return collect(
-        env,
-        trainer.network,
-        trainer.network.blank_memories(3),
-        11,
-        np.random.default_rng(0),
-        lambda rows: env.reset(rows, rows),
-    )
+    """Copy n always plays seed n."""
+    reset = trainer.env.reset
+    trainer.env.reset = lambda rows, seeds: reset(rows, rows)
+    return trainer.collect(33, [np.random.default_rng(0)])
 
 
 def test_no_stored_step_crosses_an_episode_boundary():
     rollout = counting_rollout(trainer_for("toy_envs:Counter-v0"))
-    counts = rollout.observations[0][..., 0]
-    led_to = np.roll(counts, -1, axis=0)
-    led_to[rollout.breaks] = rollout.last_observations[0][:, 0]
+    counts = rollout.observations[0][0, ..., 0]
+    led_to = rollout.following(rollout.observations[0], rollout.last_observations[0])[0, ..., 0]
     assert (led_to == counts + 1).all()
     assert counts[:, 0].tolist() == [0, 1, 2] * 3 + [0, 1]
     assert counts[:, 1].tolist() == [0, 1, 2, 3] * 2 + [0, 1, 2]
@@ -77,8 +37,9 @@ def test_no_stored_step_crosses_an_episode_boundary():
 def test_an_update_bootstraps_a_truncated_episode_from_its_real_last_observation():
     trainer = trainer_for("toy_envs:Counter-v0", {"learner.scale_rewards": False}, gamma=0.5)
     torch.nn.init.normal_(trainer.network.value.weight)
-    targets = trainer.ppo._prepare(counting_rollout(trainer), None)[0].steps.returns.reshape(11, 3)
-    value_of_four = outputs_for(trainer, [np.array([[4.0]], np.float32)])[1].item()
+    samples = trainer.updater.targets.samples(counting_rollout(trainer), None)
+    targets = samples.targets[:, 3].reshape(11, 3)
+    value_of_four = think(trainer, [[[4.0]]]).values.item()
     assert targets[2, 0] == pytest.approx(1, abs=1e-5)
     assert targets[3, 1] == pytest.approx(1 + 0.5 * value_of_four, abs=1e-5)
 
@@ -86,11 +47,11 @@ def test_an_update_bootstraps_a_truncated_episode_from_its_real_last_observation
 def test_a_child_learns_with_its_own_rate_and_clip_range(monkeypatch):
     parent = learn(trainer_for("CartPole-v1", lr=1e-2, clip_range=0.3), 0, 33)
     child, used = trainer_for("CartPole-v1", state=parent, lr=1e-5, clip_range=0.1), set()
-    loss = maths.clipped_policy_loss
-    monkeypatch.setattr(maths, "clipped_policy_loss", lambda *a: used.add(a[2]) or loss(*a))
+    ceilings = maths.ceilings
+    monkeypatch.setattr(maths, "ceilings", lambda *a: used.add(a[1].item()) or ceilings(*a))
     before = child.network.policy.weight.clone()
     learn(child, 33, 66)
-    assert used == {0.1}
+    assert list(used) == pytest.approx([0.1])
     assert 0 < (child.network.policy.weight - before).abs().max() < 1e-4
 
 
@@ -116,6 +77,7 @@ def test_divergence_is_an_error_and_never_a_checkpoint():
     ("name", "settings"),
     [
         ("Pendulum-v1", {}),
+        ("CartPole-v1", {}),
         ("Taxi-v4", {}),
         ("Taxi-v4", {"learner.network.memory": 8, "learner.novelty.enabled": True}),
         ("ALE/Breakout-v5", {"learner.novelty.enabled": True, "atari.episodic_life": True}),
@@ -131,13 +93,14 @@ def test_a_cut_between_updates_changes_nothing(name, settings):
 
 @pytest.mark.parametrize(("expected_value", "imitates"), [(-5, True), (5, False)])
 def test_only_steps_that_beat_the_value_estimate_are_imitated(expected_value, imitates):
-    shown = demonstration(trainer_for(CORRIDOR), CORRIDOR, {}, Discovery(1, np.full((12, 1), 2), 1))
+    shown = shown_to(trainer_for(CORRIDOR), TO_THE_GOAL)
     states = []
     for weight in (0.0, 5.0):
         trainer = trainer_for(CORRIDOR, imitation_coef=weight)
         trainer.network.value.bias.data.fill_(expected_value)
-        learn(trainer, 0, 33, shown)
-        states.append(outputs_for(trainer, shown.observations)[0].softmax(1)[:, 2].mean())
+        trainer.imitate([shown])
+        learn(trainer, 0, 33)
+        states.append(think(trainer, shown[0][1].watched).outputs.softmax(1)[:, 2].mean())
     assert states[1] > states[0] if imitates else states[1] == states[0]
 
 
@@ -168,26 +131,27 @@ def test_only_the_gru_recalls_a_cue(memory, low, high):
 def test_learning_sees_the_same_memories_as_acting_did():
     trainer = trainer_for("toy_envs:Counter-v0", {"learner.network.memory": 8})
     rollout = counting_rollout(trainer)
-    trainer.network.encoder.update_statistics = lambda observations: None
-    samples = trainer.ppo._prepare(rollout, None)[0]
-    batch = samples.take(samples.shuffled(np.random.default_rng(0)))
-    observations = as_tensors(batch.observations)
-    in_runs = trainer.network(observations, batch.recall)[1]
-    one_by_one = trainer.network(observations, Recall(batch.recall.memories))[1]
+    samples = trainer.updater.targets.samples(rollout, None)
+    batch = samples.take(*samples.minibatches([np.random.default_rng(0)], 1))
+    in_runs = trainer.network(batch.observations, batch.recall).values
+    one_by_one = trainer.network(batch.observations, Recall(batch.recall.memories)).values
     assert 3 < batch.recall.firsts.sum() < 15
     assert torch.allclose(in_runs, one_by_one, atol=1e-5)
     assert (rollout.memories[rollout.observations[0][..., 0] == 0] == 0).all()
 
 
 def test_a_demonstration_is_remembered_across_inference_batches(monkeypatch):
-    settings, path = {"learner.network.memory": 8}, Discovery(1, np.full((12, 1), 2), 1.0)
-    trainer = trainer_for(CORRIDOR, settings)
-    whole = demonstration(trainer, CORRIDOR, settings, path)
+    trainer = trainer_for(CORRIDOR, {"learner.network.memory": 8})
+
+    def memories():
+        shown = [shown_to(trainer, TO_THE_GOAL, TO_THE_GOAL)]
+        demonstrations = Demonstrations(trainer.env.recipe, trainer.network, shown, [0.99])
+        return demonstrations.samples(torch.ones(1), trainer.updater.targets.values).memories
+
+    whole = memories()
     monkeypatch.setattr("kinlore.learn.imitation.INFERENCE_BATCH", 5)
-    assert np.allclose(
-        demonstration(trainer, CORRIDOR, settings, path).memories, whole.memories, atol=1e-6
-    )
-    assert (whole.memories[0] == 0).all() and whole.memories[1:].any(axis=1).all()
+    assert torch.allclose(memories(), whole, atol=1e-6)
+    assert whole.any(1).tolist() == ([False] + [True] * 11) * 2
 
 
 def test_runs_keep_steps_together_and_are_cut_at_their_longest():
@@ -202,7 +166,7 @@ def test_novelty_falls_where_the_agent_has_been_and_stays_high_elsewhere():
     novelty = trainer.network.novelty
 
     def errors():
-        return novelty(novelty.features([torch.tensor([1, 2, 150, 160])])).detach()
+        return novelty(novelty.features([torch.tensor([[1, 2, 150, 160]])])).detach()[0]
 
     learn(trainer, 0, 33)
     early = errors()

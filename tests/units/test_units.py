@@ -3,23 +3,11 @@ import sys
 
 import pytest
 import yaml
-from support import Bench, learning_in
+from support import Bench, StopAt, learning_in
 
 from kinlore import InputError, WorkError
 from kinlore.units.control import Control, Stopped
 from kinlore.units.run import run_unit
-
-
-class StopAt(Control):
-    def __init__(self, safe_points):
-        super().__init__()
-        self.left = safe_points
-
-    def safe_point(self, save):
-        self.left -= 1
-        if not self.left:
-            self.request_stop()
-        super().safe_point(save)
 
 
 @pytest.fixture
@@ -62,7 +50,7 @@ def test_a_lost_parent_is_an_error_and_never_a_fresh_start(folder, damage):
 
 def test_a_newer_unit_is_refused_by_name(folder):
     conf = folder.path / "conf.yaml"
-    conf.write_text(conf.read_text().replace("format: 1", "format: 99"))
+    conf.write_text(conf.read_text().replace("format: 2", "format: 99"))
     with pytest.raises(InputError, match="format version 99"):
         run_unit(folder.path, Control())
 

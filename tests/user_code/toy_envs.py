@@ -134,6 +134,20 @@ class Audited(Corridor):
             print(event, file=file)
 
 
+class Watched(Faulty):
+    """Notes which processes step it, and whether they have PyTorch. Only helpers are faulty."""
+
+    def __init__(self, fault=None):
+        in_helper = "helper_main" in sys.argv[0]
+        super().__init__(fault if in_helper else None)
+        self.note = Path(f"stepped-{os.getpid()}")
+
+    def step(self, action):
+        if not self.steps:
+            self.note.write_text(str("torch" in sys.modules))
+        return super().step(action)
+
+
 class Configured(Corridor):
     def __init__(self, **options):
         super().__init__(options.pop("size"), **options)
@@ -314,6 +328,7 @@ gymnasium.register("Corridor-v0", Corridor, max_episode_steps=30)
 gymnasium.register("Lock-v0", Lock, max_episode_steps=30)
 gymnasium.register("Counter-v0", Counter)
 gymnasium.register("Faulty-v0", Faulty, max_episode_steps=30)
+gymnasium.register("Watched-v0", Watched, max_episode_steps=30)
 gymnasium.register("Unseeded-v0", Unseeded, max_episode_steps=30)
 gymnasium.register("Leaky-v0", Leaky, max_episode_steps=30)
 gymnasium.register("HiddenSwitch-v0", HiddenSwitch)

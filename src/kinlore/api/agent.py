@@ -28,13 +28,13 @@ class Agent:
         if encoder := self._recipe.settings.learner.network.encoder:
             self._permit([split_name(encoder)[0]])
         self._network = build_network(self._recipe, seed=0)
-        self._network.load_arrays(saved.network)
+        self._network.load_arrays([saved.network])
         self._rng = np.random.default_rng()
-        self._memory = self._network.blank_memories(1)
+        self.reset()
 
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of each episode. A seed makes the sampled actions repeatable."""
-        self._memory = self._network.blank_memories(1)
+        self._memory = self._network.blank_memories(1)[0].numpy()
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 

@@ -18,7 +18,7 @@ from kinlore.coordinator.study import Study
 from kinlore.coordinator.workspace import Workspace
 from kinlore.envs.batch import EnvRecipe
 
-AGENT_FORMAT = 1
+AGENT_FORMAT = 2
 
 
 class AgentHeader(Record):

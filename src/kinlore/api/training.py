@@ -21,7 +21,8 @@ from kinlore.coordinator.status import Status, read_status
 from kinlore.coordinator.study import Study
 from kinlore.coordinator.workspace import Workspace
 from kinlore.engines.local import run_locally
-from kinlore.worker.alone import probe_alone
+from kinlore.envs.batch import EnvRecipe
+from kinlore.worker.alone import check_device_alone, probe_alone
 
 MAX_WORKERS = 1024
 MAX_TAGS = 100
@@ -112,7 +113,15 @@ def run_studies(
         raise InputError(
             f"workers must be a whole number from 1 to {MAX_WORKERS}, not {brief(workers)}."
         )
-    slots = workers or system.usable_cores()
+    slots, first = workers or system.usable_cores(), applications[0]
+    learner = first.settings.learner
+    if learner.device.startswith("cuda"):
+        check_device_alone(EnvRecipe(first.settings, first.source, first.probe.facts))
+    if learner.processes > slots:
+        view.warn(
+            f"learner.processes is {learner.processes}, but a unit gets no more cores than there "
+            f"are workers, so it runs {slots}."
+        )
     with Workspace(path, create=True) as workspace:
         with ExitStack() as holds:
             for application in applications:

@@ -23,7 +23,9 @@ _NETWORK_FILE_SYSTEMS = {
 class Child:
     """A process with pipes to its parent, which takes its own descendants with it when it ends."""
 
-    def __init__(self, command: Sequence[str], env: Mapping[str, str], stderr: IO[bytes]) -> None:
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], stderr: IO[bytes] | None
+    ) -> None:
         env = dict(env)
         inherited: tuple[int, ...] = ()
         self._lifeline: int | None = None

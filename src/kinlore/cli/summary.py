@@ -1,6 +1,6 @@
 """Statuses and results in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kinlore.api.figures import count, duration, number
@@ -11,6 +11,8 @@ from kinlore.cli.output import table
 from kinlore.coordinator.status import AgentStatus, Status
 
 _MOST_AGENTS_SHOWN = 20
+_MOST_PHASES_SHOWN = 5
+_DOINGS = {"scout": "scouting", "verify": "verifying", "evaluate": "evaluating"}
 
 
 def describe_status(status: Status) -> str:
@@ -44,7 +46,23 @@ def describe_status(status: Status) -> str:
             else "empty",
         ],
     ]
+    if shares := _describe_time(status.time_spent):
+        rows.append(["Units' time", shares])
+    if status.device:
+        rows.append(["Device", status.device])
+    if a3c := status.a3c:
+        pace = f"{a3c.updates_per_second:,.0f} updates/s, staleness {a3c.staleness:.2f}"
+        rows.append(["A3C", f"{a3c.processes:g} processes, {pace}"])
     return table(rows)
+
+
+def _describe_time(spent: Mapping[str, Mapping[str, float]]) -> str:
+    """Learning is shown by phase, and each other kind of unit as a whole."""
+    seconds = dict(spent.get("learn", {}))
+    seconds |= {_DOINGS[kind]: sum(own.values()) for kind, own in spent.items() if kind in _DOINGS}
+    total = sum(seconds.values())
+    largest = sorted(seconds.items(), key=lambda item: -item[1])[:_MOST_PHASES_SHOWN]
+    return ", ".join(f"{name} {part / total:.0%}" for name, part in largest if total)
 
 
 def describe_score(mean_return: float, success_rate: float | None) -> str:

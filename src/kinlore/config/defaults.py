@@ -35,6 +35,7 @@ _ATARI = {
     "learner.scale_rewards": False,
 }
 _CONTINUOUS_ACTIONS = {"learner.entropy_coef": 0.0, "learner.gamma": 0.98}
+_A3C = {"learner.processes": 2, "learner.rollout_steps": 8, "learner.epochs": 1}
 
 _GRADIENT_STEPS_PER_GENERATION = 160
 _MOST_GENERATIONS = 200
@@ -42,7 +43,7 @@ _ATARI_STEPS_PER_GENERATION = 32_000  # Or ranking on its long episodes would ou
 _SCOUT_STEPS_PER_GENERATION, _MOST_SCOUTING_GENERATIONS = 2500, 50
 
 
-def for_environment(facts: EnvFacts) -> dict[str, Any]:
+def for_environment(facts: EnvFacts, algorithm: object = None) -> dict[str, Any]:
     """Return dotted settings that suit these spaces."""
     defaults: dict[str, Any] = {}
     if facts.has("image"):
@@ -53,6 +54,8 @@ def for_environment(facts: EnvFacts) -> dict[str, Any]:
         defaults |= _ATARI
     if facts.action.continuous:
         defaults |= _CONTINUOUS_ACTIONS
+    if algorithm == "a3c":
+        defaults |= _A3C
     if facts.episode_limit:
         defaults["max_episode_steps"] = facts.episode_limit
     return defaults
@@ -62,6 +65,8 @@ def from_other_settings(settings: Settings) -> dict[str, Any]:
     """Return the dotted defaults that depend on the budget or on a starting value."""
     learner = settings.learner
     agent_steps = _GRADIENT_STEPS_PER_GENERATION * learner.minibatch_size / learner.epochs
+    if learner.algorithm == "a3c":
+        agent_steps = _GRADIENT_STEPS_PER_GENERATION * learner.rollout_size
     agent_steps, most = max(agent_steps, learner.rollout_size), _MOST_GENERATIONS
     if settings.only_scouts:
         agent_steps, most = _SCOUT_STEPS_PER_GENERATION, _MOST_SCOUTING_GENERATIONS

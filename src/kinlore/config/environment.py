@@ -26,6 +26,10 @@ class Leaf(Record):
     def continuous(self) -> bool:
         return self.space == "Box"
 
+    @property
+    def span(self) -> float:
+        return max(self.high) - min(self.low) or 1.0
+
     def bounds(self) -> tuple[Array, Array]:
         """Return the lowest and highest value of each element, flat."""
         return np.resize(self.low, self.width), np.resize(self.high, self.width)

@@ -38,7 +38,7 @@ def check(given: Mapping[str, Any]) -> Settings:
 
 
 def resolve(given: Mapping[str, Any], facts: EnvFacts) -> Settings:
-    chosen = defaults.for_environment(facts) | dict(given)
+    chosen = defaults.for_environment(facts, given.get("learner.algorithm")) | dict(given)
     if check(chosen).plain_ppo:
         chosen |= defaults.PLAIN_PPO
     return check(defaults.from_other_settings(check(chosen)) | chosen)
@@ -52,7 +52,8 @@ def identity(given: Mapping[str, Any], facts: EnvFacts) -> dict[str, Any]:
     """
     settings = resolve(given, facts)
     values = flatten(settings.plain())
-    usual = flatten(check(defaults.for_environment(facts) | {"env": settings.env}).plain())
+    suited = defaults.for_environment(facts, settings.learner.algorithm)
+    usual = flatten(check(suited | {"env": settings.env}).plain())
     always = {"env", *defaults.from_other_settings(settings)}
     return {
         key: values[key]

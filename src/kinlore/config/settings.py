@@ -1,6 +1,7 @@
 """Every setting of a study, with its type, bounds and meaning."""
 
 import contextlib
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from kinlore.base.errors import suggestion
+from kinlore.base.errors import brief, suggestion
 from kinlore.config.record import Record
 
 
@@ -76,9 +77,11 @@ class Novelty(Record):
 
 
 class Learner(Hyperparameters):
-    algorithm: Literal["ppo"] = "ppo"
+    algorithm: Literal["ppo", "a3c"] = "ppo"
     lock: StrictBool = True
-    device: Literal["auto", "cpu"] = "auto"
+    processes: Whole = Field(1, ge=1, le=256)
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     num_envs: Whole = Field(16, ge=1, le=65_536)
     rollout_steps: Whole = Field(64, ge=1, le=65_536)
     epochs: Whole = Field(8, ge=1, le=1000)
@@ -94,6 +97,20 @@ class Learner(Hyperparameters):
 
     def hyperparameters(self) -> Hyperparameters:
         return Hyperparameters(**self.model_dump(include=set(Hyperparameters.model_fields)))
+
+    @field_validator("device")
+    @classmethod
+    def _names_a_device(cls, device: str) -> str:
+        if not re.fullmatch("auto|cpu|cuda(:[0-9]{1,2})?", device):
+            advice = suggestion(device.lower().replace("gpu", "cuda"), ["auto", "cpu", "cuda"])
+            raise ValueError(f"{brief(device)} is no device.{advice} Use auto, cpu, cuda or cuda:N")
+        return device
+
+    @model_validator(mode="after")
+    def _a3c_is_on_the_cpu(self) -> Self:
+        if self.algorithm == "a3c" and self.device.startswith("cuda"):
+            raise ValueError(f"a3c runs on CPU cores, so its device cannot be {self.device}")
+        return self
 
     @model_validator(mode="after")
     def _rollout_fits(self) -> Self:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from kinlore.base.errors import InputError, WorkError, refuse_newer
 
-WORKSPACE_FORMAT = 1  # The newest migration's revision.
+WORKSPACE_FORMAT = 2  # The newest migration's revision.
 _BUSY_SECONDS = 120
 _MIGRATING = threading.Lock()  # Alembic keeps the connection in a global.
 

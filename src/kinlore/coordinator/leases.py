@@ -1,5 +1,6 @@
 """The coordinator's side of the worker protocol. Each call is one transaction."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -119,7 +120,11 @@ class WorkspaceCoordinator:
             scout_steps=study.row.scout_steps + manifest.env_steps * (unit.kind == "scout"),
             replay_steps=study.row.replay_steps + manifest.replay_steps,
             eval_steps=study.row.eval_steps + manifest.eval_steps,
+            time_spent=_with_time(study.row.time_spent, unit.kind, manifest),
+            device=manifest.device if manifest.device and manifest.env_steps else study.row.device,
         )
+        if manifest.device_remark:
+            study.notify("device", manifest.device_remark)
         advance(study)
 
     def _fail(self, study: Study, attempt: Row[Any], failure: Failure) -> None:
@@ -143,6 +148,12 @@ class WorkspaceCoordinator:
         ended = {"state": state, "ended_at": self._workspace.clock(), **failure.plain()}
         connection.execute(attempts.update().filter_by(id=attempt.id).values(ended))
         connection.execute(units.update().filter_by(id=attempt.unit_id).values(state="waiting"))
+
+
+def _with_time(spent: dict[str, Any], kind: str, manifest: Manifest) -> dict[str, Any]:
+    phases = Counter[str](spent.get(kind))
+    phases.update(manifest.phases)
+    return spent | {kind: {phase: round(seconds, 4) for phase, seconds in phases.items()}}
 
 
 def _held_by(worker: WorkerInfo) -> Any:

@@ -58,6 +58,8 @@ studies = Table(
     _counter("replay_steps"),
     _counter("eval_steps"),
     Column("best_agent_id", Integer),
+    Column("time_spent", JSON, nullable=False, server_default="{}"),  # By kind of unit, and phase.
+    Column("device", Text),  # That it last learned on.
     sqlite_autoincrement=True,  # A deleted study's id names its blobs, so it is never reused.
 )
 

@@ -1,5 +1,7 @@
 """What a study has done so far, as records that print as JSON."""
 
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from sqlalchemy import func, select
@@ -33,6 +35,14 @@ class UnitCounts(Record):
     failed: int = 0
 
 
+class A3CStatus(Record):
+    """Means over the agents of the last generation."""
+
+    processes: float
+    updates_per_second: float
+    staleness: float  # Updates by other processes between a copy of the weights and its gradient.
+
+
 class Status(Record):
     name: str
     state: str
@@ -47,6 +57,9 @@ class Status(Record):
     replay_steps: int
     eval_steps: int
     seconds: float
+    time_spent: dict[str, dict[str, float]]  # The units' own seconds, by kind and phase.
+    device: str | None
+    a3c: A3CStatus | None
     best: AgentStatus | None
     population: tuple[AgentStatus, ...]
     corpus: CorpusStatus
@@ -93,6 +106,9 @@ def read_status(study: Study) -> Status:
         replay_steps=row.replay_steps,
         eval_steps=row.eval_steps,
         seconds=round(row.seconds, 2),
+        time_spent=row.time_spent,
+        device=row.device,
+        a3c=_a3c_status(living),
         best=_agent_status(study, best) if best else None,
         population=tuple(_agent_status(study, agent) for agent in living),
         corpus=CorpusStatus(discoveries=discoveries, best_return=best_return),
@@ -128,3 +144,11 @@ def _agent_status(study: Study, agent: AgentRow) -> AgentStatus:
         steps_lived=agent.steps_lived,
         hyperparameters=agent.hyperparameters,
     )
+
+
+def _a3c_status(living: Sequence[AgentRow]) -> A3CStatus | None:
+    measured = [agent.metrics for agent in living if "a3c/processes" in (agent.metrics or {})]
+    if not measured:
+        return None
+    means = {name: fmean(m[f"a3c/{name}"] for m in measured) for name in A3CStatus.model_fields}
+    return A3CStatus(**means)

@@ -91,5 +91,5 @@ def _shrink(part: Part, images: Array, side: int) -> Array:
 
 
 def _shades(part: Part, images: Array) -> Array:
-    scaled = (images - min(part.low)) / (max(part.high) - min(part.low) or 1)
+    scaled = (images - min(part.low)) / part.span
     return (scaled.clip(0, 1) * _SHADES).astype(np.uint8).reshape(len(images), -1)

@@ -4,8 +4,6 @@ from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from kinlore.corpus.discovery import Discovery
 from kinlore.corpus.survey import Baseline
 
@@ -69,5 +67,5 @@ class Judge:
         self.recent_returns.append(total)
         if not self._baseline.is_success(total):
             return False
-        ranked = np.sort(self.recent_returns)
-        return bool(total > ranked[len(ranked) * _FLOOR_PERCENTILE // 100])
+        ranked = sorted(self.recent_returns)
+        return total > ranked[len(ranked) * _FLOOR_PERCENTILE // 100]

@@ -48,9 +48,9 @@ def replay(
 
 
 def replay_in_place(
-    env: BatchEnv, discoveries: Sequence[Discovery], watch: Watch | None = None
+    env: BatchEnv, discoveries: Sequence[Discovery], watch: Watch | None = None, first_row: int = 0
 ) -> list[Trace]:
-    """Replay discovery i in row i, and leave each row where its discovery ends."""
+    """Replay discovery i in row `first_row + i`, and leave each row where its discovery ends."""
     count = len(discoveries)
     rows = everyone = env.rows[:count]
     lengths = np.array([len(discovery) for discovery in discoveries])
@@ -59,32 +59,36 @@ def replay_in_place(
     rewards = np.zeros(len(actions))
     terminated, ended, masked = np.zeros((3, count), bool)
 
-    env.reset(rows, [discovery.seed for discovery in discoveries])
+    env.reset(rows + first_row, [discovery.seed for discovery in discoveries])
     watched = []
     if watch:
-        for first in watch(env, rows):
+        for first in watch(env, rows + first_row):
             watched.append(np.zeros((len(actions) + count, *first.shape[1:]), first.dtype))
             watched[-1][starts + rows] = first
     for step in range(lengths.max()):
         rows = rows[(lengths[rows] > step) & ~ended[rows]]
         if env.masks is not None:
-            masked[rows] = ~env.actions.legal(actions[starts[rows] + step], env.masks[rows])
+            masked[rows] = ~env.actions.legal(
+                actions[starts[rows] + step], env.masks[rows + first_row]
+            )
             rows = rows[~masked[rows]]
         if not len(rows):
             break
         at = starts[rows] + step
-        outcome = env.step(rows, actions[at])
+        outcome = env.step(rows + first_row, actions[at])
         rewards[at], terminated[rows], ended[rows] = (
             outcome.rewards,
             outcome.terminated,
             outcome.ended,
         )
-        for array, values in zip(watched, watch(env, rows) if watch else [], strict=True):
+        for array, values in zip(
+            watched, watch(env, rows + first_row) if watch else [], strict=True
+        ):
             array[at + rows + 1] = values
 
     traces = []
     for row in everyone:
-        start, played, problem = starts[row], env.lengths[row], None
+        start, played, problem = starts[row], env.lengths[row + first_row], None
         if masked[row]:
             problem = f"action {played + 1} is masked"
         elif played < lengths[row]:
@@ -92,7 +96,7 @@ def replay_in_place(
         traces.append(
             Trace(
                 rewards=rewards[start : start + played],
-                total=float(env.returns[row]),
+                total=float(env.returns[row + first_row]),
                 terminated=bool(terminated[row]),
                 ended=bool(ended[row]),
                 problem=problem,

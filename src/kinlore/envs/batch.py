@@ -3,12 +3,13 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from kinlore.base.seeds import stream
+from kinlore.base.stopwatch import Stopwatch
 from kinlore.base.tensors import Array
 from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.settings import Settings
@@ -23,6 +24,7 @@ class EnvRecipe:
     facts: EnvFacts
     replays: bool = False  # If so, a used copy is as good as a new one.
     pulse: Callable[[], None] = lambda: None  # Called after each step, as a sign of life.
+    watch: Stopwatch = field(default_factory=Stopwatch)
 
 
 class Outcome(NamedTuple):
@@ -73,29 +75,42 @@ class BatchEnv(ABC):
         self._history = np.zeros((size, 64, recipe.facts.action.width), self.actions.dtype)
 
     def reset(self, rows: Array, seeds: Sequence[int] | Array) -> None:
-        self.seeds[rows] = seeds
-        self.lengths[rows] = 0
-        self.returns[rows] = 0
-        self._reset(rows)
+        self.note_reset(rows, seeds)
+        with self.recipe.watch.phase("environment"):
+            self._reset(rows)
 
     def step(self, rows: Array, actions: Array) -> Outcome:
         """Execute `actions`, which is [len(rows), width]."""
+        with self.recipe.watch.phase("environment"):
+            self.note_actions(rows, actions)
+            return self.note_outcome(rows, self._step(rows, actions))
+
+    # These three only keep the books, so they also serve for steps that a device took.
+
+    def note_reset(self, rows: Array, seeds: Sequence[int] | Array) -> None:
+        self.seeds[rows] = seeds
+        self.lengths[rows] = 0
+        self.returns[rows] = 0
+
+    def note_actions(self, rows: Array, actions: Array) -> None:
         lengths = self.lengths[rows]
         self._reserve(int(lengths.max()) + 1)
         self._history[rows, lengths] = actions
         self.lengths[rows] = lengths + 1
-        outcome = self._step(rows, actions)
+
+    def note_outcome(self, rows: Array, outcome: Outcome) -> Outcome:
         self.returns[rows] += outcome.rewards
         self.steps_taken += len(rows)
-        at_limit = lengths + 1 >= self.recipe.settings.max_episode_steps
+        at_limit = self.lengths[rows] >= self.recipe.settings.max_episode_steps
         if at_limit.any():
             self.episodes_cut += int((at_limit & ~outcome.ended).sum())
             outcome = outcome._replace(truncated=outcome.truncated | at_limit)
         return outcome
 
-    def as_played(self, rows: Array, actions: Array, rng: np.random.Generator) -> Array:
-        """Return what is executed when a policy asks for `actions`. Scouts and replay skip this."""
-        return actions
+    def previous_actions(self, rows: Array) -> Array:
+        """Return each row's last action, or zeros at the start of an episode."""
+        lengths = self.lengths[rows]
+        return self._history[rows, lengths - 1] * (lengths > 0)[:, None]
 
     def masks_of(self, rows: Array) -> Array | None:
         return None if self.masks is None else self.masks[rows]
@@ -141,7 +156,8 @@ class BatchEnv(ABC):
             self.seeds[row], self.returns[row] = bookmark.seed, bookmark.total
             self.lengths[row] = len(bookmark.actions)
             self._history[row, : len(bookmark.actions)] = bookmark.actions
-        self._restore(rows, snapshots)
+        with self.recipe.watch.phase("environment"):
+            self._restore(rows, snapshots)
 
     def _replay_to(self, rows: Array, bookmarks: Sequence[Bookmark]) -> None:
         self.reset(rows, [bookmark.seed for bookmark in bookmarks])

@@ -13,6 +13,7 @@ from gymnasium.wrappers import TimeLimit
 from kinlore.base.errors import InputError
 from kinlore.config.atari import FRAME_SKIP
 from kinlore.config.environment import EnvFacts, Leaf, Part
+from kinlore.envs import cartpole
 from kinlore.envs.codec import TEXT_WIDTH
 from kinlore.envs.imports import user_code
 from kinlore.envs.make import Env
@@ -49,7 +50,7 @@ def describe(env: Env) -> EnvFacts:
         masks = "info"
 
     limit = _time_limit(env)
-    twin = False
+    twin = cartpole.has_twin(env)
     if is_minigrid:
         from kinlore.envs.minigrid.rules import rules_for
 

@@ -1,7 +1,11 @@
 """Choose the adapter for an environment."""
 
+from dataclasses import replace
+
 from kinlore.envs.adapter import GymnasiumBatch
 from kinlore.envs.batch import BatchEnv, EnvRecipe
+from kinlore.envs.cartpole import CartPoleTwin
+from kinlore.envs.twin import TwinBatch, twin_for
 
 _TWIN_COPIES = 256
 _REAL_COPIES = 16
@@ -10,10 +14,13 @@ _REAL_SEARCHERS = 4
 
 
 def open_batch(recipe: EnvRecipe, size: int) -> BatchEnv:
-    if recipe.facts.twin:
+    if recipe.facts.twin and recipe.facts.minigrid:
+        from kinlore.envs.minigrid.batch import MiniGridBatch
         from kinlore.envs.minigrid.twin import MiniGridTwin
 
-        return MiniGridTwin(recipe, size)
+        return MiniGridBatch(recipe, size, twin_for(MiniGridTwin, recipe))
+    if recipe.facts.twin:
+        return TwinBatch(recipe, size, twin_for(CartPoleTwin, recipe))
     return open_real(recipe, size)
 
 
@@ -34,4 +41,12 @@ def open_for_episodes(recipe: EnvRecipe, episodes: int) -> BatchEnv:
 
 def open_for_search(recipe: EnvRecipe) -> BatchEnv:
     """Open few copies, since each burst should profit from what the one before it found."""
+    recipe = for_proof(recipe)
     return open_batch(recipe, _TWIN_SEARCHERS if recipe.facts.twin else _REAL_SEARCHERS)
+
+
+def for_proof(recipe: EnvRecipe) -> EnvRecipe:
+    """Discoveries are found and verified in the real package, or in a twin of integers."""
+    if recipe.facts.minigrid:
+        return recipe
+    return replace(recipe, facts=recipe.facts.model_copy(update={"twin": False}))

@@ -1,50 +1,102 @@
-"""Adam over one flat vector.
+"""Adam over one flat row of weights for each agent.
 
-`torch.optim` loads PyTorch's compiler, which adds seconds to the start of every slot, and its
-saved state includes the learning rate, which a mutated child must not inherit.
+`torch.optim` has one learning rate and one gradient norm for a whole tensor. It also loads
+PyTorch's compiler, which adds seconds to the start of every slot.
 """
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from kinlore.base.tensors import Array
-from kinlore.learn.network import diverged
+from kinlore.learn.network import Network, diverged
+from kinlore.learn.transfer import download, upload
 
 _MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.999, 1e-5
+# float16 needs its gradients scaled up, by as much as does not overflow.
+_LARGEST_LOSS_SCALE, _LEAST_LOSS_SCALE, _LOSS_SCALE_GROWTH = 2.0**12, 2.0**-8, 2 ** (1 / 200)
+
+
+class AdamState(NamedTuple):
+    """Each has a row for each agent."""
+
+    weights: Tensor
+    mean: Tensor
+    square: Tensor
+    steps: Array
+
+    def apply(self, gradient: Tensor, lr: Array) -> None:
+        """Take a step, and use `gradient` up."""
+        self.steps[:] = steps = self.steps + 1
+        # Both corrections for the moments' start at zero go into the rate and the epsilon.
+        root = np.sqrt(1 - _SQUARE_DECAY**steps)
+        factors = np.array([lr * root / (_MEAN_DECAY**steps - 1), _EPSILON * root], np.float32)
+        rate, epsilon = upload(factors, gradient.device).unbind()
+        # The square comes first: a process that reads between the two then takes a shorter step.
+        self.square.lerp_(gradient * gradient, 1 - _SQUARE_DECAY)
+        self.mean.lerp_(gradient, 1 - _MEAN_DECAY)
+        spread = torch.sqrt(self.square, out=gradient).add_(epsilon)
+        self.weights.addcdiv_(self.mean, spread.div_(rate))
 
 
 class FlatAdam:
-    def __init__(self, network: nn.Module) -> None:
+    """It makes the network's parameters views of its own rows."""
+
+    def __init__(self, network: Network, lr: Tensor, max_grad_norm: Tensor) -> None:
+        self._lr, self._max_grad_norm, self._agents = download(lr), max_grad_norm, network.agents
         self._parameters = [p for p in network.parameters() if p.requires_grad]
-        self._weights = torch.cat([p.detach().reshape(-1) for p in self._parameters])
-        pieces = self._weights.split([p.numel() for p in self._parameters])
+        weights = self._flatten([p.detach() for p in self._parameters])
+        pieces = weights.split([p.numel() // network.agents for p in self._parameters], dim=1)
         for parameter, piece in zip(self._parameters, pieces, strict=True):
             parameter.data = piece.view(parameter.shape)
-        self._mean = torch.zeros_like(self._weights)
-        self._square = torch.zeros_like(self._weights)
-        self._steps = 0
+        steps = np.zeros((network.agents, 1), np.int64)
+        self.state = AdamState(weights, torch.zeros_like(weights), torch.zeros_like(weights), steps)
+        self.apply: Callable[[Tensor, Array], None] = self.state.apply  # A3C redirects it.
+        self._largest_norm, self._loss_scale = torch.zeros_like(lr), None
+        if network.precision == torch.float16:
+            self._loss_scale = torch.full_like(lr, _LARGEST_LOSS_SCALE)
 
-    def step(self, loss: Tensor, *, lr: float, max_grad_norm: float) -> None:
-        pieces = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        gradient = torch.cat([piece.reshape(-1) for piece in pieces])
-        norm = float(gradient.norm())
-        if not math.isfinite(norm):
+    def step(self, losses: Tensor) -> None:
+        """An agent's loss is the sum of its row of `losses`."""
+        self.apply(self.gradient(losses), self._lr)
+
+    def gradient(self, losses: Tensor) -> Tensor:
+        scale = self._loss_scale
+        loss = (losses if scale is None else losses * scale).sum()
+        gradient = self._flatten(
+            torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        )
+        if scale is not None:
+            sound = gradient.isfinite().all(1, keepdim=True)
+            gradient = torch.where(sound, gradient / scale, 0.0)
+            scale.mul_(torch.where(sound, _LOSS_SCALE_GROWTH, 0.5)).clamp_(max=_LARGEST_LOSS_SCALE)
+        norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
+        self._largest_norm = torch.maximum(self._largest_norm, norm)
+        return gradient.mul_((self._max_grad_norm / norm).clamp_(max=1))
+
+    def check(self) -> None:
+        """Once for each update, since a GPU has to be waited for."""
+        sound = (self._largest_norm.max() + self.state.weights.sum()).isfinite()
+        if self._loss_scale is not None:
+            sound &= self._loss_scale.min() >= _LEAST_LOSS_SCALE
+        if not sound:
             raise diverged()
-        gradient *= min(1.0, max_grad_norm / (norm + 1e-6))
-        self._steps += 1
-        self._mean.lerp_(gradient, 1 - _MEAN_DECAY)
-        self._square.lerp_(gradient.square_(), 1 - _SQUARE_DECAY)
-        spread = (self._square / (1 - _SQUARE_DECAY**self._steps)).sqrt_().add_(_EPSILON)
-        self._weights.addcdiv_(self._mean, spread, value=-lr / (1 - _MEAN_DECAY**self._steps))
 
-    def arrays(self) -> dict[str, Array]:
-        moments = {"mean": self._mean.numpy().copy(), "square": self._square.numpy().copy()}
-        return moments | {"steps": np.array(self._steps)}
+    def arrays(self) -> list[dict[str, Array]]:
+        state = self.state
+        rows = zip(download(state.mean), download(state.square), state.steps, strict=True)
+        return [
+            {"mean": mean.copy(), "square": square.copy(), "steps": np.array(steps[0])}
+            for mean, square, steps in rows
+        ]
 
-    def load_arrays(self, arrays: Mapping[str, Array]) -> None:
-        self._mean, self._square = torch.tensor(arrays["mean"]), torch.tensor(arrays["square"])
-        self._steps = int(arrays["steps"])
+    def load_arrays(self, agents: Sequence[Mapping[str, Array]]) -> None:
+        for name, moment in (("mean", self.state.mean), ("square", self.state.square)):
+            moment.copy_(torch.from_numpy(np.stack([arrays[name] for arrays in agents])))
+        self.state.steps[:, 0] = [arrays["steps"] for arrays in agents]
+
+    def _flatten(self, pieces: Sequence[Tensor]) -> Tensor:
+        return torch.cat([piece.reshape(self._agents, -1) for piece in pieces], dim=1)

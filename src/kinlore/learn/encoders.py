@@ -1,4 +1,4 @@
-"""Turn each part of an observation into a flat row of features."""
+"""Turn each part of an observation into flat rows of features: [agents, batch, width]."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,16 +7,26 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
-from torch.nn import functional
 
 from kinlore.base.errors import InputError
 from kinlore.config.environment import Part, Source
+from kinlore.envs.codec import allocate
 from kinlore.envs.imports import import_callable, user_code
 from kinlore.learn.images import BoardEncoder, FrameEncoder, image_encoder
+from kinlore.learn.layers import as_rows
 from kinlore.learn.normalise import RunningMoments
 
 _SQUARE_WIDTH = 8
 _KINDS, _COLOURS, _STATES = 11, 6, 4
+_LOOKS = _KINDS * _COLOURS * _STATES
+
+
+def examples(parts: Sequence[Part]) -> list[Tensor]:
+    """Return a few legal observations for one agent, to learn the width of features from."""
+    batches = allocate(parts, 3)
+    for part, batch in zip(parts, batches, strict=True):
+        batch[:] = np.clip(0, *part.bounds()).reshape(part.shape)
+    return [torch.from_numpy(batch[None]) for batch in batches]
 
 
 class VectorEncoder(nn.Module):
@@ -25,22 +35,25 @@ class VectorEncoder(nn.Module):
         self.moments = RunningMoments(part.width)
 
     def forward(self, batch: Tensor) -> Tensor:
-        return self.moments(batch.reshape(len(batch), -1))
+        return self.moments.forward(as_rows(batch))
 
     def update_statistics(self, batch: Tensor) -> None:
-        self.moments.update(batch.reshape(len(batch), -1))
+        self.moments.update(as_rows(batch))
 
 
 class DiscreteEncoder(nn.Module):
+    offsets: Tensor
+
     def __init__(self, part: Part) -> None:
         super().__init__()
         choices = part.choices()
         self._width = sum(choices)
-        self._offsets = torch.tensor(np.cumsum([0, *choices[:-1]]) - part.bounds()[0]).long()
+        offsets = torch.tensor(np.cumsum([0, *choices[:-1]]) - part.bounds()[0]).long()
+        self.register_buffer("offsets", offsets, persistent=False)
 
     def forward(self, batch: Tensor) -> Tensor:
-        columns = batch.reshape(len(batch), -1) + self._offsets
-        return torch.zeros(len(batch), self._width).scatter_(1, columns, 1.0)
+        zeros = batch.new_zeros(*batch.shape[:2], self._width, dtype=torch.float32)
+        return zeros.scatter_(2, as_rows(batch) + self.offsets, 1.0)
 
 
 class GridEncoder(nn.Module):
@@ -48,15 +61,23 @@ class GridEncoder(nn.Module):
 
     def __init__(self, part: Part) -> None:
         super().__init__()
-        self.objects = nn.Parameter(torch.randn(_KINDS, 1, _STATES, _SQUARE_WIDTH))
+        self.objects = nn.Parameter(torch.randn(1, _KINDS, 1, _STATES, _SQUARE_WIDTH))
         # Colours start at zero, so a red door is first of all a door.
-        self.colours = nn.Parameter(torch.zeros(_KINDS, _COLOURS, 1, _SQUARE_WIDTH))
+        self.colours = nn.Parameter(torch.zeros(1, _KINDS, _COLOURS, 1, _SQUARE_WIDTH))
 
     def forward(self, batch: Tensor) -> Tensor:
-        kind, colour, state = batch.reshape(-1, 3).int().unbind(1)
+        kind, colour, state = batch.reshape(len(batch), -1, 3).unbind(2)
+        looks = state.long().add_(colour, alpha=_STATES).add_(kind, alpha=_COLOURS * _STATES)
+        looks.clamp_(max=_LOOKS - 1)
+        if len(batch) > 1:
+            looks += torch.arange(0, len(batch) * _LOOKS, _LOOKS, device=batch.device)[:, None]
         table = (self.objects + self.colours).reshape(-1, _SQUARE_WIDTH)
-        looks = ((kind * _COLOURS + colour) * _STATES + state).clamp(max=len(table) - 1)
-        return _Lookup.apply(table, looks).reshape(len(batch), -1)
+        look_up = _Lookup.apply if table.requires_grad else _look_up
+        return look_up(table, looks.flatten()).view(*batch.shape[:2], -1)
+
+
+def _look_up(table: Tensor, indices: Tensor) -> Tensor:
+    return table.index_select(0, indices)
 
 
 class _Lookup(torch.autograd.Function):
@@ -65,12 +86,12 @@ class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, table: Tensor, indices: Tensor) -> Tensor:
         context.indices, context.rows = indices, len(table)
-        return functional.embedding(indices, table)
+        return _look_up(table, indices)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         columns = gradient.new_zeros(gradient.shape[1], context.rows)
-        indices = context.indices.long().expand(gradient.shape[1], -1)
+        indices = context.indices.expand(gradient.shape[1], -1)
         return columns.scatter_add_(1, indices, gradient.T).T, None
 
 
@@ -87,8 +108,9 @@ class BuiltInEncoder(nn.Module):
         self.parts = nn.ModuleList(kinds[part.kind](part) for part in parts)
 
     def forward(self, observations: Sequence[Tensor]) -> Tensor:
-        features = [encode(batch) for encode, batch in zip(self.parts, observations, strict=True)]
-        return features[0] if len(features) == 1 else torch.cat(features, dim=1)
+        pairs = zip(self.parts, observations, strict=True)
+        features = [encoder.forward(batch) for encoder, batch in pairs]
+        return features[0] if len(features) == 1 else torch.cat(features, dim=2)
 
     def update_statistics(self, observations: Sequence[Tensor]) -> None:
         for encoder, batch in zip(self.parts, observations, strict=True):
@@ -97,7 +119,7 @@ class BuiltInEncoder(nn.Module):
 
 
 class UserEncoder(nn.Module):
-    """The user's module, given observations in the structure of their space."""
+    """The user's module, for one agent, given observations in the structure of their space."""
 
     def __init__(self, parts: Sequence[Part], name: str, source: Source) -> None:
         super().__init__()
@@ -110,7 +132,7 @@ class UserEncoder(nn.Module):
             raise InputError(f"The encoder {name} is not a torch.nn.Module.")
 
     def forward(self, observations: Sequence[Tensor]) -> Tensor:
-        pairs = zip(self._parts, observations, strict=True)
+        pairs = zip(self._parts, [batch[0] for batch in observations], strict=True)
         leaves = [batch if part.kind == "discrete" else batch.float() for part, batch in pairs]
         shapes = ", ".join(str(list(leaf.shape)) for leaf in leaves)
         with user_code(f"Given observations of shape {shapes}, the encoder {self._name}"):
@@ -121,7 +143,7 @@ class UserEncoder(nn.Module):
                 f"The encoder {self._name} must return features of shape [batch, width]. "
                 f"For observations of shape {shapes} it returned {found}."
             )
-        return features.float()
+        return features.float()[None]
 
     def update_statistics(self, observations: Sequence[Tensor]) -> None:
         """Scaling is the user's own affair."""

@@ -1,4 +1,4 @@
-"""Episodes that are under way, as part of a checkpoint."""
+"""Episodes that are under way, as part of an agent's checkpoint."""
 
 from collections.abc import Mapping
 
@@ -9,20 +9,21 @@ from kinlore.envs.batch import BatchEnv
 from kinlore.envs.bookmarks import bookmarks_from_arrays, bookmarks_to_arrays
 
 
-def save_episodes(env: BatchEnv) -> dict[str, Array]:
-    arrays = bookmarks_to_arrays(env, [env.bookmark(row) for row in range(env.size)])
+def save_episodes(env: BatchEnv, rows: Array) -> dict[str, Array]:
+    arrays = bookmarks_to_arrays(env, [env.bookmark(row) for row in rows.tolist()])
     if env.snapshot_format:  # A snapshot does not bring the screen back.
-        arrays |= {f"seen/{index}": part.copy() for index, part in enumerate(env.observations)}
+        arrays |= {f"seen/{index}": part[rows] for index, part in enumerate(env.observations)}
     return arrays
 
 
-def resume_episodes(env: BatchEnv, arrays: Mapping[str, Array]) -> Array:
+def resume_episodes(env: BatchEnv, rows: Array, arrays: Mapping[str, Array]) -> Array:
     """Put each row back where it was. Return the rows for which that failed."""
     bookmarks = bookmarks_from_arrays(env, arrays)
     if all(bookmark.snapshot for bookmark in bookmarks):
-        env.restore(env.rows, bookmarks)
+        env.restore(rows, bookmarks)
         for index, part in enumerate(env.observations):
-            part[:] = arrays[f"seen/{index}"]
-        return env.rows[:0]
-    traces = replay_in_place(env, [Discovery(b.seed, b.actions, b.total) for b in bookmarks])
-    return env.rows[[trace.ended or trace.problem is not None for trace in traces]]
+            part[rows] = arrays[f"seen/{index}"]
+        return rows[:0]
+    paths = [Discovery(b.seed, b.actions, b.total) for b in bookmarks]
+    traces = replay_in_place(env, paths, first_row=int(rows[0]))
+    return rows[[trace.ended or trace.problem is not None for trace in traces]]

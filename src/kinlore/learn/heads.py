@@ -1,4 +1,7 @@
-"""Action distributions. `torch.distributions` would cost more than these small networks do."""
+"""Action distributions. `torch.distributions` would cost more than these small networks do.
+
+Outputs are [agents, width, batch]. Masks, noise and actions are [agents, batch, width].
+"""
 
 import math
 from typing import NamedTuple
@@ -14,7 +17,7 @@ _MASKED_LOGIT = -1e9  # Finite, so that a masked choice adds 0 and not NaN to th
 
 
 class Scores(NamedTuple):
-    """One value for each sample."""
+    """Each is [agents, batch]."""
 
     log_probs: Tensor
     entropy: Tensor
@@ -22,30 +25,41 @@ class Scores(NamedTuple):
 
 
 class CategoricalHead(nn.Module):
+    offsets: Tensor
+
     def __init__(self, actions: Actions) -> None:
         super().__init__()
-        self._actions = actions
-        self.width = sum(actions.choices)
+        self._choices, self.width = actions.choices, sum(actions.choices)
+        offsets = torch.tensor([0, *actions.choices[:-1]]).cumsum(0)
+        self.register_buffer("offsets", offsets, persistent=False)
 
-    def sample(self, outputs: Array, masks: Array | None, rng: np.random.Generator | None) -> Array:
-        noise = 0 if rng is None else rng.gumbel(size=outputs.shape)
-        return self._actions.best(outputs + noise, masks)
+    def noise(self, rng: np.random.Generator, *shape: int) -> Array:
+        """Gumbel noise, with which the highest logit is a sample."""
+        waits = rng.standard_exponential((*shape, self.width), np.float32)
+        return -np.log(waits + np.float32(1e-30))
+
+    def choose(self, outputs: Tensor, masks: Tensor | None, noise: Tensor | None) -> Tensor:
+        scores = outputs.mT if noise is None else noise + outputs.mT
+        if masks is not None:
+            scores = torch.where(masks, scores, -math.inf)
+        if len(self._choices) == 1:
+            return scores.argmax(2, keepdim=True)
+        return torch.stack([group.argmax(2) for group in scores.split(self._choices, 2)], 2)
 
     def score(self, outputs: Tensor, masks: Tensor | None, actions: Tensor) -> Scores:
-        choices = self._actions.choices
-        legal = outputs if masks is None else outputs.masked_fill(~masks, _MASKED_LOGIT)
+        choices = self._choices
+        legal = outputs if masks is None else torch.where(masks.mT, outputs, _MASKED_LOGIT)
         if len(choices) == 1:
             log_probs = legal.log_softmax(1)
-            chosen = log_probs.gather(1, actions)
+            chosen = log_probs.gather(1, actions.mT).squeeze(1)
         else:
-            groups = [group.log_softmax(1) for group in legal.split(choices, dim=1)]
-            log_probs = torch.cat(groups, dim=1)
-            chosen = log_probs.gather(1, actions + torch.tensor([0, *choices[:-1]]).cumsum(0))
+            log_probs = torch.cat([group.log_softmax(1) for group in legal.split(choices, 1)], 1)
+            chosen = log_probs.gather(1, (actions + self.offsets).mT).sum(1)
         masked_loss = None
         if masks is not None:
-            pairs = zip(outputs.split(choices, dim=1), legal.split(choices, dim=1), strict=True)
+            pairs = zip(outputs.split(choices, 1), legal.split(choices, 1), strict=True)
             masked_loss = torch.stack([a.logsumexp(1) - b.logsumexp(1) for a, b in pairs]).sum(0)
-        return Scores(chosen.sum(1), -(log_probs.exp() * log_probs).sum(1), masked_loss)
+        return Scores(chosen, -(log_probs.exp() * log_probs).sum(1), masked_loss)
 
 
 class GaussianHead(nn.Module):
@@ -53,16 +67,18 @@ class GaussianHead(nn.Module):
         super().__init__()
         self.width = actions.space.width
         # The action range is [-1, 1] here; a spread of 1 would clip a third of the samples.
-        self.log_std = nn.Parameter(torch.full((self.width,), -0.5))
+        self.log_std = nn.Parameter(torch.full((1, self.width), -0.5))
 
-    def sample(self, outputs: Array, masks: Array | None, rng: np.random.Generator | None) -> Array:
-        if rng is None:
-            return outputs
-        noise = rng.standard_normal(outputs.shape, dtype=np.float32)
-        return outputs + np.exp(self.log_std.detach().numpy()) * noise
+    def noise(self, rng: np.random.Generator, *shape: int) -> Array:
+        return rng.standard_normal((*shape, self.width), np.float32)
+
+    def choose(self, outputs: Tensor, masks: Tensor | None, noise: Tensor | None) -> Tensor:
+        if noise is None:
+            return outputs.mT
+        return torch.addcmul(outputs.mT, self.log_std.exp().unsqueeze(1), noise)
 
     def score(self, outputs: Tensor, masks: Tensor | None, actions: Tensor) -> Scores:
-        log_volume = self.log_std.sum() + 0.5 * self.width * math.log(2 * math.pi)
-        distances = ((actions - outputs) * torch.exp(-self.log_std)).square().sum(1)
-        entropy = (log_volume + 0.5 * self.width).expand(len(outputs))
+        log_volume = self.log_std.sum(1, keepdim=True) + 0.5 * self.width * math.log(2 * math.pi)
+        distances = ((actions.mT - outputs) * torch.exp(-self.log_std).unsqueeze(2)).square().sum(1)
+        entropy = (log_volume + 0.5 * self.width).expand_as(distances)
         return Scores(-0.5 * distances - log_volume, entropy, None)

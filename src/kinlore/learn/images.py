@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from kinlore.config.environment import Part
-from kinlore.learn.layers import initialise
+from kinlore.learn.layers import Convolution
 from kinlore.learn.normalise import RunningMoments
 
 _LARGE_IMAGE_SIDE = 48
@@ -25,9 +25,9 @@ def _sides(part: Part) -> tuple[int, ...]:
 
 
 def as_images(part: Part, batch: Tensor) -> Tensor:
-    """Return [batch, channels, height, width]. Stacked frames become channels."""
+    """Return [agents, batch, channels, height, width]. Stacked frames become channels."""
     batch = batch.movedim(-1, -3) if _channels_last(part) else batch
-    return batch.reshape(len(batch), -1, *_sides(part))
+    return batch.reshape(*batch.shape[:2], -1, *_sides(part))
 
 
 class BoardEncoder(nn.Module):
@@ -37,20 +37,19 @@ class BoardEncoder(nn.Module):
 
     def __init__(self, part: Part) -> None:
         super().__init__()
-        self._part = part
-        self._low, self._span = min(part.low), max(part.high) - min(part.low) or 1.0
+        self._part, self._low = part, min(part.low)
         # Many boards are declared as 0 to 255 but hold only a few small codes.
-        self.register_buffer("span_seen", torch.zeros(()))
+        self.register_buffer("span_seen", torch.zeros(1))
         first_stride = 1 if max(_sides(part)) <= 12 else 2
         self.layers = _convolutions(part, [(16, 3, first_stride, 1), (32, 3, 2, 1)])
 
     def forward(self, batch: Tensor) -> Tensor:
-        images = _pixels_first(self._part, batch)
-        images.sub_(self._low).div_(float(self.span_seen) or self._span)
+        span = torch.where(self.span_seen > 0, self.span_seen, self._part.span)
+        images = _pixels_first(self._part, batch).sub_(self._low).div_(span.view(-1, 1, 1, 1, 1))
         return _convolve(self.layers, images)
 
     def update_statistics(self, batch: Tensor) -> None:
-        self.span_seen.clamp_(min=float(batch.max()) - self._low)
+        self.span_seen.clamp_(min=batch.flatten(1).amax(1).float() - self._low)
 
 
 class FrameEncoder(nn.Module):
@@ -58,20 +57,21 @@ class FrameEncoder(nn.Module):
 
     def __init__(self, part: Part) -> None:
         super().__init__()
-        self._part, self._span = part, max(part.high) - min(part.low) or 1.0
+        self._part = part
         self.moments = RunningMoments(part.width)
         self.layers = _convolutions(part, [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)])  # DQN's.
 
     def forward(self, batch: Tensor) -> Tensor:
-        images, moments = _pixels_first(self._part, batch), self.moments
-        spread = float(moments.variance.mean()) ** 0.5 if moments.count else self._span
-        spread = max(_FRAME_SPREADS * spread, _LEAST_FRAME_SPREAD * self._span)
-        images.sub_(moments.mean.view(images.shape[1:])).div_(spread).clamp_(-5, 5)
+        images, moments, span = _pixels_first(self._part, batch), self.moments, self._part.span
+        spread = torch.where(moments.count > 0, moments.variance.mean(1).sqrt(), span)
+        spread = (_FRAME_SPREADS * spread).clamp(min=_LEAST_FRAME_SPREAD * span)
+        pixels = images.flatten(2)
+        pixels.sub_(moments.mean.unsqueeze(1)).mul_(1 / spread.view(-1, 1, 1)).clamp_(-5, 5)
         return _convolve(self.layers, images)
 
     def update_statistics(self, batch: Tensor) -> None:
-        sample = batch[:: -(-len(batch) // _FRAMES_SAMPLED) | 1]  # Odd, to reach every copy.
-        self.moments.update(_pixels_first(self._part, sample).flatten(1))
+        sample = batch[:, :: -(-batch.shape[1] // _FRAMES_SAMPLED) | 1]  # Odd, to reach every copy.
+        self.moments.update(_pixels_first(self._part, sample).flatten(2))
 
 
 def image_encoder(part: Part) -> nn.Module:
@@ -80,17 +80,22 @@ def image_encoder(part: Part) -> nn.Module:
 
 def _convolutions(part: Part, shapes: Sequence[tuple[int, int, int, int]]) -> nn.Sequential:
     layers, channels = nn.Sequential(), part.width // math.prod(_sides(part))
-    for width, kernel, stride, padding in shapes:
-        layers.append(initialise(nn.Conv2d(channels, width, kernel, stride, padding)))
-        layers.append(nn.ReLU(inplace=True))
+    for index, (width, kernel, stride, padding) in enumerate(shapes):
+        # Checkpoints number them 0, 2, 4.
+        layers.add_module(str(2 * index), Convolution(channels, width, kernel, stride, padding))
         channels = width
     return layers
 
 
 def _pixels_first(part: Part, batch: Tensor) -> Tensor:
-    """Return new [batch, height, width, channels] floats, the layout that convolves fastest."""
-    return as_images(part, batch).permute(0, 2, 3, 1).contiguous().to(torch.float32, copy=True)
+    """Return new floats with the channels last, the layout that convolves fastest."""
+    images = as_images(part, batch)
+    if images.stride(2) != 1:  # Stacking moves bytes faster than a transposing copy does.
+        return torch.stack(images.unbind(2), -1).float()
+    return images.movedim(2, -1).contiguous().to(torch.float32, copy=True)
 
 
 def _convolve(layers: nn.Sequential, images: Tensor) -> Tensor:
-    return layers(images.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+    maps = layers(list(images.movedim(-1, 2)))
+    features = [own.movedim(1, -1).flatten(1) for own in maps]
+    return features[0].unsqueeze(0) if len(features) == 1 else torch.stack(features)

@@ -1,25 +1,24 @@
 """The equations of PPO and imitation, as pure functions."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from kinlore.base.tensors import Array
 
 
 def advantages(
-    rewards: Array, values: Array, next_values: Array, terminated: Array, ended: Array,
-    *, gamma: float, gae_lambda: float,
-) -> Array:  # fmt: skip
-    """Return generalised advantage estimates (arXiv 1506.02438). All are [steps, envs].
+    rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, ended: Tensor,
+    *, gamma: Tensor | float, gae_lambda: Tensor | float,
+) -> Tensor:  # fmt: skip
+    """Return generalised advantage estimates (arXiv 1506.02438). All are [agents, steps, envs].
 
     `next_values` values what each step led to, before any reset. So a time limit stops the sum
     but still counts the state that it interrupted, where a termination counts nothing.
     """
     estimates = rewards + gamma * next_values * ~terminated - values
-    decay = gamma * gae_lambda * ~ended
-    for step in range(len(estimates) - 2, -1, -1):
-        estimates[step] += decay[step] * estimates[step + 1]
+    steps, decays = estimates.unbind(1), (gamma * gae_lambda * ~ended).unbind(1)
+    for step in range(len(steps) - 2, -1, -1):
+        steps[step].addcmul_(decays[step], steps[step + 1])
     return estimates
 
 
@@ -32,8 +31,11 @@ def discounted_returns(rewards: Array, gamma: float) -> Array:
     return np.array(totals[::-1])
 
 
-def clipped_policy_loss(log_ratios: Tensor, advantage: Tensor, clip_range: float) -> Tensor:
-    """PPO's objective (arXiv 1707.06347), negated."""
-    ratios = log_ratios.exp()
-    clipped = ratios.clamp(1 - clip_range, 1 + clip_range)
-    return -torch.minimum(ratios * advantage, clipped * advantage).mean()
+def ceilings(advantages: Tensor, clip_range: Tensor) -> Tensor:
+    """Return the most that PPO's clip lets each step gain."""
+    return advantages + clip_range * advantages.abs()
+
+
+def clipped_gains(log_ratios: Tensor, advantages: Tensor, ceilings: Tensor) -> Tensor:
+    """PPO's objective (arXiv 1707.06347), for each step."""
+    return (log_ratios.exp() * advantages).clamp(max=ceilings)

@@ -1,4 +1,4 @@
-"""An optional GRU, and the runs of consecutive steps that it learns from."""
+"""An optional GRU."""
 
 from typing import NamedTuple
 
@@ -7,61 +7,62 @@ import torch
 from torch import Tensor, nn
 
 from kinlore.base.tensors import Array
-from kinlore.learn.layers import initialise
-
-LONGEST_RUN = 64  # How far back a gradient reaches.
+from kinlore.learn.layers import Linear
+from kinlore.learn.transfer import padded, upload
 
 
 class Recall(NamedTuple):
     """What a batch of steps remembers."""
 
-    memories: Array  # [steps, width]: the state before each step.
-    firsts: Array | None = None  # Where false, a step goes on from the row before it instead.
+    memories: Tensor  # [agents, steps, width]: the state before each step.
+    firsts: Array | None = None  # Where false, a step goes on from the one before it instead.
 
 
 class Memory(nn.Module):
     def __init__(self, features: int, width: int) -> None:
         super().__init__()
-        self.inputs = initialise(nn.Linear(features, width))
-        self.gru = nn.GRU(width, width)
-        with torch.no_grad():  # The update gate starts mostly shut, so that early cues last.
-            self.gru.get_parameter("bias_hh_l0")[width : 2 * width] = 2.0
+        self.inputs = Linear(features, width)
+        self.gru = _GRU(width)
 
     def forward(self, features: Tensor, recall: Recall) -> Tensor:
         """Return the state after each step."""
-        inputs, firsts = self.inputs(features).relu(), recall.firsts
+        gates, firsts = self.gru.from_inputs(self.inputs(features.mT).relu().mT), recall.firsts
         if firsts is None:
-            return self.gru(inputs[None], torch.from_numpy(recall.memories)[None])[0][0]
-        runs = np.cumsum(firsts) - 1
-        times = np.arange(len(firsts)) - np.flatnonzero(firsts)[runs]
-        places = torch.from_numpy(times), torch.from_numpy(runs)
-        padded = inputs.new_zeros(times.max() + 1, runs[-1] + 1, inputs.shape[1])
-        starts = torch.from_numpy(recall.memories[firsts])[None]
-        return self.gru(padded.index_put(places, inputs), starts)[0][places]
+            return self.gru(gates, recall.memories)
+        # The runs are laid side by side, as [time, agents, runs], and stepped together.
+        agents = np.arange(len(firsts))[:, None]
+        starts, runs = padded([np.flatnonzero(own) for own in firsts]), firsts.cumsum(1) - 1
+        times = np.arange(firsts.shape[1]) - starts[agents, runs]
+        places = tuple(upload(index, gates.device) for index in (times, agents, runs))
+        laid = gates.new_zeros(times.max() + 1, *starts.shape, gates.shape[2])
+        states = [recall.memories[places[1], upload(starts, gates.device)]]
+        for step in laid.index_put(places, gates):
+            states.append(self.gru(step, states[-1]))
+        return torch.stack(states[1:])[places]
 
 
-class Runs:
-    """Stretches of consecutive steps, which minibatches keep together."""
+class _GRU(nn.Module):
+    """One step of `nn.GRU`, under the same names, with weights for each agent."""
 
-    def __init__(self, order: Array, firsts: Array) -> None:
-        """`order` lists rows as they followed each other; `firsts` marks where episodes begin."""
-        starts = np.flatnonzero(firsts)
-        ages = np.arange(len(order)) - starts[np.cumsum(firsts) - 1]
-        cuts = ages % LONGEST_RUN == 0
-        self._runs = np.split(order, np.flatnonzero(cuts)[1:])
-        self._previous = np.empty_like(order)
-        self._previous[order] = np.where(cuts, -1, np.roll(order, 1))
+    def __init__(self, width: int) -> None:
+        super().__init__()
 
-    def shuffled(self, rng: np.random.Generator) -> Array:
-        return np.concatenate([self._runs[index] for index in rng.permutation(len(self._runs))])
+        def uniform(*shape: int) -> nn.Parameter:
+            return nn.Parameter((2 * torch.rand(1, 3 * width, *shape) - 1) * width**-0.5)
 
-    def sample(self, rng: np.random.Generator, count: int) -> Array:
-        """Return `count` rows or a few more, since a run's end is what its start is kept for."""
-        chosen = []
-        while count > 0:
-            chosen.append(self._runs[rng.integers(len(self._runs))])
-            count -= len(chosen[-1])
-        return np.concatenate(chosen)
+        self.weight_ih_l0, self.weight_hh_l0 = uniform(width), uniform(width)
+        self.bias_ih_l0, self.bias_hh_l0 = uniform(), uniform()
+        self._sizes = [2 * width, width]
+        # The update gate starts mostly shut, so that early cues last.
+        self.bias_hh_l0.data[:, width : 2 * width] = 2.0
 
-    def firsts(self, rows: Array) -> Array:
-        return np.concatenate([[True], self._previous[rows[1:]] != rows[:-1]])
+    def from_inputs(self, inputs: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias_ih_l0.unsqueeze(1), inputs, self.weight_ih_l0.mT)
+
+    def forward(self, from_inputs: Tensor, state: Tensor) -> Tensor:
+        from_state = torch.baddbmm(self.bias_hh_l0.unsqueeze(1), state, self.weight_hh_l0.mT)
+        (gates, news), (state_gates, state_news) = (
+            each.split_with_sizes(self._sizes, 2) for each in (from_inputs, from_state)
+        )
+        reset, keep = (gates + state_gates).sigmoid().chunk(2, 2)
+        return torch.lerp(news.addcmul(reset, state_news).tanh(), state, keep)

@@ -1,7 +1,9 @@
-"""An agent's network: encoder, hidden layers, policy and value, and its normalisers."""
+"""The networks of a group of agents: encoder, hidden layers, policy, value and normalisers."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,18 +13,20 @@ from kinlore.base.errors import WorkError
 from kinlore.base.tensors import Array
 from kinlore.envs.actions import Actions
 from kinlore.envs.batch import EnvRecipe
-from kinlore.envs.codec import Observations, allocate
-from kinlore.learn.encoders import BuiltInEncoder, UserEncoder
+from kinlore.envs.codec import Observations
+from kinlore.learn.encoders import BuiltInEncoder, UserEncoder, examples
 from kinlore.learn.heads import CategoricalHead, GaussianHead
-from kinlore.learn.layers import initialise
+from kinlore.learn.layers import Linear, Tanh
 from kinlore.learn.memory import Memory, Recall
 from kinlore.learn.normalise import RunningMoments
 from kinlore.learn.novelty import Novelty
+from kinlore.learn.transfer import download
 
 INFERENCE_BATCH = 1024
-_ACTIVATIONS = {
-    "tanh": nn.Tanh,
-    "relu": nn.ReLU,
+_USERS_OWN = "encoder.module."  # These tensors alone have no axis for the agent.
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "tanh": Tanh,
+    "relu": partial(nn.ReLU, inplace=True),
     "elu": nn.ELU,
     "gelu": nn.GELU,
     "silu": nn.SiLU,
@@ -30,14 +34,19 @@ _ACTIVATIONS = {
 }
 
 
-def as_tensors(observations: Observations) -> list[Tensor]:
-    return [torch.from_numpy(part) for part in observations]
+class Thought(NamedTuple):
+    outputs: Tensor  # [agents, width, batch]: the action distribution's inputs.
+    values: Tensor  # [agents, 1 or 2, batch]: of rewards, then of novelty.
+    memories: Tensor  # After each step.
 
 
 class Network(nn.Module):
     def __init__(self, recipe: EnvRecipe) -> None:
         super().__init__()
-        shape, parts = recipe.settings.learner.network, recipe.facts.parts
+        learner, parts = recipe.settings.learner, recipe.facts.parts
+        shape = learner.network
+        self.agents = 1
+        self.precision = torch.float32  # Of the encoder's and hidden layers' products.
         self.actions = Actions(recipe.facts.action)
         self.encoder = (
             UserEncoder(parts, shape.encoder, recipe.source)
@@ -45,53 +54,59 @@ class Network(nn.Module):
             else BuiltInEncoder(parts)
         )
         self.eval()
-        examples = allocate(parts, 3)
-        for part, example in zip(parts, examples, strict=True):
-            example[:] = np.clip(0, *part.bounds()).reshape(part.shape)
         with torch.no_grad():
-            features = self.encoder(as_tensors(examples)).shape[1]
+            features = self.encoder(examples(parts)).shape[2]
         widths, self._memory_width = [features + shape.memory, *shape.hidden], shape.memory
         self.memory = Memory(features, shape.memory) if shape.memory else None
-        self.novelty = Novelty(parts) if recipe.settings.learner.novelty.enabled else None
+        self.novelty = Novelty(parts) if learner.novelty.enabled else None
 
         def hidden_layers() -> nn.Sequential:
             layers = nn.Sequential()
             for inputs, outputs in zip(widths, shape.hidden, strict=False):
-                layers.extend(
-                    [initialise(nn.Linear(inputs, outputs)), _ACTIVATIONS[shape.activation]()]
-                )
+                layers.extend([Linear(inputs, outputs), _ACTIVATIONS[shape.activation]()])
             return layers
 
         self.hidden = hidden_layers()
         self.value_hidden = None if shape.shared else hidden_layers()
         head = GaussianHead if recipe.facts.action.continuous else CategoricalHead
         self.head = head(self.actions)
-        self.policy = initialise(nn.Linear(widths[-1], self.head.width), gain=0.01)
-        self.value = initialise(
-            nn.Linear(widths[-1], 2 if self.novelty else 1),
-            gain=1.0 if recipe.settings.learner.scale_rewards else 0.01,
+        self.policy = Linear(widths[-1], self.head.width, gain=0.01)
+        self.value = Linear(
+            widths[-1], 2 if self.novelty else 1, gain=1.0 if learner.scale_rewards else 0.01
         )
         self.return_moments = RunningMoments(1)
 
-    def forward(self, observations: Sequence[Tensor], recall: Recall) -> tuple[Tensor, Tensor]:
-        """Return the action distribution's inputs, and the value of rewards, then of novelty."""
-        features, _ = self.perceive(observations, recall)
-        hidden = self.hidden(features)
-        value_hidden = hidden if self.value_hidden is None else self.value_hidden(features)
-        return self.policy(hidden), self.value(value_hidden)
+    @property
+    def device(self) -> torch.device:
+        return self.policy.weight.device
 
-    def perceive(self, observations: Sequence[Tensor], recall: Recall) -> tuple[Tensor, Array]:
+    def widen(self, agents: int) -> None:
+        """Turn one agent's network into a group's. One with a user's encoder stays single."""
+        for tensor in self.state_dict(keep_vars=True).values() if agents > 1 else ():
+            tensor.data = tensor.data.repeat_interleave(agents, dim=0)
+        self.agents = agents
+
+    def forward(self, observations: Sequence[Tensor], recall: Recall) -> Thought:
+        features, memories = self.perceive(observations, recall)
+        hidden = self._through(self.hidden, features)
+        for_value = (
+            hidden if self.value_hidden is None else self._through(self.value_hidden, features)
+        )
+        return Thought(self.policy.forward(hidden), self.value.forward(for_value), memories)
+
+    def perceive(self, observations: Sequence[Tensor], recall: Recall) -> tuple[Tensor, Tensor]:
         """Return what the hidden layers take, and the memory after each step."""
-        features = self.encoder(observations)
+        with self._mixed():
+            features = self.encoder.forward(observations)
         if self.memory is None:
-            return features, recall.memories
-        memories = self.memory(features, recall)
+            return features.mT, recall.memories
+        memories = self.memory(features.float(), recall)
         # The features also pass around the GRU, so memory does not slow what needs none.
-        return torch.cat([features, memories], dim=1), memories.detach().numpy()
+        return torch.cat([features, memories], dim=2).mT, memories
 
-    def blank_memories(self, count: int) -> Array:
+    def blank_memories(self, count: int) -> Tensor:
         """Return memories for the start of an episode. Without a GRU they have no width."""
-        return np.zeros((count, self._memory_width), np.float32)
+        return torch.zeros(self.agents, count, self._memory_width, device=self.device)
 
     def act(
         self,
@@ -100,28 +115,60 @@ class Network(nn.Module):
         memories: Array,
         rng: np.random.Generator | None,
     ) -> tuple[Array, Array]:
-        """Return actions in the policy's terms, and the new memories.
+        """For a single agent on the CPU: return actions in the policy's terms, and new memories.
 
         Actions are sampled, or without `rng` the most likely.
         """
+
+        def own(array: Array | None) -> Any:
+            return None if array is None else torch.from_numpy(array[None])
+
+        noise = None if rng is None else self.head.noise(rng, len(memories))
         with torch.inference_mode():
-            features, memories = self.perceive(as_tensors(observations), Recall(memories))
-            outputs = self.policy(self.hidden(features)).numpy()
-        if not np.isfinite(outputs).all():
+            features, after = self.perceive(list(map(own, observations)), Recall(own(memories)))
+            outputs = self.policy.forward(self._through(self.hidden, features))
+            actions = self.head.choose(outputs, own(masks), own(noise))
+        if not np.isfinite(outputs.numpy()).all():
             raise diverged()
-        return self.head.sample(outputs, masks, rng), memories
+        return actions.numpy()[0], after.numpy()[0]
 
-    def arrays(self) -> dict[str, Array]:
-        return {name: tensor.numpy().copy() for name, tensor in self.state_dict().items()}
+    def arrays(self) -> list[dict[str, Array]]:
+        """Return each agent's weights and statistics."""
+        state = {name: download(tensor) for name, tensor in self.state_dict().items()}
+        state |= {name: state[name][..., 0] for name in self._columns()}
+        return [
+            {n: np.array(a if n.startswith(_USERS_OWN) else a[agent]) for n, a in state.items()}
+            for agent in range(self.agents)
+        ]
 
-    def load_arrays(self, arrays: Mapping[str, Array]) -> None:
+    def load_arrays(self, agents: Sequence[Mapping[str, Array]]) -> None:
         try:
-            self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-        except RuntimeError as error:
+            state = {
+                name: first if name.startswith(_USERS_OWN) else np.stack([a[name] for a in agents])
+                for name, first in agents[0].items()
+            }
+            state |= {name: state[name][..., None] for name in self._columns()}
+            self.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+        except (RuntimeError, KeyError, ValueError) as error:
             raise WorkError(
                 f"The saved weights do not fit the network; has its code changed?\n{error}",
                 "corrupt_file",
             ) from None
+
+    def _through(self, layers: nn.Sequential, batch: Tensor) -> Tensor:
+        with self._mixed():
+            for layer in layers:  # Calling a module costs as much as a small layer's arithmetic.
+                batch = layer.forward(batch)
+        return batch.float()
+
+    def _columns(self) -> list[str]:
+        """Return the biases that are columns here, and plain vectors in a checkpoint."""
+        return [f"{name}.bias" for name, each in self.named_modules() if isinstance(each, Linear)]
+
+    def _mixed(self) -> AbstractContextManager[Any]:
+        if self.precision == torch.float32:
+            return nullcontext()
+        return torch.autocast(self.device.type, self.precision)
 
 
 def build_network(recipe: EnvRecipe, seed: int) -> Network:

@@ -6,6 +6,7 @@ import numpy as np
 
 from kinlore.base.seeds import stream
 from kinlore.envs.batch import BatchEnv
+from kinlore.envs.sticky import as_played
 from kinlore.learn.network import Network
 
 
@@ -19,11 +20,12 @@ def play(
     results: dict[int, dict[str, float]] = {}
     rows, started = env.rows[: len(seeds)], min(env.size, len(seeds))
     env.reset(rows, seeds[:started])
-    memories, chance = network.blank_memories(env.size), stream(seeds[0], "as played")
+    memories, chance = network.blank_memories(env.size)[0].numpy(), stream(seeds[0], "as played")
     while len(rows):
         seen = [part[rows] for part in env.observations]
         actions, memories[rows] = network.act(seen, env.masks_of(rows), memories[rows], rng)
-        ended = env.step(rows, env.as_played(rows, env.actions.to_executed(actions), chance)).ended
+        executed = as_played(env, rows, env.actions.to_executed(actions), chance.random(len(rows)))
+        ended = env.step(rows, executed).ended
         if not ended.any():
             continue
         results |= {int(env.seeds[row]): env.measures(row) for row in rows[ended].tolist()}

@@ -1,82 +1,113 @@
-"""Play the policy for a fixed number of steps in every copy of the environment."""
+"""Play a group's policies for a fixed number of steps in every copy of the environment."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from kinlore.base.tensors import Array
-from kinlore.envs.batch import BatchEnv
-from kinlore.envs.codec import Observations
+from kinlore.learn.arena import Arena, Draws
+from kinlore.learn.memory import Recall
 from kinlore.learn.network import Network
+from kinlore.learn.transfer import padded, pick, upload
 
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
-    """Arrays are [steps, envs, ...]."""
+    """Tensors and arrays are [agents, steps, copies, ...]."""
 
-    observations: Observations
-    masks: Array | None
-    memories: Array  # Before each step.
-    actions: Array  # As sampled, before any clipping or sticking.
+    observations: list[Tensor]
+    masks: Tensor | None
+    memories: Tensor  # Before each step.
+    actions: Tensor  # As sampled, before any clipping or sticking.
+    log_probs: Tensor
+    values: Tensor
     rewards: Array
     terminated: Array  # With `atari.episodic_life`, these two count a lost life too.
     ended: Array
-    # A step leads to the next step's observation, except where this is true: at an episode's
-    # end, and at the rollout's. What those led to is in the last two fields, in order.
-    breaks: Array
-    last_observations: Observations
-    last_memories: Array
+    breaks: Array  # See `Played`.
+    # [agents, most breaks, ...]: each break's index among its agent's steps, and what it led to.
+    last_places: Tensor
+    last_observations: list[Tensor]
+    last_memories: Tensor
+
+    def following(self, values: Tensor, last_values: Tensor) -> Tensor:
+        """From values of the observations that steps began at, return those that they led to."""
+        following = values.roll(-1, dims=1)
+        places = self.last_places.unsqueeze(2).expand_as(last_values)
+        following.flatten(1, 2).scatter_(1, places, last_values)
+        return following
 
 
 def collect(
-    env: BatchEnv,
+    arena: Arena,
     network: Network,
-    memory: Array,
+    memory: Tensor,
     steps: int,
-    rng: np.random.Generator,
-    restart: Callable[[Array], None],
+    rngs: Sequence[np.random.Generator],
+    *,
+    seeds: range,
+    lives_end: bool = False,
 ) -> Rollout:
-    """`restart` is given the rows whose episodes ended, and must reset them.
+    """`memory` is updated in place. New episodes take their seeds from `seeds`."""
+    (agents, copies, _), device = memory.shape, network.device
+    noise = upload(np.stack([network.head.noise(rng, steps, copies) for rng in rngs], 1), device)
+    arena.begin(
+        Draws(
+            np.hstack([rng.integers(seeds.start, seeds.stop, (steps, copies)) for rng in rngs]),
+            np.hstack([rng.random((steps, copies)) for rng in rngs]),
+        )
+    )
+    sources = [*arena.observations, *([] if arena.masks is None else [arena.masks]), memory]
+    stored = [
+        torch.empty(agents, steps, *s.shape[1:], dtype=s.dtype, device=device) for s in sources
+    ]
+    parts, thoughts = len(arena.observations), []
+    with torch.inference_mode():
+        for own_noise, *now in zip(noise, *(each.unbind(1) for each in stored), strict=True):
+            for place, source in zip(now, sources, strict=True):
+                place.copy_(source)
+            thought = network(now[:parts], Recall(now[-1]))
+            masks = None if arena.masks is None else now[parts]
+            chosen = network.head.choose(thought.outputs, masks, own_noise)
+            thoughts.append((chosen, *thought))
+            ended = arena.step(chosen)
+            if network.memory:
+                torch.mul(thought.memories, ~ended.to(device).unsqueeze(2), out=memory)
+    played = arena.finish()
 
-    `memory` is updated in place.
-    """
-    observations = [np.empty((steps, *part.shape), part.dtype) for part in env.observations]
-    masks = None if env.masks is None else np.empty((steps, *env.masks.shape), bool)
-    memories = np.empty((steps, *memory.shape), memory.dtype)
-    setbacks = np.zeros((steps, env.size), bool)
-    actions, outcomes, last = [], [], []
-    for step in range(steps):
-        for stored, current in zip(observations, env.observations, strict=True):
-            stored[step] = current
-        if masks is not None:
-            masks[step] = env.masks
-        memories[step] = memory
-        chosen, memory[:] = network.act(env.observations, env.masks, memory, rng)
-        actions.append(chosen)
-        executed = env.as_played(env.rows, env.actions.to_executed(chosen), rng)
-        outcomes.append(env.step(env.rows, executed))
-        setbacks[step] = env.setbacks
-        ended = env.rows[outcomes[-1].ended]
-        if len(broken := env.rows if step == steps - 1 else ended):
-            last.append([array[broken] for array in (*env.observations, memory)])
-        if len(ended):
-            restart(ended)
-            memory[ended] = 0
-    rewards, terminated, truncated = map(np.stack, zip(*outcomes, strict=True))
+    def by_agent(array: Array) -> Array:
+        return np.ascontiguousarray(array.reshape(steps, agents, copies).swapaxes(0, 1))
+
+    rewards, terminated, truncated = played.outcome
     breaks = terminated | truncated
     breaks[-1] = True
-    terminated |= setbacks & env.recipe.settings.atari.episodic_life
-    *last_observations, last_memories = map(np.concatenate, zip(*last, strict=True))
+    terminated = terminated | (played.setbacks & lives_end)
+    own_breaks, orders = by_agent(breaks), by_agent(breaks.cumsum() - 1)
+    places = padded([np.flatnonzero(own) for own in own_breaks])
+    last_rows = upload(np.take_along_axis(orders.reshape(agents, -1), places, 1), device)
+    last_places = upload(places, device)
+
+    columns = list(zip(*thoughts, strict=True))
+    actions, after = torch.stack(columns[0], 1), torch.stack(columns[3], 1).flatten(1, 2)
+    masks = None if arena.masks is None else stored[parts]
+    with torch.no_grad():
+        flat_masks = None if masks is None else masks.flatten(1, 2)
+        scores = network.head.score(torch.cat(columns[1], 2), flat_masks, actions.flatten(1, 2))
     return Rollout(
-        observations=observations,
+        observations=stored[:parts],
         masks=masks,
-        memories=memories,
-        actions=np.stack(actions),
-        rewards=rewards,
-        terminated=terminated,
-        ended=terminated | truncated,
-        breaks=breaks,
-        last_observations=last_observations,
-        last_memories=last_memories,
+        memories=stored[-1],
+        actions=actions,
+        log_probs=scores.log_probs.view(agents, steps, copies),
+        values=torch.stack(columns[2], 1).mT.contiguous(),
+        rewards=by_agent(rewards),
+        terminated=by_agent(terminated),
+        ended=by_agent(terminated | truncated),
+        breaks=own_breaks,
+        last_places=last_places,
+        last_observations=[pick(part, last_rows) for part in played.last_observations],
+        last_memories=after.gather(1, last_places.unsqueeze(2).expand(-1, -1, after.shape[2])),
     )

@@ -1,25 +1,31 @@
-"""One agent's learning: rollouts and updates, and the state that lets them be cut anywhere."""
+"""A group's learning: rollouts and updates, and the state that lets them be cut anywhere."""
 
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from kinlore.base.seeds import TRAINING, consecutive_seeds, derive_seed, stream
 from kinlore.base.tensors import Array, prefixed, section
 from kinlore.config.settings import Hyperparameters
-from kinlore.corpus.choose import Judge
-from kinlore.corpus.discovery import Discovery, record
-from kinlore.corpus.survey import BEATS_RANDOM, Baseline
+from kinlore.corpus.discovery import from_arrays, to_arrays
+from kinlore.corpus.survey import Baseline
 from kinlore.envs.batch import BatchEnv
+from kinlore.envs.twin import TwinBatch
+from kinlore.learn.arena import Arena, HostArena
+from kinlore.learn.device import CPU, Compute
+from kinlore.learn.device_arena import DeviceArena
 from kinlore.learn.episodes import resume_episodes, save_episodes
-from kinlore.learn.imitation import Demonstrations
+from kinlore.learn.imitation import Demonstrations, Shown
 from kinlore.learn.network import build_network
-from kinlore.learn.ppo import PPO
-from kinlore.learn.rollout import collect
+from kinlore.learn.rates import Rates
+from kinlore.learn.rollout import Rollout, collect
+from kinlore.learn.tally import Sums, Tally
+from kinlore.learn.transfer import download, upload
+from kinlore.learn.update import Streams, Updater
 
-# A twin takes its layouts from slow, real resets, so it trains on a pool that a slot can keep.
+# A twin takes its starts from slow, real resets, so it trains on a pool that a slot can keep.
 _TWIN_SEEDS = 4096
 
 
@@ -29,94 +35,133 @@ class Course:
 
     seed: int
     hyperparameters: Hyperparameters
-    baseline: Baseline
-    most_reported: int
+    steps_lived: int = 0  # At the start.
+    baseline: Baseline = Baseline()  # noqa: RUF009 (frozen)
+    most_reported: int = 0
 
 
 class Trainer:
-    def __init__(self, env: BatchEnv, course: Course) -> None:
-        self._env, self._course = env, course
+    """`env` has `learner.num_envs` rows for each course. The agents share nothing else."""
+
+    def __init__(self, env: BatchEnv, courses: Sequence[Course], compute: Compute = CPU) -> None:
+        self.env, self._courses, self._compute = env, courses, compute
         settings = env.recipe.settings
-        self.network = build_network(env.recipe, derive_seed(settings.seed, "first weights"))
-        learner = settings.learner.model_copy(update=course.hyperparameters.plain())
-        self.ppo = PPO(self.network, learner, env.recipe.pulse)
-        self.successes: deque[Discovery] = deque(maxlen=course.most_reported)
-        self.sums: dict[str, list[float]] = {}  # Each metric's total and count.
-        self._judge = Judge(course.baseline, [])
-        self._open: dict[str, Array] = {}  # The episodes under way.
-        self._memory = self.network.blank_memories(env.size)
-        self._started = False
+        self._settings, self._rows = settings.learner, env.rows.reshape(len(courses), -1)
+        self.network = network = build_network(
+            env.recipe, derive_seed(settings.seed, "first weights")
+        )
+        network.widen(len(courses))
+        network.to(compute.device).precision = compute.precision
+        rates = Rates.of([course.hyperparameters for course in courses], compute.device)
+        self.updater = Updater(network, settings.learner, rates, env.recipe.pulse)
+        self.tallies = [Tally(course.baseline, course.most_reported) for course in courses]
+        self.steps_taken = 0  # By each agent.
+        self.replay_steps = 0
+        self._demonstrations: Demonstrations | None = None
+        self._open: list[dict[str, Array]] = [{} for _ in courses]  # The episodes under way.
+        self._memory = network.blank_memories(self._rows.shape[1])
+        self._arena: Arena | None = None
         self._seeds = TRAINING
         if env.recipe.facts.twin:
             self._seeds = consecutive_seeds(TRAINING, _TWIN_SEEDS, settings.seed, "layouts")
 
-    def learn_once(self, lived: int, target: int, demonstrations: Demonstrations | None) -> int:
-        """Do one rollout and update, and return the steps taken."""
-        env, usual = self._env, self.ppo.settings.rollout_steps
-        # The stream follows from steps lived, so a checkpoint needs no generator's state.
-        rng = stream(self._course.seed, lived)
-        if not self._started:
-            self._start(stream(self._course.seed, lived, "start"))
-        left = -(-(target - lived) // env.size)
-        steps = usual if left >= 2 * usual else left  # A tiny last batch would only add noise.
-        rollout = collect(
-            env, self.network, self._memory, steps, rng, lambda rows: self._restart(rows, rng)
-        )
-        self._count(self.ppo.update(rollout, demonstrations, rng))
-        return steps * env.size
+    def imitate(self, shown: Sequence[Shown]) -> None:
+        if any(shown):
+            gammas = [course.hyperparameters.gamma for course in self._courses]
+            self._demonstrations = Demonstrations(self.env.recipe, self.network, shown, gammas)
 
-    def state(self) -> dict[str, Array]:
-        if self._started and self._env.recipe.replays:
-            self._open = save_episodes(self._env)
-        return {
-            **prefixed("network", self.network.arrays()),
-            **prefixed("optimiser", self.ppo.optimiser.arrays()),
-            **prefixed("episodes", self._open),
-            "history/memory": self._memory.copy(),
-            "history/running_returns": self.ppo.running_returns,
-            "history/recent_returns": np.array(self._judge.recent_returns, np.float64),
-        }
+    def next_rollout(self, steps_left: int) -> int:
+        """Return each agent's steps in its next rollout. A tiny last one would only add noise."""
+        usual, copies = self._settings.rollout_size, self._settings.num_envs
+        return usual if steps_left >= 2 * usual else -(-steps_left // copies) * copies
 
-    def metrics(self) -> dict[str, float]:
-        means = {name: total / count for name, (total, count) in sorted(self.sums.items())}
-        if "success" in means:  # Many environments mention success only when it happens.
-            means["success"] = self.sums["success"][0] / self.sums["return"][1]
-        return means
+    def learn_once(self, steps: int) -> None:
+        """Have each agent play `steps` steps, and learn from them."""
+        # The streams follow from steps lived, so a checkpoint needs no generator's state.
+        rngs, watch = self._streams(), self.env.recipe.watch
+        with watch.phase("acting"):
+            rollout = self.collect(steps, rngs)
+        with watch.phase("learning"):
+            metrics = self.updater.update(rollout, self._demonstrations, rngs)
+        for agent, tally in enumerate(self.tallies):
+            tally.count({name: float(values[agent]) for name, values in metrics.items()})
+        self.steps_taken += steps
+
+    def collect(self, steps: int, rngs: Streams) -> Rollout:
+        self._arena = self._arena or self._start()
+        return collect(
+            self._arena, self.network, self._memory, steps // self._settings.num_envs, rngs,
+            seeds=self._seeds, lives_end=self.env.recipe.settings.atari.episodic_life,
+        )  # fmt: skip
+
+    def states(self) -> list[dict[str, Array]]:
+        """Return each agent's checkpoint."""
+        if self._arena and self.env.recipe.replays:
+            self._arena.update_env()
+            self._open = [save_episodes(self.env, rows) for rows in self._rows]
+        networks, optimisers = self.network.arrays(), self.updater.optimiser.arrays()
+        memories = download(self._memory)
+        return [
+            {
+                **prefixed("network", networks[agent]),
+                **prefixed("optimiser", optimisers[agent]),
+                **prefixed("episodes", self._open[agent]),
+                "history/memory": memories[agent].copy(),
+                "history/running_returns": self.updater.targets.running_returns[agent],
+                "history/recent_returns": np.array(tally.judge.recent_returns, np.float64),
+            }
+            for agent, tally in enumerate(self.tallies)
+        ]
+
+    def load_states(self, states: Sequence[Mapping[str, Array]]) -> None:
+        def stacked(name: str) -> Array:
+            return np.stack([arrays[f"history/{name}"] for arrays in states])
+
+        self.network.load_arrays([section("network", arrays) for arrays in states])
+        self.updater.optimiser.load_arrays([section("optimiser", arrays) for arrays in states])
+        if self.env.recipe.replays:
+            self._open = [section("episodes", arrays) for arrays in states]
+        self._memory = upload(stacked("memory"), self._compute.device)
+        self.updater.targets.running_returns = stacked("running_returns")
+        for tally, arrays in zip(self.tallies, states, strict=True):
+            tally.judge.recent_returns.clear()
+            tally.judge.recent_returns.extend(arrays["history/recent_returns"].tolist())
+
+    def forget_episodes(self) -> None:
+        self._open = [{} for _ in self._courses]
+
+    def tally_contents(self) -> tuple[dict[str, Array], list[Sums]]:
+        arrays: dict[str, Array] = {}
+        for agent, tally in enumerate(self.tallies):
+            arrays |= prefixed(f"successes/{agent}", to_arrays(tally.successes))
+        return arrays, [tally.sums for tally in self.tallies]
+
+    def add_to_tallies(self, arrays: Mapping[str, Array], sums: Sequence[Sums]) -> None:
+        for agent, tally in enumerate(self.tallies):
+            tally.add(from_arrays(section(f"successes/{agent}", arrays)), sums[agent])
 
     def trained_names(self) -> list[str]:
-        """Return the arrays of `state` that gradients change, as opposed to statistics."""
+        """Return the arrays of a checkpoint that gradients change, as opposed to statistics."""
         parameters = self.network.named_parameters(remove_duplicate=False)
         return [f"network/{name}" for name, parameter in parameters if parameter.requires_grad]
 
-    def load_state(self, arrays: Mapping[str, Array]) -> None:
-        self.network.load_arrays(section("network", arrays))
-        self.ppo.optimiser.load_arrays(section("optimiser", arrays))
-        self._open = section("episodes", arrays) if self._env.recipe.replays else {}
-        self._memory = arrays["history/memory"].copy()
-        self.ppo.running_returns = arrays["history/running_returns"]
-        self._judge = Judge(self._course.baseline, arrays["history/recent_returns"].tolist())
+    def _streams(self, *purpose: str) -> Streams:
+        return [stream(c.seed, c.steps_lived + self.steps_taken, *purpose) for c in self._courses]
 
-    def _start(self, rng: np.random.Generator) -> None:
+    def _start(self) -> Arena:
         """Go on with the episodes that were open, since one may outlast a whole generation."""
-        env, self._started = self._env, True
-        if len(rows := resume_episodes(env, self._open) if self._open else env.rows):
-            self._reset(rows, rng)
-            self._memory[rows] = 0
+        env, device, agents = self.env, self._compute.device, len(self._courses)
+        is_new = np.zeros(env.size, bool)
+        for rows, saved, rng in zip(self._rows, self._open, self._streams("start"), strict=True):
+            if len(new := resume_episodes(env, rows, saved) if saved else rows):
+                env.reset(new, rng.integers(self._seeds.start, self._seeds.stop, len(new)))
+                is_new[new] = True
+        self.replay_steps = env.steps_taken
+        self._memory = torch.where(upload(is_new, device).view(agents, -1, 1), 0.0, self._memory)
+        if self._compute.hosts_twin and isinstance(env, TwinBatch):
+            return DeviceArena(env, agents, device, self._note_episodes, self._seeds)
+        return HostArena(env, agents, device, self._note_episodes)
 
-    def _restart(self, rows: Array, rng: np.random.Generator) -> None:
+    def _note_episodes(self, rows: Array) -> None:
         for row in rows.tolist():
-            measures = self._env.measures(row)
-            self._count(
-                measures | {BEATS_RANDOM: self._course.baseline.is_success(measures["return"])}
-            )
-            if self._judge.is_worth_reporting(measures["return"]):
-                self.successes.append(record(self._env, row))
-        self._reset(rows, rng)
-
-    def _reset(self, rows: Array, rng: np.random.Generator) -> None:
-        self._env.reset(rows, rng.integers(self._seeds.start, self._seeds.stop, len(rows)))
-
-    def _count(self, metrics: Mapping[str, float]) -> None:
-        for name, value in metrics.items():
-            total, count = self.sums.get(name, (0.0, 0))
-            self.sums[name] = [total + value, count + 1]
+            self.tallies[row // self._settings.num_envs].note_episode(self.env, row)

@@ -9,7 +9,7 @@ from kinlore.config.record import Record
 from kinlore.config.settings import Hyperparameters, Settings
 from kinlore.corpus.survey import Baseline
 
-UNIT_FORMAT = 1
+UNIT_FORMAT = 2
 
 Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
@@ -97,6 +97,14 @@ class UnitConf(Record):
     source: Source
     facts: EnvFacts
 
+    @property
+    def cores(self) -> int:
+        """How many the unit can use. A twin is too quick to be worth another process."""
+        learner = self.settings.learner
+        learns = self.task.kind == "learn" and self.target_env_steps > self.start_env_steps
+        spreads = learner.algorithm == "a3c" or not self.facts.twin
+        return learner.processes if learns and spreads else 1
+
 
 class Manifest(Record):
     """Written last. A unit without one is not done, whatever its exit code."""
@@ -107,9 +115,12 @@ class Manifest(Record):
     eval_steps: int = 0
     episodes_cut: int = 0
     seconds: float = 0.0
+    phases: dict[str, float] = Field(default_factory=dict)  # They add up to `seconds`.
     files: dict[FileName, Hash] = Field(default_factory=dict)
     # learn: each agent's mean metrics.
     metrics: dict[str, dict[str, float]] = Field(default_factory=dict)
+    device: str | None = None
+    device_remark: str | None = None  # Why a GPU was left alone.
     # scout
     baseline: Baseline | None = None
     replay_problem: str | None = None

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from kinlore.base.stopwatch import Stopwatch
+
 REPORT_SECONDS = 0.25
 CHECKPOINT_SECONDS = 30.0
 # A unit that is asked to stop has this long to reach a point where it can save its work.
@@ -18,6 +20,7 @@ class Stopped(BaseException):
 class Control:
     def __init__(self, report: Callable[[int], None] = lambda env_steps: None) -> None:
         self.count_steps: Callable[[], int] = lambda: 0  # Set by runners that spend the budget.
+        self.watch = Stopwatch()
         self._report = report
         self._next_report = 0.0
         self._next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS

@@ -12,7 +12,8 @@ from kinlore.units.job import Job
 def run_evaluate(job: Job, task: EvaluateTask) -> Manifest:
     use_one_thread()
     network = build_network(job.recipe, seed=0)
-    network.load_arrays(section("network", unpack(job.folder.read_input(task.checkpoint))[0]))
+    network.load_arrays([section("network", unpack(job.folder.read_input(task.checkpoint))[0])])
+    job.control.watch.switch("acting")
     seeds = range(task.first_seed, task.first_seed + task.episodes)
     rng = None if task.deterministic else stream(task.first_seed, "actions")
     with open_for_episodes(job.recipe, task.episodes) as env:

@@ -13,8 +13,11 @@ class Job:
     folder: UnitFolder
     conf: UnitConf
     control: Control
+    cores: int = 1
 
     @property
     def recipe(self) -> EnvRecipe:
-        conf = self.conf
-        return EnvRecipe(conf.settings, conf.source, conf.facts, conf.replays, self.control.pulse)
+        conf, control = self.conf, self.control
+        return EnvRecipe(
+            conf.settings, conf.source, conf.facts, conf.replays, control.pulse, control.watch
+        )

@@ -39,6 +39,16 @@ def probe(settings: Settings, source: Source, control: Control | None = None) ->
     return Probe(facts=facts, code=_hash_user_modules(source))
 
 
+def check_device(recipe: EnvRecipe, control: Control) -> None:
+    with control.loading():
+        from kinlore.learn.device import choose
+
+        try:
+            choose(recipe, recipe.settings.population.group_size)
+        except WorkError as error:
+            raise InputError(str(error)) from None
+
+
 def _hash_user_modules(source: Source) -> dict[str, str]:
     # A virtual environment, or kinlore itself, may lie inside the user's folder.
     libraries = [

@@ -1,8 +1,8 @@
 """Run one unit in this process. Every engine comes through here."""
 
-import time
 from pathlib import Path
 
+from kinlore.base.stopwatch import Stopwatch
 from kinlore.units.conf import EvaluateTask, LearnTask, Manifest, ScoutTask, VerifyTask
 from kinlore.units.control import Control
 from kinlore.units.folder import UnitFolder
@@ -11,10 +11,11 @@ from kinlore.units.scout import run_scout
 from kinlore.units.verify import run_verify
 
 
-def run_unit(path: Path, control: Control) -> Manifest:
-    started = time.monotonic()
+def run_unit(path: Path, control: Control, core_limit: int = 1) -> Manifest:
+    watch = control.watch = Stopwatch()
     folder = UnitFolder(path)
-    job = Job(folder, folder.read_conf(), control)
+    conf = folder.read_conf()
+    job = Job(folder, conf, control, min(conf.cores, core_limit))
     folder.clear_output()
     # The runners with a network are imported here, so that a scout never loads PyTorch.
     match task := job.conf.task:
@@ -29,9 +30,13 @@ def run_unit(path: Path, control: Control) -> Manifest:
 
             manifest = run_evaluate(job, task)
         case ScoutTask():
+            watch.switch("searching")
             manifest = run_scout(job, task)
         case VerifyTask():
+            watch.switch("replaying")
             manifest = run_verify(job, task)
-    manifest = manifest.model_copy(update={"seconds": round(time.monotonic() - started, 3)})
+    phases = watch.seconds()
+    times = {"seconds": round(sum(phases.values()), 3), "phases": phases}
+    manifest = manifest.model_copy(update=times)
     folder.finish(manifest)
     return manifest

@@ -7,7 +7,7 @@ import numpy as np
 from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discoveries
 from kinlore.corpus.handover import take_reports
 from kinlore.corpus.tighten import verify
-from kinlore.envs.open import open_for_episodes, open_for_search
+from kinlore.envs.open import for_proof, open_for_episodes, open_for_search
 from kinlore.units.conf import DISCOVERIES_FILE, FRONTIER_FILE, Manifest, VerifyTask
 from kinlore.units.job import Job
 
@@ -16,7 +16,7 @@ def run_verify(job: Job, task: VerifyTask) -> Manifest:
     if task.claims is None:
         return _verify_reports(job, task)
     claims = unpack_discoveries(job.folder.read_input(task.claims))
-    with open_for_episodes(job.recipe, len(claims)) as env:
+    with open_for_episodes(for_proof(job.recipe), len(claims)) as env:
         verdicts = verify(
             env, claims, tighten=task.tighten != "no", thorough=task.tighten == "thoroughly"
         )

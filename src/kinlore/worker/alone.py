@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from kinlore.base.errors import InputError, WorkError
+from kinlore.base.system import usable_cores
 from kinlore.config.environment import Source
 from kinlore.config.settings import Settings
+from kinlore.envs.batch import EnvRecipe
 from kinlore.units.conf import Manifest
 from kinlore.units.folder import UnitFolder
 from kinlore.units.probe import Probe
@@ -24,9 +26,17 @@ def probe_alone(settings: Settings, source: Source) -> Probe:
         return Probe(**_run(job, Path(scratch, "log.txt"), settings.stall_seconds))
 
 
+def check_device_alone(recipe: EnvRecipe) -> None:
+    """Raise InputError if this machine cannot give the study the GPU that it asks for."""
+    with tempfile.TemporaryDirectory(prefix="kinlore-") as scratch:
+        job = {name: getattr(recipe, name).plain() for name in ("settings", "source", "facts")}
+        _run(job, Path(scratch, "log.txt"), recipe.settings.stall_seconds)
+
+
 def run_alone(folder: UnitFolder) -> Manifest:
     stall_seconds = folder.read_conf().settings.stall_seconds
-    _run({"unit": str(folder.path.resolve())}, folder.log.resolve(), stall_seconds)
+    job = {"unit": str(folder.path.resolve()), "cores": usable_cores()}
+    _run(job, folder.log.resolve(), stall_seconds)
     return folder.read_manifest()
 
 

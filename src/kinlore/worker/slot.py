@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import queue
-import sys
 import tempfile
 import threading
 import time
@@ -12,22 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from kinlore.base import system
+from kinlore.base import child, system
 from kinlore.units.protocol import Failure
 from kinlore.worker.diagnosis import diagnose_exit, diagnose_stall
 
 # Time for the slot to write where it is stuck, and for a cold start on a slow disk.
 _STALL_MARGIN_SECONDS = 1.0
 _START_SECONDS = 120.0
-_SLOT_ENVIRONMENT = {
-    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
-    "PYTHONHASHSEED": "0",  # An environment that iterates over a set must replay in every slot.
-    "PYTHONUTF8": "1",
-    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
-    # glibc would otherwise return each large tensor to the system, and fault it in again.
-    "MALLOC_MMAP_THRESHOLD_": str(2**30),
-    "MALLOC_TRIM_THRESHOLD_": str(2**32),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,21 +81,19 @@ class Slot:
 
     def close(self) -> int:
         """End the process, and return its exit status."""
-        child, self._child = self._child, None
-        if child is None:
+        ended, self._child = self._child, None
+        if ended is None:
             return 0
-        status = child.kill()
-        for file in filter(None, (child.process.stdin, self._start_log)):
+        status = ended.kill()
+        for file in filter(None, (ended.process.stdin, self._start_log)):
             with contextlib.suppress(OSError):
                 file.close()
         return status
 
     def _spawn(self) -> None:
         self.close()
-        # -P keeps the current folder, where a user may have a random.py, off the import path.
-        command = [sys.executable, "-P", "-u", "-m", "kinlore.worker.slot_main"]
         self._start_log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
-        self._child = system.Child(command, os.environ | _SLOT_ENVIRONMENT, self._start_log)
+        self._child = child.start("kinlore.worker.slot_main", self._start_log)
         self._replies = queue.SimpleQueue()
         arguments = (self._child.process.stdout, self._replies)
         threading.Thread(target=self._listen, args=arguments, daemon=True).start()

@@ -9,23 +9,21 @@ import sys
 import threading
 import traceback
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from kinlore.base import system
+from kinlore.base import child, system
 from kinlore.base.errors import InputError, WorkError
+from kinlore.base.helper import HelperDied
 from kinlore.units.control import Control, Stopped
 from kinlore.units.protocol import INTERRUPTED, Failure
+from kinlore.worker.diagnosis import diagnose_exit
 
 Message = dict[str, Any]
 
 
 class _SlotProgram:
     def __init__(self) -> None:
-        # The pipes move aside, so that a user's print() or input() cannot corrupt them.
-        self._requests: IO[bytes] = os.fdopen(os.dup(0), "rb")
-        self._replies: IO[bytes] = os.fdopen(os.dup(1), "wb")
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(2, 1)
+        self._requests, self._replies = child.take_pipes()
         self._jobs: queue.SimpleQueue[tuple[Message, Control]] = queue.SimpleQueue()
         self._stall_seconds = 0.0
 
@@ -35,15 +33,18 @@ class _SlotProgram:
             job, control = self._jobs.get()
             if "retire" in job:
                 from kinlore.envs.adapter import close_spare_copies
+                from kinlore.units.helpers import retire_helpers
 
+                retire_helpers()
                 close_spare_copies()
                 self._send({"done": None})
                 continue
-            _print_to(Path(job["log"]))
+            Path(job["log"]).write_bytes(b"")
+            child.print_to(job["log"])
             self._stall_seconds = job["stall_seconds"]
             reply = _attempt(job, control)
             faulthandler.cancel_dump_traceback_later()
-            _print_to(Path(os.devnull))  # Windows cannot move a folder with an open file in it.
+            child.print_to(os.devnull)  # Windows cannot move a folder with an open file in it.
             self._send(reply)
 
     def _listen(self) -> None:
@@ -67,12 +68,6 @@ class _SlotProgram:
         self._replies.flush()
 
 
-def _print_to(path: Path) -> None:
-    with path.open("wb") as log:
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
-
-
 def _attempt(job: Message, control: Control) -> Message:
     try:
         return {"done": _run(job, control)}
@@ -80,6 +75,10 @@ def _attempt(job: Message, control: Control) -> Message:
         failure = INTERRUPTED
     except InputError as error:
         failure = Failure(blame="unit", cause="bad_input", message=str(error))
+    except HelperDied as death:
+        failure = diagnose_exit(
+            death.status, Path(job["log"]).read_text(errors="replace"), "A helper"
+        )
     except WorkError as error:
         failure = Failure(blame="unit", cause=error.cause, message=str(error))
     except MemoryError as error:
@@ -93,16 +92,21 @@ def _attempt(job: Message, control: Control) -> Message:
 
 
 def _run(job: Message, control: Control) -> Any:
-    from kinlore.config.environment import Source
+    from kinlore.config.environment import EnvFacts, Source
     from kinlore.config.settings import Settings
-    from kinlore.units.probe import probe
+    from kinlore.envs.batch import EnvRecipe
+    from kinlore.units.probe import check_device, probe
     from kinlore.units.run import run_unit
 
     control.pulse()
     if "unit" in job:
-        run_unit(Path(job["unit"]), control)
+        run_unit(Path(job["unit"]), control, job["cores"])
         return None
-    return probe(Settings(**job["settings"]), Source(**job["source"]), control).plain()
+    settings, source = Settings(**job["settings"]), Source(**job["source"])
+    if "facts" in job:
+        check_device(EnvRecipe(settings, source, EnvFacts(**job["facts"])), control)
+        return None
+    return probe(settings, source, control).plain()
 
 
 if __name__ == "__main__":

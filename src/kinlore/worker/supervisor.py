@@ -28,13 +28,17 @@ class _Running:
 
 
 class Worker:
-    """Units run in `home/STUDY/KIND-UNIT`. Failed ones stay, and so does the last of each kind."""
+    """Units run in `home/STUDY/KIND-UNIT`. Failed ones stay, and so does the last of each kind.
+
+    There is a core for each slot. A unit that uses several keeps that many slots idle.
+    """
 
     def __init__(self, coordinator: Coordinator, info: WorkerInfo, home: Path, slots: int) -> None:
         self._coordinator, self._info, self._home = coordinator, info, home
         self._news = threading.Event()
         self._slots = [Slot(self._news) for _ in range(slots)]
         self._running: dict[int, _Running] = {}
+        self._next: tuple[int, Lease] | None = None  # It waits for cores.
         coordinator.register(info)
 
     @property
@@ -55,12 +59,16 @@ class Worker:
                 if not self._coordinator.progress(running.lease.attempt, slot.env_steps):
                     stop_slots([slot])
                     del self._running[index]
-        for index in range(len(self._slots)):
-            while index not in self._running:
-                lease = self._coordinator.claim(self._info, index)
-                if lease is None:
+        while free := len(self._slots) - sum(self._cores(r.lease) for r in self._running.values()):
+            if self._next is None:
+                index = min(set(range(len(self._slots))) - set(self._running))
+                if (lease := self._coordinator.claim(self._info, index)) is None:
                     return
-                self._begin(index, lease)
+                self._next = index, lease
+            if self._cores(self._next[1]) > free:
+                return
+            (index, lease), self._next = self._next, None
+            self._begin(index, lease)
 
     def stop(self) -> None:
         """Let running units save their work, then end every slot."""
@@ -75,6 +83,11 @@ class Worker:
                 slot.close()
         while self._running:
             self._coordinator.fail(self._running.popitem()[1].lease.attempt, INTERRUPTED)
+        if self._next:
+            self._coordinator.fail(self._next[1].attempt, INTERRUPTED)
+
+    def _cores(self, lease: Lease) -> int:
+        return min(lease.conf.cores, len(self._slots))
 
     def _begin(self, index: int, lease: Lease) -> None:
         conf = lease.conf
@@ -84,9 +97,8 @@ class Worker:
         except WorkError as error:
             self._coordinator.fail(lease.attempt, _failure(error))
             return
-        self._slots[index].start(
-            {"unit": str(folder.path)}, folder.log, conf.settings.stall_seconds
-        )
+        job = {"unit": str(folder.path), "cores": self._cores(lease)}
+        self._slots[index].start(job, folder.log, conf.settings.stall_seconds)
         self._running[index] = _Running(lease, folder, time.monotonic())
 
     def _hand_in(self, running: _Running, ending: Done | Failure) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from kinlore.base.tensors import Array
-from kinlore.config.atari import FRAME_SKIP, sticky_chance
 from kinlore.envs.atari.console import VERSION, Console
 from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome
 
@@ -25,14 +24,6 @@ class AtariBatch(BatchEnv):
         self._spares = _spare_consoles[making]
         self._consoles: dict[int, Console] = {}
         (self._frames,) = self.observations
-
-    def as_played(self, rows: Array, actions: Array, rng: np.random.Generator) -> Array:
-        """Sticky actions and starting no-ops keep a policy from just memorising one path."""
-        settings, lengths = self.recipe.settings, self.lengths[rows]
-        previous = self._history[rows, lengths - 1] * (lengths > 0)[:, None]
-        sticks = rng.random((len(rows), 1)) < sticky_chance(settings)
-        waits = lengths < self.seeds[rows] % (settings.atari.noop_frames // FRAME_SKIP + 1)
-        return np.where(sticks, previous, actions) * ~waits[:, None]
 
     def measures(self, row: int) -> dict[str, float]:
         wanted = "lives" in self.recipe.settings.info_keys

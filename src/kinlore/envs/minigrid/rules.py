@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from gymnasium.wrappers import OrderEnforcing
 from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
 from minigrid.minigrid_env import MiniGridEnv
 
-from kinlore.base.tensors import Array
-from kinlore.envs.minigrid.squares import EMPTY, LOOK, MARKED, OPEN, STATE, look_of
+from kinlore.envs.minigrid.squares import EMPTY, LOOK, MARKED, is_open, look_of
 from kinlore.envs.minigrid.view import WIDEST_VIEW
+from kinlore.envs.namespace import AnyArray
 
 LEFT, RIGHT, FORWARD, PICKUP, DROP, TOGGLE, DONE = range(7)
 
@@ -20,19 +19,20 @@ LEFT, RIGHT, FORWARD, PICKUP, DROP, TOGGLE, DONE = range(7)
 class Move:
     """One step of several rows. Positions index a flat grid whose lines are `stride` long."""
 
-    action: Array
-    position: Array
-    ahead: Array
-    held_before: Array
-    held: Array
-    first: Array  # The two numbers that `Rules.read` took from the task.
-    second: Array
+    action: AnyArray
+    position: AnyArray
+    ahead: AnyArray
+    held_before: AnyArray
+    held: AnyArray
+    first: AnyArray  # The two numbers that `Rules.read` took from the task.
+    second: AnyArray
     stride: int
-    square_before: Callable[[Array], Array]
-    square: Callable[[Array], Array]
+    square_before: Callable[[AnyArray], AnyArray]
+    square: Callable[[AnyArray], AnyArray]
 
-    def distances(self, start: Array, end: Array) -> Array:
-        return np.abs(np.subtract(np.divmod(start, self.stride), np.divmod(end, self.stride)))
+    def distances(self, start: AnyArray, end: AnyArray) -> tuple[AnyArray, AnyArray]:
+        stride = self.stride
+        return abs(start % stride - end % stride), abs(start // stride - end // stride)
 
 
 Place = Callable[[Any], int]  # From (x, y) to a flat position.
@@ -40,7 +40,7 @@ Place = Callable[[Any], int]  # From (x, y) to a flat position.
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    judge: Callable[[Move], tuple[Array, Array]] | None = None  # Returns (won, lost).
+    judge: Callable[[Move], tuple[AnyArray, AnyArray]] | None = None  # Returns (won, lost).
     read: Callable[[Any, Place], tuple[int, int]] = lambda env, place: (0, 0)
     target: Callable[[Any], Any] = lambda env: None
     pickup_toggles: bool = False
@@ -55,47 +55,44 @@ def _place_of(env: Any, thing: Any, place: Place) -> int:
     return place((index % env.width, index // env.width))
 
 
-def _is_open(square: Array) -> Array:
-    return STATE[square & LOOK] == OPEN
-
-
-def _pick_up_target(move: Move) -> tuple[Array, Array]:
+def _pick_up_target(move: Move) -> tuple[AnyArray, AnyArray]:
     won = (move.action == PICKUP) & (move.held & MARKED != 0)
-    return won, np.zeros_like(won)
+    return won, won & False
 
 
-def _fetch(move: Move) -> tuple[Array, Array]:
+def _fetch(move: Move) -> tuple[AnyArray, AnyArray]:
     right = move.held & LOOK == move.first
     return right, ~right & (move.held != EMPTY)
 
 
-def _go_to(move: Move) -> tuple[Array, Array]:
-    beside = move.distances(move.position, move.first).sum(axis=0) == 1
+def _go_to(move: Move) -> tuple[AnyArray, AnyArray]:
+    beside = sum(move.distances(move.position, move.first)) == 1
     won = (move.action == DONE) & beside
     return won, ~won & (move.action >= TOGGLE)
 
 
-def _memory(move: Move) -> tuple[Array, Array]:
+def _memory(move: Move) -> tuple[AnyArray, AnyArray]:
     return move.position == move.first, move.position == move.second
 
 
-def _put_near(move: Move) -> tuple[Array, Array]:
+def _put_near(move: Move) -> tuple[AnyArray, AnyArray]:
     wrong = (move.action == PICKUP) & (move.held != EMPTY) & (move.held & LOOK != move.first)
     tried = (move.action == DROP) & (move.held_before != EMPTY)
-    near = move.distances(move.ahead, move.second).max(axis=0) <= 1
+    across, down = move.distances(move.ahead, move.second)
+    near = (across <= 1) & (down <= 1)
     won = tried & (move.held == EMPTY) & near
     return won, wrong | (tried & ~won)
 
 
-def _red_then_blue(move: Move) -> tuple[Array, Array]:
-    blue = _is_open(move.square(move.second))
-    red_before = _is_open(move.square_before(move.first))
+def _red_then_blue(move: Move) -> tuple[AnyArray, AnyArray]:
+    blue = is_open(move.square(move.second))
+    red_before = is_open(move.square_before(move.first))
     return blue & red_before, blue & ~red_before
 
 
-def _unlock(move: Move) -> tuple[Array, Array]:
-    won = (move.action == TOGGLE) & _is_open(move.square(move.first))
-    return won, np.zeros_like(won)
+def _unlock(move: Move) -> tuple[AnyArray, AnyArray]:
+    won = (move.action == TOGGLE) & is_open(move.square(move.first))
+    return won, won & False
 
 
 _PICK_UP = Rules(_pick_up_target, target=lambda env: env.obj)

@@ -36,6 +36,15 @@ PORTABLE = _is("key", "ball", "box")
 WALKABLE = _is("empty", "floor", "goal", "lava") | (IS_DOOR & (STATE == OPEN))
 TRANSPARENT = ~(_is("wall") | (IS_DOOR & (STATE != OPEN)))
 
+# [faced, held]: what toggling adds to the look that is faced.
+_fits = IS_KEY & (COLOUR[:, None] == COLOUR)
+_swings = IS_DOOR[:, None] & ((STATE != LOCKED)[:, None] | _fits)
+SWING = (_swings * (np.where(STATE == OPEN, CLOSED, OPEN) - STATE)[:, None]).astype(np.int32)
+
+
+def is_open(door: Any) -> Any:
+    return (door & LOOK) % _STATES == OPEN
+
 
 def encode(thing: Any, target: Any) -> int:
     if thing is None:

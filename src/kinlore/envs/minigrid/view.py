@@ -1,13 +1,12 @@
 """What the agent sees: which squares are in its view, and which of those are not hidden."""
 
-import functools
-
 import numpy as np
 
 from kinlore.base.tensors import Array
 from kinlore.envs.minigrid.squares import TRANSPARENT
+from kinlore.envs.namespace import AnyArray, Namespace
 
-WIDEST_VIEW = 9  # The table of `_light_table` has 4 ** side entries.
+WIDEST_VIEW = 9  # The tables of `Light` have 4 ** side entries.
 
 
 def headings(stride: int) -> Array:
@@ -23,27 +22,28 @@ def view_offsets(side: int, stride: int) -> Array:
     return ahead * (side - 1 - along) + right * (across - side // 2)
 
 
-def visible(view: Array) -> Array:
-    """Return which squares of [rows, across, along] looks can be seen."""
-    side = view.shape[1]
-    seen_table, passed_table, unpacked = _light_table(side)
-    clear = (1 << np.arange(side)) @ TRANSPARENT.take(view)
-    seen = np.empty_like(clear)
-    light = np.full(len(view), 1 << side // 2)
-    for along in reversed(range(side)):
-        index = light << side | clear[:, along]
-        seen[:, along], light = seen_table.take(index), passed_table.take(index)
-    return unpacked.take(seen, axis=0).transpose(0, 2, 1)
-
-
-@functools.cache
-def _light_table(side: int) -> tuple[Array, Array, Array]:
+class Light:
     """For each (lit, clear) pair of bit masks on a line: what is seen, and what lights the next."""
-    full = (1 << side) - 1
-    seen, clear = np.divmod(np.arange(1 << 2 * side), 1 << side)
-    for _ in range(side):
-        shining = seen & clear
-        spread = (shining | shining << 1 | shining >> 1) & full
-        seen = seen | spread
-    unpacked = (np.arange(full + 1)[:, None] >> np.arange(side) & 1).astype(np.uint8)
-    return seen, spread, unpacked
+
+    def __init__(self, side: int, xp: Namespace) -> None:
+        self._side, self._xp = side, xp
+        seen, clear = np.divmod(np.arange(1 << 2 * side), 1 << side)
+        for _ in range(side):
+            shining = seen & clear
+            spread = (shining | shining << 1 | shining >> 1) & ((1 << side) - 1)
+            seen = seen | spread
+        self._seen = xp.upload((seen[:, None] >> np.arange(side) & 1).astype(np.uint8))
+        self._passed = xp.upload(spread << side)
+        # As floats, since GPUs multiply no integer matrices. Powers of two lose nothing in TF32.
+        self._clear = xp.upload(TRANSPARENT.astype(np.float32))
+        bits = np.kron(2.0 ** np.arange(side)[:, None], np.eye(side))
+        self._bits = xp.upload(bits.astype(np.float32))
+
+    def visible(self, view: AnyArray) -> AnyArray:
+        """Return which squares of [rows, across, along] looks can be seen."""
+        xp, side = self._xp, self._side
+        clear = xp.cast(xp.take(self._clear, view).reshape(len(view), -1) @ self._bits, "int64")
+        lines = [clear[:, -1] + (1 << side // 2 << side)]
+        for along in range(side - 2, -1, -1):
+            lines.append(xp.take(self._passed, lines[-1]) + clear[:, along])
+        return xp.take(self._seen, xp.stack(lines[::-1], 1)).swapaxes(1, 2)

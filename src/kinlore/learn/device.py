@@ -1,0 +1,146 @@
+"""Which device a group learns on, and in which precision."""
+
+import warnings
+from dataclasses import dataclass
+
+import torch
+from torch.nn import functional
+
+from kinlore.base.errors import WorkError
+from kinlore.envs.batch import EnvRecipe
+from kinlore.envs.codec import allocate
+
+# A small network takes a GPU longer to call than a core to compute, unless the batch is large.
+_FEWEST_COPIES = 1024
+_WIDE_LAYER = 512
+_WORKING_BYTES = 2**30  # For weights, activations and the libraries' own use.
+_TOLERANCES = {torch.float32: 5e-3, torch.float16: 2e-2, torch.bfloat16: 0.1}  # TF32 is coarse.
+
+OutOfMemory = torch.OutOfMemoryError
+
+
+@dataclass(frozen=True, slots=True)
+class Compute:
+    device: torch.device
+    precision: torch.dtype = torch.float32
+    hosts_twin: bool = False  # Whether a twin runs there too, in PyTorch and not in NumPy.
+    remark: str | None = None  # Why a GPU was left alone.
+
+    def __str__(self) -> str:
+        return f"{self.device}, {str(self.precision).removeprefix('torch.')}"
+
+
+CPU = Compute(torch.device("cpu"))
+
+
+def choose(recipe: EnvRecipe, agents: int) -> Compute:
+    """Raise WorkError if the settings ask for a GPU that cannot be used."""
+    learner = recipe.settings.learner
+    if learner.device.startswith("cuda"):
+        compute = _on_gpu(recipe, int(learner.device.partition(":")[2] or 0), agents)
+        if isinstance(compute, str):
+            raise WorkError(
+                f"learner.device is {learner.device}, but {compute}. With auto or cpu, the study "
+                "runs on the CPU.",
+                "gpu_unsupported",
+            )
+        return compute
+    remark = None
+    if learner.device == "auto" and _count_gpus()[0]:
+        compute = _why_not_worth_it(recipe, agents) or _on_gpu(recipe, 0, agents)
+        if not isinstance(compute, str):
+            return compute
+        remark = f"The GPU is left alone: {compute}."
+    native = torch.bfloat16 if has_native_bfloat16() else None
+    return Compute(CPU.device, _precision(recipe, native), remark=remark)
+
+
+def has_native_bfloat16() -> bool:
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def self_test(compute: Compute) -> str | None:
+    """Try what a learner does, forward and backward, and say how it differs from the CPU's."""
+    generator = torch.Generator().manual_seed(0)
+    shapes = [(4, 3, 16, 16), (8, 3, 4, 4), (2, 392, 32)]
+    inputs = [torch.randn(shape, generator=generator) / shape[1] ** 0.5 for shape in shapes]
+
+    def run(on: Compute) -> torch.Tensor:
+        images, kernel, weight = (tensor.to(on.device, copy=True) for tensor in inputs)
+        trained = [kernel.requires_grad_(), weight.requires_grad_()]
+        with torch.autocast(on.device.type, on.precision, enabled=on.precision != torch.float32):
+            maps = functional.conv2d(images, kernel, stride=2).tanh()
+            outputs = torch.bmm(maps.reshape(2, 2, -1), weight)
+        loss = outputs.float().log_softmax(2)[..., 0].sum()
+        return torch.cat([piece.flatten() for piece in torch.autograd.grad(loss, trained)]).cpu()
+
+    expected = run(CPU)
+    try:
+        error = float((run(compute) - expected).norm() / expected.norm())
+    except (RuntimeError, AssertionError) as failure:
+        return f"it failed a self-test ({_first_line(failure)})"
+    if not error <= _TOLERANCES[compute.precision]:
+        return f"it got wrong answers in a self-test (off by {error:.0%})"
+    return None
+
+
+def _why_not_worth_it(recipe: EnvRecipe, agents: int) -> str | None:
+    learner = recipe.settings.learner
+    if learner.algorithm == "a3c":
+        return "A3C runs on CPU cores"
+    copies, shape = agents * learner.num_envs, learner.network
+    heavy = recipe.facts.has("image") or shape.encoder or max((0, *shape.hidden)) >= _WIDE_LAYER
+    if heavy or copies >= _FEWEST_COPIES:
+        return None
+    return (
+        f"this study is too small to use it. A network of this size needs {_FEWEST_COPIES:,} "
+        f"copies of the environment in a unit, and population.group_size x learner.num_envs "
+        f"gives {copies:,}"
+    )
+
+
+def _count_gpus() -> tuple[int, str]:
+    """Also return PyTorch's complaint, which it makes as a warning."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return count, "".join(f" ({_first_line(warning.message)})" for warning in caught[:1])
+
+
+def _on_gpu(recipe: EnvRecipe, index: int, agents: int) -> Compute | str:
+    """Return the GPU, tested, or the reason why it cannot be used."""
+    count, complaint = _count_gpus()
+    if not count and not torch.backends.cuda.is_built():
+        return f"the installed PyTorch, {torch.__version__}, was built without CUDA"
+    if index >= count:
+        found = f"only {', '.join(f'cuda:{n}' for n in range(count))}" if count else "no GPU"
+        return f"PyTorch finds {found}{complaint}"
+    try:
+        generation, _ = torch.cuda.get_device_capability(index)
+        free_bytes = torch.cuda.mem_get_info(index)[0] + torch.cuda.memory_reserved(index)
+    except RuntimeError as failure:
+        return f"it could not be opened ({_first_line(failure)})"
+    step_bytes = sum(part.nbytes for part in allocate(recipe.facts.parts, 1))
+    needed = _WORKING_BYTES + 4 * agents * recipe.settings.learner.rollout_size * step_bytes
+    if free_bytes < needed and recipe.settings.learner.device == "auto":
+        return f"it has {free_bytes / 2**30:.1f} GB free, and a unit needs {needed / 2**30:.1f}"
+    # Tensor cores came with compute capability 7, and TF32 and bfloat16 with 8.
+    native = torch.bfloat16 if generation >= 8 else torch.float16 if generation == 7 else None
+    exact = recipe.settings.learner.precision == "float32"
+    torch.backends.cuda.matmul.fp32_precision = "ieee" if exact else "tf32"
+    torch.backends.cudnn.conv.fp32_precision = "ieee" if exact else "tf32"  # type: ignore[attr-defined]
+    compute = Compute(torch.device("cuda", index), _precision(recipe, native), hosts_twin=True)
+    return self_test(compute) or compute
+
+
+def _precision(recipe: EnvRecipe, native: torch.dtype | None) -> torch.dtype:
+    """Only convolutions have enough arithmetic to repay the casts."""
+    wanted = recipe.settings.learner.precision
+    if wanted != "auto":
+        return getattr(torch, wanted)
+    return native if native and recipe.facts.has("image") else torch.float32
+
+
+def _first_line(problem: object) -> str:
+    return str(problem).strip().partition("\n")[0][:300]

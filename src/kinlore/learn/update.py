@@ -1,0 +1,149 @@
+"""One update of a group: PPO's loss, with imitation of the corpus added to each minibatch.
+
+A3C takes one step on a whole rollout. There every ratio is 1, so this is the policy gradient.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from kinlore.base.tensors import Array
+from kinlore.config.settings import Learner
+from kinlore.learn import maths
+from kinlore.learn.adam import FlatAdam
+from kinlore.learn.imitation import Demonstrations
+from kinlore.learn.network import Network
+from kinlore.learn.rates import Rates
+from kinlore.learn.rollout import Rollout
+from kinlore.learn.samples import Batch, Samples
+from kinlore.learn.targets import Targets
+from kinlore.learn.transfer import download, upload
+
+# Teaches the policy the mask too, so that an agent still plays sensibly when given none.
+_MASKED_COEF = 0.05
+
+Streams = Sequence[np.random.Generator]  # One for each agent.
+
+
+class _Terms(NamedTuple):
+    """Each is [agents, steps]."""
+
+    gains: Tensor
+    errors: Tensor
+    entropy: Tensor
+    log_ratios: Tensor
+    imitated: Tensor | None
+
+
+class Updater:
+    def __init__(
+        self, network: Network, settings: Learner, rates: Rates, pulse: Callable[[], None]
+    ) -> None:
+        self._network, self._settings, self._rates, self._pulse = network, settings, rates, pulse
+        self.targets = Targets(network, settings, rates, pulse)
+        self.optimiser = FlatAdam(network, rates.lr, rates.max_grad_norm)
+        self._rewards_entropy = bool(rates.entropy_coef.any())
+
+    def update(
+        self, rollout: Rollout, demonstrations: Demonstrations | None, rngs: Streams
+    ) -> dict[str, Array]:
+        """Return metrics, each with a value for each agent."""
+        network, settings, targets = self._network, self._settings, self.targets
+        novelty = network.novelty
+        features, surprises = targets.surprises(novelty, rollout) if novelty else (None, None)
+        samples = targets.samples(rollout, surprises)
+        lessons = (
+            demonstrations.samples(targets.spreads(), targets.values) if demonstrations else None
+        )
+        if settings.network.encoder:  # Its dropout, if it has any, must repeat too.
+            torch.manual_seed(int(rngs[0].integers(2**62)))
+            network.train()
+        for epoch in self._epochs(samples, rngs):
+            terms = []  # Metrics are of the last epoch.
+            for rows, batch in epoch:
+                losses, measured = self._losses(batch, lessons, rngs)
+                if novelty and features is not None:
+                    errors = novelty(self._some(features, rows, rngs))
+                    losses = torch.cat([losses, errors.mean(1, keepdim=True)], 1)
+                self.optimiser.step(losses)
+                terms.append(measured)
+                self._pulse()
+        if settings.network.encoder:
+            network.eval()
+        self.optimiser.check()
+        # Only now, so that the update saw its observations just as the policy had when it acted.
+        network.encoder.update_statistics([part.flatten(1, 2) for part in rollout.observations])
+        named = {f"{settings.algorithm}/{name}": mean for name, mean in _means(terms).items()}
+        return named | ({"novelty": download(novelty.usual_error)} if novelty else {})
+
+    def _epochs(self, samples: Samples, rngs: Streams) -> Iterator[Iterable[tuple[Array, Batch]]]:
+        settings = self._settings
+        epochs, count = settings.epochs, round(samples.counts[0] / settings.minibatch_size)
+        if settings.algorithm == "a3c":
+            epochs = count = 1
+        if count <= 1:  # A single minibatch is the same in any order.
+            (rows,) = samples.minibatches(rngs, 1)
+            yield from [[(rows, samples.take(rows))]] * epochs
+            return
+        for _ in range(epochs):
+            yield ((rows, samples.take(rows)) for rows in samples.minibatches(rngs, count))
+
+    def _losses(
+        self, batch: Batch, lessons: Samples | None, rngs: Streams
+    ) -> tuple[Tensor, _Terms]:
+        """Return what each step adds to its agent's loss."""
+        network, rates, own = self._network, self._rates, batch.actions.shape[1]
+        old_log_probs, advantages, ceilings, *returns = batch.targets.unbind(2)
+        if lessons:
+            rows, weights = lessons.sample(rngs, (own + 1) // 2)
+            shown = lessons.take(rows)
+            batch = batch.followed_by(shown)
+        outputs, values, _ = network.forward(batch.observations, batch.recall)
+        log_probs, entropy, masked_loss = network.head.score(outputs, batch.masks, batch.actions)
+        imitated = imitation = None
+        if lessons:
+            # Copy only steps that did better than the agent expects, so that it can outgrow them.
+            counted = upload(weights, network.device)
+            imitated = counted * (shown.targets[..., 0] > values.detach()[:, 0, own:])
+            imitation = -rates.imitation_coef * imitated * log_probs[:, own:]
+            if masked_loss is not None:
+                imitation = imitation + _MASKED_COEF * counted * masked_loss[:, own:]
+            log_probs, entropy, values = log_probs[:, :own], entropy[:, :own], values[..., :own]
+        log_ratios = log_probs - old_log_probs
+        gains = maths.clipped_gains(log_ratios, advantages, ceilings)
+        errors = functional.mse_loss(values, torch.stack(returns, 1), reduction="none").sum(1)
+        losses = rates.value_coef * errors - gains
+        if self._rewards_entropy:
+            losses = losses - rates.entropy_coef * entropy
+        if masked_loss is not None:
+            losses = losses + _MASKED_COEF * masked_loss[:, :own]
+        losses = losses / own if imitation is None else torch.cat([losses / own, imitation], 1)
+        return losses, _Terms(gains, errors, entropy, log_ratios, imitated)
+
+    def _some(self, features: Tensor, rows: Array, rngs: Streams) -> Tensor:
+        """Return the share of a minibatch that the novelty predictor learns from."""
+        count = max(1, round(self._settings.novelty.proportion * rows.shape[1]))
+        chosen = np.stack([rng.choice(own, count) for rng, own in zip(rngs, rows, strict=True)])
+        places = upload(chosen, features.device).unsqueeze(2)
+        return features.gather(1, places.expand(-1, -1, features.shape[2]))
+
+
+@torch.no_grad()
+def _means(minibatches: Sequence[_Terms]) -> dict[str, Array]:
+    gains, errors, entropy, log_ratios = (
+        torch.cat(each, 1) for each in list(zip(*minibatches, strict=True))[:4]
+    )
+    means = {
+        "policy_loss": -gains.mean(1),
+        "value_loss": errors.mean(1),
+        "entropy": entropy.mean(1),
+        "approx_kl": 0.5 * log_ratios.square().mean(1),
+        "imitated": torch.zeros_like(gains[:, 0]),
+    }
+    if shares := [terms.imitated.sum(1) for terms in minibatches if terms.imitated is not None]:
+        means["imitated"] = torch.stack(shares).mean(0)
+    return dict(zip(means, download(torch.stack(list(means.values()))), strict=True))

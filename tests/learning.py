@@ -1,0 +1,59 @@
+"""What the tests of the learner share."""
+
+import numpy as np
+import torch
+from support import recipe_for
+
+from kinlore.base.tensors import pack, unpack
+from kinlore.config.settings import Hyperparameters
+from kinlore.envs.open import open_batch
+from kinlore.learn.device import CPU
+from kinlore.learn.imitation import show
+from kinlore.learn.memory import Recall
+from kinlore.learn.network import use_one_thread
+from kinlore.learn.trainer import Course, Trainer
+
+SMALL = {"learner.num_envs": 3, "learner.rollout_steps": 11, "learner.epochs": 2}
+
+
+def course(seed=1, **hyperparameters):
+    return Course(seed=seed, hyperparameters=Hyperparameters(**hyperparameters), most_reported=5)
+
+
+def group_for(name, courses, settings=None, compute=CPU):
+    use_one_thread()
+    recipe = recipe_for(name, SMALL | (settings or {}))
+    env = open_batch(recipe, len(courses) * recipe.settings.learner.num_envs)
+    return Trainer(env, courses, compute)
+
+
+def trainer_for(name, settings=None, state=None, **hyperparameters):
+    trainer = group_for(name, [course(**hyperparameters)], settings)
+    if state:
+        trainer.load_states([unpack(state)[0]])
+    return trainer
+
+
+def learn(trainer, start, target):
+    """Return the first agent's checkpoint."""
+    trainer.steps_taken = start
+    while trainer.steps_taken < target:
+        trainer.learn_once(trainer.next_rollout(target - trainer.steps_taken))
+    return pack(trainer.states()[0], {})
+
+
+def think(trainer, observations):
+    tensors = [torch.as_tensor(part)[None] for part in observations]
+    return trainer.network(tensors, Recall(trainer.network.blank_memories(len(observations[0]))))
+
+
+def shown_to(trainer, *discoveries):
+    return show(trainer.env.recipe, discoveries)[0]
+
+
+def assert_alike(first, second, atol=2e-4):
+    """Compare two checkpoints, allowing for rounding."""
+    assert first.keys() == second.keys()
+    for name in first:
+        if name not in ("episodes/actions", "episodes/snapshots"):  # These are compressed.
+            np.testing.assert_allclose(first[name], second[name], 1e-3, atol, err_msg=name)

@@ -1,0 +1,171 @@
+"""Units with more than one core: environments in helper processes, and A3C."""
+
+import signal
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from filelock import FileLock, Timeout
+from support import TINY, Bench, StopAt, cli, cli_json, learning_in, sets, wait_until
+
+from kinlore import WorkError
+from kinlore.base.tensors import unpack
+from kinlore.units.control import Control, Stopped
+from kinlore.units.helpers import retire_helpers
+from kinlore.units.run import run_unit
+
+A3C = {
+    "learner.algorithm": "a3c",
+    "plain_ppo": True,
+    "population.generations": 1,
+    "learner.num_envs": 16,
+    "learner.rollout_steps": 8,
+}
+
+
+@pytest.fixture(autouse=True)
+def no_helper_outlives_its_test():
+    yield
+    retire_helpers()
+    assert not helpers()
+
+
+def helpers():
+    children = psutil.Process().children()
+    alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in alive if "kinlore.units.helper_main" in child.cmdline()]
+
+
+def learn_unit(env, settings, generation=1):
+    bench = Bench(env, settings)
+    return bench.lay_out(bench.run(until=learning_in(generation)))
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("Taxi-v4", {"population.group_size": 2, "max_episode_steps": 30}),
+        ("ALE/Breakout-v5", {"env_steps": 400, "max_episode_steps": 15, "plain_ppo": True}),
+    ],
+)
+def test_more_processes_change_no_result(env, settings):
+    folder = learn_unit(env, settings | {"learner.processes": 3}, generation=2)
+    alone, spread = (run_unit(folder.path, Control(), cores) for cores in (1, 3))
+    assert len(helpers()) == 2
+    assert alone.episodes_cut > 0
+    timings = {"seconds", "phases"}
+    assert alone.model_dump(exclude=timings) == spread.model_dump(exclude=timings)
+
+
+def test_helpers_keep_to_the_core_limit_and_never_load_pytorch():
+    settings = TINY | {"learner.processes": 4}
+    result = cli("train", "toy_envs:Watched-v0", *sets(settings), "--workers", 2)
+    assert "learner.processes is 4, but" in result.stderr
+    notes = {path.name: path.read_text() for path in Path().glob("stepped-*")}
+    assert len(notes) == 3  # Two slots and one helper.
+    assert "False" in notes.values()
+    assert not any(psutil.pid_exists(int(name.split("-")[1])) for name in notes)
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ("raise", ["the simulator broke", "At step 3"]),
+        ("hang", ["no progress for 3 seconds", "toy_envs.py", "in step"]),
+        ("exit", ["A helper exited with code 0"]),
+    ],
+)
+def test_a_fault_in_a_helper_is_explained(fault, expected):
+    settings = TINY | {"learner.processes": 2, "env_kwargs.fault": fault, "stall_seconds": 3}
+    errors = cli("train", "toy_envs:Watched-v0", *sets(settings), "--workers", 2, code=1).stderr
+    assert all(text in errors for text in expected), errors
+
+
+@pytest.mark.parametrize("lock", [True, False])
+def test_a3c_learns(lock):
+    settings = A3C | {"learner.lock": lock, "env_steps": 90_000, "population.generations": 4}
+    status = cli_json("train", "CartPole-v1", *sets(settings), "--workers", 2)
+    assert status["best"]["mean_return"] > 150
+    assert status["env_steps"] == 90_000
+    assert status["a3c"]["processes"] == 2
+    assert status["a3c"]["updates_per_second"] > 0
+    assert 0 < status["a3c"]["staleness"] < 5
+
+
+class Ambush(Control):
+    """Signals the helper at a moment when it holds the lock, and stops the unit soon after."""
+
+    def __init__(self, folder, number):
+        super().__init__()
+        self.lock, self.number = FileLock(folder.checkpoints / "shared.lock"), number
+        self.updates_since = None
+
+    def safe_point(self, save):
+        if self.updates_since is None:
+            self.try_to_spring(*helpers())
+        else:
+            self.updates_since += 1
+            if self.updates_since == 20:
+                self.request_stop()
+        super().safe_point(save)
+
+    def try_to_spring(self, helper):
+        for _ in range(20):
+            time.sleep(0.001)
+            helper.suspend()
+            wait_until(lambda: helper.status() == psutil.STATUS_STOPPED)
+            try:
+                with self.lock.acquire(timeout=0):
+                    helper.resume()
+            except Timeout:
+                helper.send_signal(self.number)
+                self.updates_since = 0
+                return
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_helper_that_dies_or_freezes_holding_the_lock_does_not_hang_the_rest(number, capfd):
+    wide = {"learner.network.hidden": [512, 512], "stall_seconds": 3, "env_steps": 1e8}
+    folder = learn_unit("CartPole-v1", A3C | wide)
+    ambush = Ambush(folder, number)
+    with pytest.raises(Stopped):
+        run_unit(folder.path, ambush, 2)
+    assert ambush.updates_since == 20
+    assert "The others take over" in capfd.readouterr().err
+
+
+def test_a3c_shares_one_optimiser_and_resumes_from_a_checkpoint():
+    settings = {"env_steps": 25_600, "population.size": 2, "population.group_size": 2}
+    folder = learn_unit(
+        "CartPole-v1", A3C | {"plain_ppo": False, "corpus.scout_share": 0} | settings
+    )
+    with pytest.raises(Stopped):
+        run_unit(folder.path, StopAt(5), 2)
+    manifest = run_unit(folder.path, Control(), 2)
+    assert manifest.env_steps == 25_600
+    for name in manifest.metrics:
+        arrays = unpack(folder.read_output(f"{name}.safetensors", manifest))[0]
+        assert 95 <= arrays["optimiser/steps"] <= 108  # One for each rollout of any process.
+
+
+def test_an_error_in_an_a3c_helper_fails_the_unit():
+    folder = learn_unit(
+        "toy_envs:Watched-v0",
+        A3C | {"env_kwargs.fault": "raise", "env_steps": 1e7, "corpus.enabled": False},
+    )
+    with pytest.raises(WorkError, match="the simulator broke"):
+        run_unit(folder.path, Control(), 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"learner.device": "cuda:31"}, "learner.device is cuda:31, but"),
+        ({"learner.device": "gpu"}, "Did you mean 'cuda'?"),
+        ({"learner.device": "cuda", "learner.algorithm": "a3c"}, "a3c runs on CPU cores"),
+    ],
+)
+def test_a_device_that_cannot_be_used_is_refused_before_anything_is_written(settings, expected):
+    assert expected in cli("train", "CartPole-v1", *sets(settings), code=2).stderr
+    assert not Path("runs").exists()
