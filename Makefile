@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo install test lint bench-learning
+.PHONY: demo install test lint bench bench-learning
 
 demo: install
 	$(BIN)/kinlore train keycorridor
@@ -22,7 +22,14 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench-learning: $(VENV)/.installed-dev
+bench: $(VENV)/.installed-bench
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python benchmarks/curves.py
+	$(BIN)/python benchmarks/asynchronous.py
+	$(BIN)/python benchmarks/overhead.py
+
+bench-learning: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/keycorridor.py
 	$(BIN)/python benchmarks/defaults.py
 	$(BIN)/python benchmarks/hard_tasks.py
@@ -39,4 +46,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
+	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-bench: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[bench]'
 	@touch $@ $(VENV)/.installed

@@ -2,23 +2,19 @@
 
 import argparse
 import statistics
-import tempfile
 
-from scoring import describe_machine, score_workspace
+from scoring import describe_machine, train_and_score
 
-import kinlore
 from kinlore.config.request import parse_assignments
 
 EPISODES = 100
 
 
 def run(env: str, seed: int, assignments: list[str]) -> str:
-    with tempfile.TemporaryDirectory() as workspace:
-        settings = parse_assignments(assignments)
-        status = kinlore.train(env, workspace=workspace, seed=seed, settings=settings, quiet=True)
-        return (
-            f"{statistics.fmean(score_workspace(workspace, EPISODES)):.4g} ({status.seconds:.0f} s)"
-        )
+    status, returns = train_and_score(
+        env, parse_assignments(assignments) | {"seed": seed}, EPISODES
+    )
+    return f"{statistics.fmean(returns):.4g} ({status.seconds:.0f} s)"
 
 
 def main() -> None:

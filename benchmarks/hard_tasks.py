@@ -2,11 +2,9 @@
 
 import argparse
 import statistics
-import tempfile
 
-from scoring import describe_machine, score_workspace
+from scoring import describe_machine, train_and_score
 
-import kinlore
 from kinlore.config.request import parse_assignments
 
 TASKS = [
@@ -19,15 +17,8 @@ EPISODES = 200
 
 
 def run(task: str, seed: int, options: argparse.Namespace) -> str:
-    with tempfile.TemporaryDirectory() as workspace:
-        status = kinlore.train(
-            task,
-            workspace=workspace,
-            seed=seed,
-            settings=parse_assignments(options.set),
-            workers=options.workers,
-        )
-        returns = score_workspace(workspace, EPISODES)
+    settings = parse_assignments(options.set) | {"seed": seed}
+    status, returns = train_and_score(task, settings, EPISODES, options.workers)
     return (
         f"| {task} | {seed} | {status.env_steps / 1e6:.0f}M | {status.scout_steps / 1e6:.1f}M | "
         f"{sum(total > 0 for total in returns)} of {EPISODES} | {statistics.fmean(returns):.3f} |"

@@ -1,5 +1,7 @@
 """Small environments of the kinds that users write, to check the defaults against."""
 
+import math
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -21,6 +23,28 @@ class Lock(gymnasium.Env):
         self.right = self.right + 1 if action == self.CODE[self.right] else 0
         opened = self.right == len(self.CODE)
         return self.right, float(opened), opened, False, {"is_success": opened}
+
+
+class Drift(gymnasium.Env):
+    """Keep a boat near the middle of a river, in plain Python with a vector to look at."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (4,))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.speed, self.phase = self.np_random.uniform(-1, 1), 0.0, 0.0
+        return self.look(), {}
+
+    def step(self, action):
+        self.phase += 0.1
+        self.speed = 0.9 * self.speed + 0.05 * (action - 1) + 0.03 * math.sin(self.phase)
+        self.place += self.speed
+        return self.look(), 1 - abs(self.place) / 3, abs(self.place) > 3, False, {}
+
+    def look(self):
+        current = math.sin(self.phase), math.cos(self.phase)
+        return np.array([self.place, self.speed, *current], np.float32)
 
 
 class Reach(gymnasium.Env):
@@ -105,3 +129,4 @@ gymnasium.register("Reach-v0", Reach, max_episode_steps=50)
 gymnasium.register("Catch-v0", Catch)
 gymnasium.register("Dials-v0", Dials, max_episode_steps=10)
 gymnasium.register("Gamble-v0", Gamble)
+gymnasium.register("Drift-v0", Drift, max_episode_steps=200)

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import tempfile
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
@@ -31,6 +32,17 @@ def score_workspace(workspace: str, episodes: int) -> list[float]:
     return play(
         agent.make_env(), lambda seen, info: agent.act(seen, mask=info.get("action_mask")), episodes
     )
+
+
+def train_and_score(
+    study: str, settings: dict[str, Any], episodes: int, workers: int | None = None
+) -> tuple[Any, list[float]]:
+    """Return the study's status, and its best agent's returns."""
+    with tempfile.TemporaryDirectory() as workspace:
+        status = kinlore.train(
+            study, workspace=workspace, settings=settings, workers=workers, quiet=True
+        )
+        return status, score_workspace(workspace, episodes)
 
 
 def describe_machine() -> str:
