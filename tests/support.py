@@ -92,7 +92,8 @@ def recipe_for(env, settings=None):
 class Bench:
     """The real coordinator and runners, with the test in the worker's place."""
 
-    def __init__(self, env=CORRIDOR, settings=None, path="runs", name="study"):
+    def __init__(self, env=CORRIDOR, settings=None, path="runs", name="study", cores=1):
+        self.cores = cores
         self.workspace = Workspace(Path(path), create=True)
         self.coordinator = WorkspaceCoordinator(self.workspace)
         given = {"env": env, **TINY, **(settings or {})}
@@ -122,7 +123,7 @@ class Bench:
 
     def compute(self, lease):
         folder = self.lay_out(lease)
-        manifest = run_unit(folder.path, Control())
+        manifest = run_unit(folder.path, Control(), self.cores)
         for name in manifest.files:
             self.coordinator.put_blob(lease.attempt, folder.read_output(name, manifest))
         return manifest

@@ -69,14 +69,8 @@ def test_an_encoder_gets_a_nested_observation_in_its_own_structure():
 def test_hidden_sizes_and_the_activation_survive_export():
     network = {"learner.network.hidden": [5, 6, 7], "learner.network.activation": "elu"}
     layers = kinlore.load_agent(exported(settings=network))._network.hidden
-    assert [getattr(layer, "out_features", type(layer).__name__) for layer in layers] == [
-        5,
-        "ELU",
-        6,
-        "ELU",
-        7,
-        "ELU",
-    ]
+    assert [layer.weight.shape[1] for layer in layers[::2]] == [5, 6, 7]
+    assert {type(layer) for layer in layers[1::2]} == {torch.nn.ELU}
 
 
 def test_an_export_holds_its_normalisers_and_acts_the_same_in_a_new_process():
@@ -111,10 +105,9 @@ def test_act_samples_unless_told_otherwise_and_obeys_a_mask():
 def test_act_runs_on_one_thread_and_leaves_the_callers_count():
     agent, counts = kinlore.load_agent(exported(), allow=["toy_envs"]), set()
     torch.set_num_threads(3)
-    with torch.nn.modules.module.register_module_forward_hook(
-        lambda *_: counts.add(torch.get_num_threads())
-    ):
-        agent.act(agent.make_env().reset()[0])
+    choose = agent._network.head.choose
+    agent._network.head.choose = lambda *a: counts.add(torch.get_num_threads()) or choose(*a)
+    agent.act(agent.make_env().reset()[0])
     after = torch.get_num_threads()
     torch.set_num_threads(1)
     assert (counts, after) == ({1}, 3)

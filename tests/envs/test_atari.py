@@ -11,6 +11,7 @@ from support import cli, cli_json, recipe_for, sets
 import kinlore
 from kinlore.envs.make import make_env
 from kinlore.envs.open import open_batch
+from kinlore.envs.sticky import as_played
 
 gymnasium.register_envs(ale_py)
 
@@ -51,7 +52,7 @@ def test_a_policy_meets_sticky_actions_and_no_ops_and_the_executed_actions_are_r
     env.reset(env.rows, [5])
     asked = np.arange(400) % 5 + 1
     for action in asked:
-        env.step(env.rows, env.as_played(env.rows, np.array([[action]]), rng))
+        env.step(env.rows, as_played(env, env.rows, np.array([[action]]), rng.random(1)))
     executed = env.actions_of(0)[:, 0]
     stuck = np.flatnonzero(executed != asked)[5:]
     assert (executed[:5] == 0).all()

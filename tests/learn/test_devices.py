@@ -16,6 +16,7 @@ from kinlore.learn import device
 from kinlore.learn.device import CPU, Compute
 from kinlore.learn.transfer import download, namespace, upload
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*to a meta parameter")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 COURSES = [course(1), course(2, lr=3e-3, gamma=0.9)]
 EVERYTHING = {"learner.network.memory": 8, "learner.novelty.enabled": True}

@@ -1,5 +1,6 @@
 """Units with more than one core: environments in helper processes, and A3C."""
 
+import re
 import signal
 import time
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 import psutil
 import pytest
 from filelock import FileLock, Timeout
-from support import TINY, Bench, StopAt, cli, cli_json, learning_in, sets, wait_until
+from support import TINY, Bench, StopAt, cli, learning_in, sets, wait_until
 
 from kinlore import WorkError
 from kinlore.base.tensors import unpack
+from kinlore.cli.summary import describe_status
 from kinlore.units.control import Control, Stopped
 from kinlore.units.helpers import retire_helpers
 from kinlore.units.run import run_unit
@@ -84,13 +86,15 @@ def test_a_fault_in_a_helper_is_explained(fault, expected):
 
 @pytest.mark.parametrize("lock", [True, False])
 def test_a3c_learns(lock):
-    settings = A3C | {"learner.lock": lock, "env_steps": 90_000, "population.generations": 4}
-    status = cli_json("train", "CartPole-v1", *sets(settings), "--workers", 2)
-    assert status["best"]["mean_return"] > 150
-    assert status["env_steps"] == 90_000
-    assert status["a3c"]["processes"] == 2
-    assert status["a3c"]["updates_per_second"] > 0
-    assert 0 < status["a3c"]["staleness"] < 5
+    settings = {"learner.lock": lock, "env_steps": 80_000, "population.generations": 4}
+    bench = Bench("CartPole-v1", A3C | settings | {"corpus.enabled": False}, cores=2)
+    bench.run()
+    status = bench.status
+    assert status.best.mean_return > 150
+    assert status.env_steps == 80_000
+    assert status.a3c.processes == 2
+    assert 0 < status.a3c.staleness < 5
+    assert re.search(r"A3C +2 processes, [1-9][\d,]* updates/s", describe_status(status))
 
 
 class Ambush(Control):
@@ -126,7 +130,12 @@ class Ambush(Control):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_helper_that_dies_or_freezes_holding_the_lock_does_not_hang_the_rest(number, capfd):
-    wide = {"learner.network.hidden": [512, 512], "stall_seconds": 3, "env_steps": 1e8}
+    wide = {
+        "max_episode_steps": 50,
+        "learner.network.hidden": [256, 256],
+        "stall_seconds": 3,
+        "env_steps": 1e8,
+    }
     folder = learn_unit("CartPole-v1", A3C | wide)
     ambush = Ambush(folder, number)
     with pytest.raises(Stopped):

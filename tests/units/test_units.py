@@ -12,7 +12,7 @@ from kinlore.units.run import run_unit
 
 @pytest.fixture
 def folder():
-    bench = Bench("CartPole-v1", {"population.group_size": 2, "env_steps": 4000})
+    bench = Bench("CartPole-v1", {"population.group_size": 2, "env_steps": 5000})
     return bench.lay_out(bench.run(until=learning_in(2)))
 
 
@@ -20,7 +20,7 @@ def test_a_stopped_unit_goes_on_from_its_checkpoint_to_the_same_result(folder):
     whole, stops = run_unit(folder.path, Control()), 0
     while True:
         try:
-            resumed = run_unit(folder.path, StopAt(3))
+            resumed = run_unit(folder.path, StopAt(2))
             break
         except Stopped:
             stops += 1
@@ -65,3 +65,10 @@ from kinlore.units.run import Control, run_unit
 run_unit(pathlib.Path({str(folder.path)!r}), Control())
 print("torch" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", program]) == b"False\n"
+
+
+def test_a_broken_conf_is_refused_with_its_line(folder):
+    for text in ("[" * 200_000, "a: 1\na: 2", "a: [1", "a: !!python/name:os.abort"):
+        (folder.path / "conf.yaml").write_text(text)
+        with pytest.raises(InputError, match=r"conf\.yaml, line \d"):
+            folder.read_conf()

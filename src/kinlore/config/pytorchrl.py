@@ -111,7 +111,7 @@ def _take(left: dict[str, Any], key: str, default: float, least: float = 1) -> A
     value = left.pop(key, None)
     if value is None:
         return default
-    value = plain_scalar(value[:100]) if isinstance(value, str) else value
+    value = plain_scalar(value) if isinstance(value, str) else value
     if type(value) not in (int, float) or not least <= value < math.inf:
         raise InputError(f"{key} must be a number of at least {least:,}, not {brief(value)}.")
     return value

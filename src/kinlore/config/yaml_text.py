@@ -14,6 +14,7 @@ MAX_BYTES = 256_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
 
+_LONGEST_NUMBER = 400
 _DIGITS = "[0-9][0-9_]*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}\Z")
 _FLOAT = re.compile(rf"[-+]?({_DIGITS}\.?[0-9_]*|\.{_DIGITS})([eE][-+]?[0-9]+)?\Z")
@@ -53,7 +54,7 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
         return True
 
     def text(self, text: str) -> Any:
-        quote = '"' if plain_scalar(text[:100]) != text[:100] else None
+        quote = '"' if plain_scalar(text) != text else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=quote)
 
     def sequence(self, items: list[Any]) -> Any:
@@ -73,20 +74,20 @@ def read_study_file(path: Path, censor: Callable[[str], str] = str) -> Any:
     text = read_text(path, MAX_BYTES)
     # Text pasted from a page has no-break spaces, and some editors indent or end lines with tabs.
     text = "\n".join(line.rstrip() for line in text.split("\n"))
-    mixes_indents = all(re.search(pattern, text) for pattern in (r"(?m)^ *\t", r"(?m)^\t* "))
-    text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: " " * len(indent[0].expandtabs(4)), text)
-    text = re.sub(r"(?<=[:,-])[\t\xa0]+|(?<![ \t\xa0])[ \t\xa0]+(?=#)", " ", text)
+    spaced = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: " " * len(indent[0].expandtabs(4)), text)
+    spaced = re.sub(r"(?<=[:,-])[\t\xa0]+|(?<![ \t\xa0])[ \t\xa0]+(?=#)", " ", spaced)
     try:
-        return parse_yaml(censor(text), str(path))
+        return parse_yaml(censor(spaced), str(path))
     except InputError as error:
-        if mixes_indents:
+        if all(re.search(pattern, text) for pattern in (r"(?m)^ *\t", r"(?m)^\t* ")):
             raise InputError(f"{error} It indents with both tabs and spaces; use one.") from None
         raise
 
 
-def parse_yaml(text: str, origin: str) -> Any:
+def parse_yaml(text: str, origin: str, *, own: bool = False) -> Any:
+    """`own` is for what `to_yaml` wrote. libyaml reads that far faster, but words errors worse."""
     try:
-        node = yaml.compose(text, Loader=_Loader)
+        node = (own and _compose_quickly(text)) or yaml.compose(text, Loader=_Loader)
         return None if node is None else _Builder().build(node, 1)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -96,11 +97,28 @@ def parse_yaml(text: str, origin: str) -> Any:
         raise InputError(f"{origin} is not YAML: {str(error).splitlines()[0]}.") from None
 
 
+def _compose_quickly(text: str) -> yaml.Node | None:
+    if not yaml.__with_libyaml__:
+        return None
+    try:
+        depth = 0  # libyaml composes by recursion in C, which a deep document would overflow.
+        for event in yaml.parse(text, Loader=yaml.CBaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                return None
+        return yaml.compose(text, Loader=yaml.CBaseLoader)
+    except yaml.YAMLError:
+        return None
+
+
 def _problem(problem: str, mark: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
 def plain_scalar(text: str) -> Any:
+    if len(text) > _LONGEST_NUMBER:
+        return text
     if _INTEGER.match(text):
         return int(text.replace("_", ""))
     if _FLOAT.match(text):

@@ -17,8 +17,8 @@ def add_merged_agent(study: Study) -> None:
     siblings = agent_store.of_generation(study, study.open_generation)
     # An agent's last parent is the one whose weights it started from.
     start, _ = unpack(study.shelf.get(agent_store.by_id(study, siblings[0].parents[-1]).checkpoint))
-    checkpoints = [unpack(study.shelf.get(sibling.checkpoint)) for sibling in siblings]
-    merged = merge(start, [arrays for arrays, _ in checkpoints], checkpoints[0][1]["trained"])
+    trained = unpack(study.shelf.get(siblings[0].checkpoint))[1]["trained"]
+    merged = merge(start, (unpack(study.shelf.get(s.checkpoint))[0] for s in siblings), trained)
     name = f"g{study.open_generation}-merged"
     agent_store.add(
         study,

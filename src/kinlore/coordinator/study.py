@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, bindparam, select
 from sqlalchemy.dialects.sqlite import insert
 
 from kinlore.base.errors import InputError, brief, suggestion
@@ -15,6 +15,9 @@ from kinlore.coordinator.workspace import Workspace
 from kinlore.corpus.survey import Baseline
 from kinlore.envs.batch import EnvRecipe
 from kinlore.units.conf import Task, UnitConf
+
+# Built once, since building a statement costs more than running it.
+_UPDATE = studies.update().where(studies.c.id == bindparam("study_id")).returning(studies)
 
 
 class Study:
@@ -67,8 +70,7 @@ class Study:
         return self.row.generation + 1
 
     def update(self, **values: Any) -> None:
-        change = studies.update().filter_by(id=self.id).values(values).returning(studies)
-        self.row = self.connection.execute(change).one()
+        self.row = self.connection.execute(_UPDATE, values | {"study_id": self.id}).one()
         for cached in {"settings", "facts"} & set(values):
             self.__dict__.pop(cached, None)
 

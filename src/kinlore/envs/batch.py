@@ -159,6 +159,11 @@ class BatchEnv(ABC):
         with self.recipe.watch.phase("environment"):
             self._restore(rows, snapshots)
 
+    def set_observations(self, rows: Array, observations: Sequence[Array]) -> None:
+        """Give restored rows what they saw, which a stack of frames goes on from."""
+        for part, seen in zip(self.observations, observations, strict=True):
+            part[rows] = seen
+
     def _replay_to(self, rows: Array, bookmarks: Sequence[Bookmark]) -> None:
         self.reset(rows, [bookmark.seed for bookmark in bookmarks])
         lengths = np.array([len(bookmark.actions) for bookmark in bookmarks])

@@ -30,6 +30,9 @@ class SpreadBatch(BatchEnv):
     def measures(self, row: int) -> dict[str, float]:
         return self._measures[row]
 
+    def set_observations(self, rows: Array, observations: Sequence[Array]) -> None:
+        self._call("see", rows, lambda p: {str(n): part[p] for n, part in enumerate(observations)})
+
     def close(self) -> None:
         self._own.close()
 
@@ -85,6 +88,8 @@ def answer(env: BatchEnv, call: str, arrays: dict[str, Array]) -> Message:
         return Message(bookmarks_to_arrays(env, [env.bookmark(int(rows[0]))]), {})
     if call == "reset":
         env.reset(rows, arrays["seeds"])
+    elif call == "see":
+        env.set_observations(rows, [arrays[str(n)] for n in range(len(env.observations))])
     elif call == "restore":
         env.restore(rows, bookmarks_from_arrays(env, arrays))
     else:

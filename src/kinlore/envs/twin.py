@@ -70,8 +70,7 @@ class TwinBatch(BatchEnv):
         self.state = [np.zeros((size, *row.shape), row.dtype) for row in twin.start(0)]
 
     def observe(self, rows: Array) -> None:
-        for part, seen in zip(self.observations, self.twin.observe(self.state, rows), strict=True):
-            part[rows] = seen
+        self.set_observations(rows, self.twin.observe(self.state, rows))
 
     def close(self) -> None:
         """Leave the real environment open: it serves the slot's next unit."""

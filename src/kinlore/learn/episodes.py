@@ -21,8 +21,7 @@ def resume_episodes(env: BatchEnv, rows: Array, arrays: Mapping[str, Array]) -> 
     bookmarks = bookmarks_from_arrays(env, arrays)
     if all(bookmark.snapshot for bookmark in bookmarks):
         env.restore(rows, bookmarks)
-        for index, part in enumerate(env.observations):
-            part[rows] = arrays[f"seen/{index}"]
+        env.set_observations(rows, [arrays[f"seen/{n}"] for n in range(len(env.observations))])
         return rows[:0]
     paths = [Discovery(b.seed, b.actions, b.total) for b in bookmarks]
     traces = replay_in_place(env, paths, first_row=int(rows[0]))

@@ -61,9 +61,9 @@ class Trainer:
         self._open: list[dict[str, Array]] = [{} for _ in courses]  # The episodes under way.
         self._memory = network.blank_memories(self._rows.shape[1])
         self._arena: Arena | None = None
-        self._seeds = TRAINING
+        self.seeds = TRAINING
         if env.recipe.facts.twin:
-            self._seeds = consecutive_seeds(TRAINING, _TWIN_SEEDS, settings.seed, "layouts")
+            self.seeds = consecutive_seeds(TRAINING, _TWIN_SEEDS, settings.seed, "layouts")
 
     def imitate(self, shown: Sequence[Shown]) -> None:
         if any(shown):
@@ -91,7 +91,7 @@ class Trainer:
         self._arena = self._arena or self._start()
         return collect(
             self._arena, self.network, self._memory, steps // self._settings.num_envs, rngs,
-            seeds=self._seeds, lives_end=self.env.recipe.settings.atari.episodic_life,
+            seeds=self.seeds, lives_end=self.env.recipe.settings.atari.episodic_life,
         )  # fmt: skip
 
     def states(self) -> list[dict[str, Array]]:
@@ -154,12 +154,12 @@ class Trainer:
         is_new = np.zeros(env.size, bool)
         for rows, saved, rng in zip(self._rows, self._open, self._streams("start"), strict=True):
             if len(new := resume_episodes(env, rows, saved) if saved else rows):
-                env.reset(new, rng.integers(self._seeds.start, self._seeds.stop, len(new)))
+                env.reset(new, rng.integers(self.seeds.start, self.seeds.stop, len(new)))
                 is_new[new] = True
         self.replay_steps = env.steps_taken
         self._memory = torch.where(upload(is_new, device).view(agents, -1, 1), 0.0, self._memory)
         if self._compute.hosts_twin and isinstance(env, TwinBatch):
-            return DeviceArena(env, agents, device, self._note_episodes, self._seeds)
+            return DeviceArena(env, agents, device, self._note_episodes, self.seeds)
         return HostArena(env, agents, device, self._note_episodes)
 
     def _note_episodes(self, rows: Array) -> None:

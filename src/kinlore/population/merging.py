@@ -1,6 +1,6 @@
 """Pool what siblings learned: move their common start by their mean change, with momentum."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _MOMENTUM = 0.5
 
 
 def merge(
-    start: Mapping[str, Array], siblings: Sequence[Mapping[str, Array]], trained: Collection[str]
+    start: Mapping[str, Array], siblings: Iterable[Mapping[str, Array]], trained: Collection[str]
 ) -> dict[str, Array]:
     """Return the merged checkpoint. `trained` names the weights among its arrays.
 
@@ -20,11 +20,16 @@ def merge(
     of them did, along the direction that successive generations agree on (Nesterov momentum).
     Statistics and the optimiser's moments are averaged. Momentum lasts while `start` is a merge.
     """
+    totals: dict[str, Array] = {}
+    count = 0
+    for sibling in siblings:  # One at a time, so that memory does not grow with the population.
+        count += 1
+        for name, array in sibling.items():
+            if name.startswith(LEARNED_SECTIONS):
+                totals[name] = totals.get(name, 0.0) + array.astype(np.float64)
     merged = {}
-    for name, first in siblings[0].items():
-        if not name.startswith(LEARNED_SECTIONS):
-            continue
-        merged[name] = np.mean([sibling[name] for sibling in siblings], axis=0).astype(first.dtype)
+    for name, total in totals.items():
+        merged[name] = (total / count).astype(sibling[name].dtype)
         if name in trained:
             change = merged[name] - start[name]
             velocity = _MOMENTUM * start.get(f"velocity/{name}", 0.0) + change

@@ -38,7 +38,7 @@ class UnitFolder:
     def read_conf(self) -> UnitConf:
         if not self._conf.is_file():
             raise InputError(f"{self.path} is not a unit: it has no conf.yaml.")
-        document = parse_yaml(read_text(self._conf, _MAX_CONF_BYTES), str(self._conf))
+        document = parse_yaml(read_text(self._conf, _MAX_CONF_BYTES), str(self._conf), own=True)
         found = document.get("format") if isinstance(document, dict) else None
         refuse_newer(f"The unit {self._conf}", found, UNIT_FORMAT)
         try:
