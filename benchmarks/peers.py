@@ -75,7 +75,10 @@ class Envpool:
 
 
 def _atari(name: str) -> gymnasium.Env:
-    return gymnasium.make(f"ale_py:{name}", frameskip=1, obs_type="rgb")
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    return gymnasium.make(name, frameskip=1)
 
 
 def _minigrid(name: str) -> gymnasium.Env:

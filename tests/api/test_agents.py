@@ -68,7 +68,7 @@ def test_an_encoder_gets_a_nested_observation_in_its_own_structure():
 
 def test_hidden_sizes_and_the_activation_survive_export():
     network = {"learner.network.hidden": [5, 6, 7], "learner.network.activation": "elu"}
-    layers = kinlore.load_agent(exported(settings=network))._network.hidden
+    layers = list(kinlore.load_agent(exported(settings=network))._network.hidden)
     assert [layer.weight.shape[1] for layer in layers[::2]] == [5, 6, 7]
     assert {type(layer) for layer in layers[1::2]} == {torch.nn.ELU}
 

@@ -1,6 +1,7 @@
 import copy
 
 import numpy as np
+import pytest
 import torch
 from support import recipe_for
 from torch import distributions
@@ -12,7 +13,7 @@ from kinlore.learn.adam import FlatAdam
 from kinlore.learn.encoders import GridEncoder
 from kinlore.learn.heads import CategoricalHead, GaussianHead
 from kinlore.learn.images import BoardEncoder
-from kinlore.learn.layers import Linear, Tanh
+from kinlore.learn.layers import Hidden, Linear
 from kinlore.learn.memory import Memory, Recall
 from kinlore.learn.normalise import RunningMoments
 
@@ -63,11 +64,16 @@ def test_flat_adam_is_a_stock_adam_for_each_agent():
         torch.testing.assert_close(ours.weight[agent], layer.weight)
 
 
-def test_the_quick_tanh_is_tanh():
-    inputs = torch.linspace(-30, 30, 40_000, requires_grad=True)
-    ours, expected = Tanh()(inputs * 1), inputs.tanh()
+@pytest.mark.parametrize("trained_encoder", [False, True])
+def test_the_quick_tanh_layers_give_the_values_and_gradients_of_plain_ones(trained_encoder):
+    layers, batch = Hidden([3, 5, 4], "tanh"), torch.randn(1, 3, 300).mul(5)
+    sources = [*layers.parameters(), *[batch.requires_grad_()] * trained_encoder]
+    batch.requires_grad_(trained_encoder)
+    ours, expected = layers(batch), torch.nn.Sequential(*layers)(batch)
+    assert "TanhLayers" in ours.grad_fn.name()
     torch.testing.assert_close(ours, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), inputs) for x in (ours, expected)))
+    gradients = [torch.autograd.grad(x.sin().mean(), sources) for x in (ours, expected)]
+    torch.testing.assert_close(*gradients)
 
 
 def test_the_memory_is_a_stock_gru_over_each_run():
@@ -98,7 +104,7 @@ def test_the_categorical_head_matches_torch_under_a_mask():
     )
     scores = head.score(logits.mT, mask, torch.tensor([[[2, 1]]]))
     torch.testing.assert_close(scores.log_probs, first.logits[..., 2] + second.logits[..., 1])
-    torch.testing.assert_close(scores.entropy, first.entropy() + second.entropy())
+    torch.testing.assert_close(scores.entropy(), first.entropy() + second.entropy())
     noise = torch.from_numpy(head.noise(np.random.default_rng(0), 1, 20_000))
     shares = head.choose(logits.mT, mask, noise)[0, :, 1].bincount() / 20_000
     torch.testing.assert_close(shares, second.probs[0, 0], atol=0.015, rtol=0)
@@ -110,7 +116,7 @@ def test_the_gaussian_head_matches_torch():
     normal = distributions.Normal(means, head.log_std.exp())
     scores = head.score(means.mT, None, actions)
     torch.testing.assert_close(scores.log_probs, normal.log_prob(actions).sum(2))
-    torch.testing.assert_close(scores.entropy, normal.entropy().sum(2))
+    torch.testing.assert_close(scores.entropy(), normal.entropy().sum(2))
 
 
 def test_the_grid_embedding_has_the_gradient_of_plain_indexing():

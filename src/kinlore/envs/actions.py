@@ -18,6 +18,7 @@ class Actions:
         self.dtype = action_dtype(space)
         self._low, self._high = space.bounds()
         self.choices = [] if space.continuous else space.choices()
+        self._first = 0 if space.continuous else self._low.astype(np.int64)
         self._offsets = np.cumsum([0, *self.choices])
         with np.errstate(invalid="ignore", over="ignore"):
             span = self._high - self._low
@@ -28,13 +29,13 @@ class Actions:
 
     def to_executed(self, actions: Array) -> Array:
         if not self.space.continuous:
-            return actions + self._low.astype(np.int64)
+            return actions + self._first
         values = np.clip(self._centre + self._radius * actions, self._low, self._high)
         return (values if self.dtype.kind == "f" else np.rint(values)).astype(self.dtype)
 
     def to_policy(self, executed: Array) -> Array:
         if not self.space.continuous:
-            return executed - self._low.astype(np.int64)
+            return executed - self._first
         return ((executed - self._centre) / self._radius).astype(np.float32)
 
     def best(self, scores: Array, masks: Array | None) -> Array:

@@ -72,6 +72,7 @@ class BatchEnv(ABC):
         self.setbacks = np.zeros(size, bool)  # Whether the last step cost a life.
         self.steps_taken = 0
         self.episodes_cut = 0  # By `max_episode_steps`, when the environment would have gone on.
+        self._longest = 0  # Of the episodes that the last step went on with.
         self._history = np.zeros((size, 64, recipe.facts.action.width), self.actions.dtype)
 
     def reset(self, rows: Array, seeds: Sequence[int] | Array) -> None:
@@ -81,9 +82,11 @@ class BatchEnv(ABC):
 
     def step(self, rows: Array, actions: Array) -> Outcome:
         """Execute `actions`, which is [len(rows), width]."""
-        with self.recipe.watch.phase("environment"):
-            self.note_actions(rows, actions)
-            return self.note_outcome(rows, self._step(rows, actions))
+        outer = self.recipe.watch.switch("environment")  # A `with` would show in a twin's speed.
+        self.note_actions(rows, actions)
+        outcome = self.note_outcome(rows, self._step(rows, actions))
+        self.recipe.watch.switch(outer)
+        return outcome
 
     # These three only keep the books, so they also serve for steps that a device took.
 
@@ -94,15 +97,16 @@ class BatchEnv(ABC):
 
     def note_actions(self, rows: Array, actions: Array) -> None:
         lengths = self.lengths[rows]
-        self._reserve(int(lengths.max()) + 1)
+        self._longest = max(lengths.tolist()) + 1
+        self._reserve(self._longest)
         self._history[rows, lengths] = actions
         self.lengths[rows] = lengths + 1
 
     def note_outcome(self, rows: Array, outcome: Outcome) -> Outcome:
         self.returns[rows] += outcome.rewards
         self.steps_taken += len(rows)
-        at_limit = self.lengths[rows] >= self.recipe.settings.max_episode_steps
-        if at_limit.any():
+        if self._longest >= (limit := self.recipe.settings.max_episode_steps):
+            at_limit = self.lengths[rows] >= limit
             self.episodes_cut += int((at_limit & ~outcome.ended).sum())
             outcome = outcome._replace(truncated=outcome.truncated | at_limit)
         return outcome

@@ -26,7 +26,8 @@ class CartPoleTwin(Twin):
         return [np.array(self.real.state, np.float64)]
 
     def step(self, state: State, rows: AnyArray, actions: AnyArray, lengths: AnyArray) -> Outcome:
-        xp, real, before = self._xp, self.real, state[0][rows]
+        xp, real = self._xp, self.real
+        before = xp.take(state[0], rows)
         _, speed, angle, spin = before.T
         cos, sin, mass = xp.cos(angle), xp.sin(angle), real.total_mass
         # An unstable pole magnifies the last bit, so the order of operations is Gymnasium's.
@@ -36,14 +37,14 @@ class CartPoleTwin(Twin):
         inertia = real.length * (4 / 3 - real.masspole * (cos * cos) / mass)
         spin_rate = (real.gravity * sin - cos * thrust) / inertia
         speed_rate = thrust - real.polemass_length * spin_rate * cos / mass
-        after = before + real.tau * xp.stack([speed, speed_rate, spin, spin_rate], 1)
+        after = before + real.tau * xp.stack([speed, speed_rate, spin, spin_rate]).T
         state[0][rows] = after
         size = abs(after)
         fell = (size[:, 0] > real.x_threshold) | (size[:, 2] > real.theta_threshold_radians)
         return Outcome(xp.cast(lengths > 0, "float64"), fell, lengths >= self._time_limit)
 
     def observe(self, state: State, rows: AnyArray) -> list[AnyArray]:
-        return [self._xp.cast(state[0][rows], "float32")]
+        return [self._xp.cast(self._xp.take(state[0], rows), "float32")]
 
 
 def has_twin(env: Any) -> bool:

@@ -73,7 +73,7 @@ def own_registration(env: str, source: Source) -> Registration | None:
 
 
 def _is_registered(name: str) -> bool:
-    if name not in gymnasium.registry:
+    if name not in gymnasium.registry and not name.startswith("ALE/"):
         import minigrid  # noqa: F401 (registers its tasks)
     if name not in gymnasium.registry:
         try:

@@ -19,7 +19,7 @@ class Namespace:
     cast: Callable[[AnyArray, str], AnyArray]
     take: Callable[[AnyArray, AnyArray], AnyArray]  # table[indices], for indices of any type.
     where: Callable[[AnyArray, AnyArray, AnyArray], AnyArray]
-    stack: Callable[[list[AnyArray], int], AnyArray]
+    stack: Callable[[list[AnyArray]], AnyArray]
     cos: Callable[[AnyArray], AnyArray]
     sin: Callable[[AnyArray], AnyArray]
 
@@ -29,7 +29,7 @@ NUMPY = Namespace(
     cast=lambda array, dtype: array.astype(dtype, copy=False),
     take=lambda table, indices: table.take(indices, axis=0),
     where=np.where,
-    stack=np.stack,
+    stack=np.array,
     cos=np.cos,
     sin=np.sin,
 )

@@ -4,8 +4,9 @@
 PyTorch's compiler, which adds seconds to the start of every slot.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,16 +31,23 @@ class AdamState(NamedTuple):
 
     def apply(self, gradient: Tensor, lr: Array) -> None:
         """Take a step, and use `gradient` up."""
-        self.steps[:] = steps = self.steps + 1
-        # Both corrections for the moments' start at zero go into the rate and the epsilon.
-        root = np.sqrt(1 - _SQUARE_DECAY**steps)
-        factors = np.array([lr * root / (_MEAN_DECAY**steps - 1), _EPSILON * root], np.float32)
-        rate, epsilon = upload(factors, gradient.device).unbind()
+        counts = [count + 1 for count in self.steps.ravel().tolist()]
+        self.steps[:, 0] = counts
+        factors = list(map(_factors, counts, lr.ravel().tolist()))
+        rate, epsilon = factors[0]
+        if len(factors) > 1:
+            rate, epsilon = upload(np.array(factors, np.float32).T[..., None], gradient.device)
         # The square comes first: a process that reads between the two then takes a shorter step.
         self.square.lerp_(gradient * gradient, 1 - _SQUARE_DECAY)
         self.mean.lerp_(gradient, 1 - _MEAN_DECAY)
         spread = torch.sqrt(self.square, out=gradient).add_(epsilon)
         self.weights.addcdiv_(self.mean, spread.div_(rate))
+
+
+def _factors(count: int, lr: float) -> tuple[Any, Any]:
+    """Return the rate and the epsilon, with both corrections for the moments' start at zero."""
+    root = math.sqrt(1 - _SQUARE_DECAY**count)
+    return lr * root / (_MEAN_DECAY**count - 1), _EPSILON * root
 
 
 class FlatAdam:
@@ -55,17 +63,18 @@ class FlatAdam:
         steps = np.zeros((network.agents, 1), np.int64)
         self.state = AdamState(weights, torch.zeros_like(weights), torch.zeros_like(weights), steps)
         self.apply: Callable[[Tensor, Array], None] = self.state.apply  # A3C redirects it.
-        self._largest_norm, self._loss_scale = torch.zeros_like(lr), None
+        self._norms: list[Tensor] = []  # Since the last check.
+        self._loss_scale = None
         if network.precision == torch.float16:
             self._loss_scale = torch.full_like(lr, _LARGEST_LOSS_SCALE)
 
     def step(self, losses: Tensor) -> None:
-        """An agent's loss is the sum of its row of `losses`."""
+        """`losses` holds one for each agent."""
         self.apply(self.gradient(losses), self._lr)
 
     def gradient(self, losses: Tensor) -> Tensor:
         scale = self._loss_scale
-        loss = (losses if scale is None else losses * scale).sum()
+        loss = (losses if scale is None else losses * scale.squeeze(1)).sum()
         gradient = self._flatten(
             torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         )
@@ -74,12 +83,13 @@ class FlatAdam:
             gradient = torch.where(sound, gradient / scale, 0.0)
             scale.mul_(torch.where(sound, _LOSS_SCALE_GROWTH, 0.5)).clamp_(max=_LARGEST_LOSS_SCALE)
         norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
-        self._largest_norm = torch.maximum(self._largest_norm, norm)
-        return gradient.mul_((self._max_grad_norm / norm).clamp_(max=1))
+        self._norms.append(norm)
+        return gradient.mul_(self._max_grad_norm / torch.maximum(norm, self._max_grad_norm))
 
     def check(self) -> None:
         """Once for each update, since a GPU has to be waited for."""
-        sound = (self._largest_norm.max() + self.state.weights.sum()).isfinite()
+        totals, self._norms = [*self._norms, self.state.weights.sum(1, keepdim=True)], []
+        sound = torch.cat(totals).isfinite().all()
         if self._loss_scale is not None:
             sound &= self._loss_scale.min() >= _LEAST_LOSS_SCALE
         if not sound:

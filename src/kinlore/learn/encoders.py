@@ -66,33 +66,35 @@ class GridEncoder(nn.Module):
         self.colours = nn.Parameter(torch.zeros(1, _KINDS, _COLOURS, 1, _SQUARE_WIDTH))
 
     def forward(self, batch: Tensor) -> Tensor:
-        kind, colour, state = batch.reshape(len(batch), -1, 3).unbind(2)
+        agents, size = batch.shape[:2]
+        kind, colour, state = batch.reshape(agents, size, -1, 3).unbind(3)
         looks = state.long().add_(colour, alpha=_STATES).add_(kind, alpha=_COLOURS * _STATES)
-        looks.clamp_(max=_LOOKS - 1)
-        if len(batch) > 1:
-            looks += torch.arange(0, len(batch) * _LOOKS, _LOOKS, device=batch.device)[:, None]
-        table = (self.objects + self.colours).reshape(-1, _SQUARE_WIDTH)
-        look_up = _Lookup.apply if table.requires_grad else _look_up
-        return look_up(table, looks.flatten()).view(*batch.shape[:2], -1)
+        tables = (self.objects + self.colours).view(-1, _SQUARE_WIDTH)
+        look_up = _Lookup.apply if tables.requires_grad else _look_up
+        return look_up(tables, looks.clamp_(max=_LOOKS - 1))
 
 
-def _look_up(table: Tensor, indices: Tensor) -> Tensor:
-    return table.index_select(0, indices)
+def _look_up(tables: Tensor, looks: Tensor) -> Tensor:
+    if len(looks) > 1:  # The agents' tables lie end to end.
+        looks = looks + torch.arange(0, len(tables), _LOOKS, device=looks.device).view(-1, 1, 1)
+    return tables.index_select(0, looks.flatten()).view(*looks.shape[:2], -1)
 
 
 class _Lookup(torch.autograd.Function):
-    """`table[indices]`, whose stock backward pass is slow for many short rows."""
+    """`_look_up`, whose stock backward pass is slow for many short rows."""
 
     @staticmethod
-    def forward(context: Any, table: Tensor, indices: Tensor) -> Tensor:
-        context.indices, context.rows = indices, len(table)
-        return _look_up(table, indices)
+    def forward(context: Any, tables: Tensor, looks: Tensor) -> Tensor:
+        context.looks = looks
+        return _look_up(tables, looks)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        columns = gradient.new_zeros(gradient.shape[1], context.rows)
-        indices = context.indices.expand(gradient.shape[1], -1)
-        return columns.scatter_add_(1, indices, gradient.T).T, None
+        # The first layer's gradient has the batch as its last axis, and is read in that order.
+        pieces = gradient.mT.unflatten(1, (-1, _SQUARE_WIDTH))
+        looks = context.looks.mT.contiguous().unsqueeze(2).expand_as(pieces)
+        sums = gradient.new_zeros(*pieces.shape[:3], _LOOKS)
+        return sums.scatter_add_(3, looks, pieces).sum(1).mT.flatten(0, 1), None
 
 
 class BuiltInEncoder(nn.Module):

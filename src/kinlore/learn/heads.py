@@ -4,6 +4,7 @@ Outputs are [agents, width, batch]. Masks, noise and actions are [agents, batch,
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ class Scores(NamedTuple):
     """Each is [agents, batch]."""
 
     log_probs: Tensor
-    entropy: Tensor
+    entropy: Callable[[], Tensor]  # Worked out only if it is wanted.
     masked_loss: Tensor | None  # Minus the log of the chance of a legal action without the mask.
 
 
@@ -59,7 +60,7 @@ class CategoricalHead(nn.Module):
         if masks is not None:
             pairs = zip(outputs.split(choices, 1), legal.split(choices, 1), strict=True)
             masked_loss = torch.stack([a.logsumexp(1) - b.logsumexp(1) for a, b in pairs]).sum(0)
-        return Scores(chosen, -(log_probs.exp() * log_probs).sum(1), masked_loss)
+        return Scores(chosen, lambda: -(log_probs.exp() * log_probs).sum(1), masked_loss)
 
 
 class GaussianHead(nn.Module):
@@ -81,4 +82,4 @@ class GaussianHead(nn.Module):
         log_volume = self.log_std.sum(1, keepdim=True) + 0.5 * self.width * math.log(2 * math.pi)
         distances = ((actions.mT - outputs) * torch.exp(-self.log_std).unsqueeze(2)).square().sum(1)
         entropy = (log_volume + 0.5 * self.width).expand_as(distances)
-        return Scores(-0.5 * distances - log_volume, entropy, None)
+        return Scores(-0.5 * distances - log_volume, lambda: entropy, None)

@@ -14,6 +14,7 @@ _LARGE_IMAGE_SIDE = 48
 _FRAME_SPREADS = 2  # Standard deviations to one unit of input.
 _LEAST_FRAME_SPREAD = 0.02  # Of the space's range.
 _FRAMES_SAMPLED = 64
+_FRAMES_IN_CACHE = 64  # A whole minibatch's maps would not fit in a CPU's.
 
 
 def _channels_last(part: Part) -> bool:
@@ -62,12 +63,15 @@ class FrameEncoder(nn.Module):
         self.layers = _convolutions(part, [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)])  # DQN's.
 
     def forward(self, batch: Tensor) -> Tensor:
-        images, moments, span = _pixels_first(self._part, batch), self.moments, self._part.span
+        moments, span = self.moments, self._part.span
         spread = torch.where(moments.count > 0, moments.variance.mean(1).sqrt(), span)
-        spread = (_FRAME_SPREADS * spread).clamp(min=_LEAST_FRAME_SPREAD * span)
-        pixels = images.flatten(2)
-        pixels.sub_(moments.mean.unsqueeze(1)).mul_(1 / spread.view(-1, 1, 1)).clamp_(-5, 5)
-        return _convolve(self.layers, images)
+        scale = 1 / (_FRAME_SPREADS * spread).clamp(min=_LEAST_FRAME_SPREAD * span).view(-1, 1, 1)
+        features = []
+        for some in batch.split(_FRAMES_IN_CACHE, dim=1) if batch.is_cpu else [batch]:
+            images = _pixels_first(self._part, some)
+            images.flatten(2).sub_(moments.mean.unsqueeze(1)).mul_(scale).clamp_(-5, 5)
+            features.append(_convolve(self.layers, images))
+        return torch.cat(features, dim=1)
 
     def update_statistics(self, batch: Tensor) -> None:
         sample = batch[:, :: -(-batch.shape[1] // _FRAMES_SAMPLED) | 1]  # Odd, to reach every copy.

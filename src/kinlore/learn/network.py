@@ -1,8 +1,7 @@
 """The networks of a group of agents: encoder, hidden layers, policy, value and normalisers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.codec import Observations
 from kinlore.learn.encoders import BuiltInEncoder, UserEncoder, examples
 from kinlore.learn.heads import CategoricalHead, GaussianHead
-from kinlore.learn.layers import Linear, Tanh
+from kinlore.learn.layers import Hidden, Linear
 from kinlore.learn.memory import Memory, Recall
 from kinlore.learn.normalise import RunningMoments
 from kinlore.learn.novelty import Novelty
@@ -24,14 +23,6 @@ from kinlore.learn.transfer import download
 
 INFERENCE_BATCH = 1024
 _USERS_OWN = "encoder.module."  # These tensors alone have no axis for the agent.
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "tanh": Tanh,
-    "relu": partial(nn.ReLU, inplace=True),
-    "elu": nn.ELU,
-    "gelu": nn.GELU,
-    "silu": nn.SiLU,
-    "leaky_relu": nn.LeakyReLU,
-}
 
 
 class Thought(NamedTuple):
@@ -60,14 +51,8 @@ class Network(nn.Module):
         self.memory = Memory(features, shape.memory) if shape.memory else None
         self.novelty = Novelty(parts) if learner.novelty.enabled else None
 
-        def hidden_layers() -> nn.Sequential:
-            layers = nn.Sequential()
-            for inputs, outputs in zip(widths, shape.hidden, strict=False):
-                layers.extend([Linear(inputs, outputs), _ACTIVATIONS[shape.activation]()])
-            return layers
-
-        self.hidden = hidden_layers()
-        self.value_hidden = None if shape.shared else hidden_layers()
+        self.hidden = Hidden(widths, shape.activation)
+        self.value_hidden = None if shape.shared else Hidden(widths, shape.activation)
         head = GaussianHead if recipe.facts.action.continuous else CategoricalHead
         self.head = head(self.actions)
         self.policy = Linear(widths[-1], self.head.width, gain=0.01)
@@ -88,11 +73,29 @@ class Network(nn.Module):
 
     def forward(self, observations: Sequence[Tensor], recall: Recall) -> Thought:
         features, memories = self.perceive(observations, recall)
-        hidden = self._through(self.hidden, features)
-        for_value = (
-            hidden if self.value_hidden is None else self._through(self.value_hidden, features)
-        )
+        with self._mixed():
+            hidden = for_value = self.hidden.forward(features).float()
+            if self.value_hidden is not None:
+                for_value = self.value_hidden.forward(features).float()
         return Thought(self.policy.forward(hidden), self.value.forward(for_value), memories)
+
+    def glance(
+        self, observations: Sequence[Tensor], recall: Recall
+    ) -> tuple[Tensor, Tensor | None, Tensor]:
+        """As `forward`, but values that need layers of their own are left for one large batch."""
+        if self.value_hidden is None:
+            return self.forward(observations, recall)
+        features, memories = self.perceive(observations, recall)
+        with self._mixed():
+            hidden = self.hidden.forward(features).float()
+        return self.policy.forward(hidden), None, memories
+
+    def values(self, observations: Sequence[Tensor], recall: Recall) -> Tensor:
+        features, _ = self.perceive(observations, recall)
+        with self._mixed():
+            layers = self.hidden if self.value_hidden is None else self.value_hidden
+            hidden = layers.forward(features).float()
+        return self.value.forward(hidden)
 
     def perceive(self, observations: Sequence[Tensor], recall: Recall) -> tuple[Tensor, Tensor]:
         """Return what the hidden layers take, and the memory after each step."""
@@ -126,7 +129,7 @@ class Network(nn.Module):
         noise = None if rng is None else self.head.noise(rng, len(memories))
         with torch.inference_mode():
             features, after = self.perceive(list(map(own, observations)), Recall(own(memories)))
-            outputs = self.policy.forward(self._through(self.hidden, features))
+            outputs = self.policy.forward(self.hidden.forward(features))
             actions = self.head.choose(outputs, own(masks), own(noise))
         if not np.isfinite(outputs.numpy()).all():
             raise diverged()
@@ -154,12 +157,6 @@ class Network(nn.Module):
                 f"The saved weights do not fit the network; has its code changed?\n{error}",
                 "corrupt_file",
             ) from None
-
-    def _through(self, layers: nn.Sequential, batch: Tensor) -> Tensor:
-        with self._mixed():
-            for layer in layers:  # Calling a module costs as much as a small layer's arithmetic.
-                batch = layer.forward(batch)
-        return batch.float()
 
     def _columns(self) -> list[str]:
         """Return the biases that are columns here, and plain vectors in a checkpoint."""

@@ -20,9 +20,9 @@ class RunningMoments(nn.Module):
 
     def update(self, batch: Tensor) -> None:
         """Take in [agents, samples, width] values."""
-        batch = batch.double()
+        batch = batch.to(torch.float64, copy=True)
         mean = batch.mean(1)
-        variance = (batch - mean.unsqueeze(1)).square_().mean(1)
+        variance = batch.sub_(mean.unsqueeze(1)).square_().mean(1)
         self.count += batch.shape[1]
         weight = batch.shape[1] / self.count.unsqueeze(1)
         shift = mean - self.mean

@@ -23,7 +23,7 @@ class Rollout:
     memories: Tensor  # Before each step.
     actions: Tensor  # As sampled, before any clipping or sticking.
     log_probs: Tensor
-    values: Tensor
+    values: Tensor | None  # If acting gave them for nothing.
     rewards: Array
     terminated: Array  # With `atari.episodic_life`, these two count a lost life too.
     ended: Array
@@ -69,13 +69,13 @@ def collect(
         for own_noise, *now in zip(noise, *(each.unbind(1) for each in stored), strict=True):
             for place, source in zip(now, sources, strict=True):
                 place.copy_(source)
-            thought = network(now[:parts], Recall(now[-1]))
+            outputs, values, after = network.glance(now[:parts], Recall(now[-1]))
             masks = None if arena.masks is None else now[parts]
-            chosen = network.head.choose(thought.outputs, masks, own_noise)
-            thoughts.append((chosen, *thought))
+            chosen = network.head.choose(outputs, masks, own_noise)
+            thoughts.append((chosen, outputs, values, after))
             ended = arena.step(chosen)
             if network.memory:
-                torch.mul(thought.memories, ~ended.to(device).unsqueeze(2), out=memory)
+                torch.mul(after, ~ended.to(device).unsqueeze(2), out=memory)
     played = arena.finish()
 
     def by_agent(array: Array) -> Array:
@@ -90,19 +90,19 @@ def collect(
     last_rows = upload(np.take_along_axis(orders.reshape(agents, -1), places, 1), device)
     last_places = upload(places, device)
 
-    columns = list(zip(*thoughts, strict=True))
-    actions, after = torch.stack(columns[0], 1), torch.stack(columns[3], 1).flatten(1, 2)
+    all_chosen, all_outputs, all_values, all_after = zip(*thoughts, strict=True)
+    actions, after = torch.stack(all_chosen, 1), torch.stack(all_after, 1).flatten(1, 2)
     masks = None if arena.masks is None else stored[parts]
     with torch.no_grad():
         flat_masks = None if masks is None else masks.flatten(1, 2)
-        scores = network.head.score(torch.cat(columns[1], 2), flat_masks, actions.flatten(1, 2))
+        scores = network.head.score(torch.cat(all_outputs, 2), flat_masks, actions.flatten(1, 2))
     return Rollout(
         observations=stored[:parts],
         masks=masks,
         memories=stored[-1],
         actions=actions,
         log_probs=scores.log_probs.view(agents, steps, copies),
-        values=torch.stack(columns[2], 1).mT.contiguous(),
+        values=None if values is None else torch.stack(all_values, 1).mT.contiguous(),
         rewards=by_agent(rewards),
         terminated=by_agent(terminated),
         ended=by_agent(terminated | truncated),

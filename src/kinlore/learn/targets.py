@@ -37,6 +37,9 @@ class Targets:
             self._update_reward_scale(rewards, rollout.ended)
         scaled = (upload(rewards, device) / self.spreads().view(-1, 1, 1)).float()
         values, gae_lambda = rollout.values, rates.gae_lambda.unsqueeze(2)
+        if values is None:
+            seen = [part.flatten(1, 2) for part in rollout.observations]
+            values = self.values(seen, rollout.memories.flatten(1, 2)).view(*rewards.shape, -1)
         last_values = self.values(rollout.last_observations, rollout.last_memories)
         next_values = rollout.following(values, last_values)
         terminated, ended = upload(rollout.terminated, device), upload(rollout.ended, device)
@@ -88,7 +91,7 @@ class Targets:
     def values(self, observations: list[Tensor], memories: Tensor) -> Tensor:
         """Return [agents, batch, 1 or 2]."""
         chunks = self._chunks([*observations, memories])
-        return torch.cat([self._network(seen, Recall(own)).values.mT for *seen, own in chunks], 1)
+        return torch.cat([self._network.values(seen, Recall(own)).mT for *seen, own in chunks], 1)
 
     def spreads(self) -> Tensor:
         """Return what each agent divides its rewards by."""

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from kinlore.base.tensors import Array
 from kinlore.config.settings import Learner
@@ -34,8 +33,8 @@ class _Terms(NamedTuple):
 
     gains: Tensor
     errors: Tensor
-    entropy: Tensor
     log_ratios: Tensor
+    entropy: Callable[[], Tensor]
     imitated: Tensor | None
 
 
@@ -67,8 +66,7 @@ class Updater:
             for rows, batch in epoch:
                 losses, measured = self._losses(batch, lessons, rngs)
                 if novelty and features is not None:
-                    errors = novelty(self._some(features, rows, rngs))
-                    losses = torch.cat([losses, errors.mean(1, keepdim=True)], 1)
+                    losses = losses + novelty(self._some(features, rows, rngs)).mean(1)
                 self.optimiser.step(losses)
                 terms.append(measured)
                 self._pulse()
@@ -95,9 +93,9 @@ class Updater:
     def _losses(
         self, batch: Batch, lessons: Samples | None, rngs: Streams
     ) -> tuple[Tensor, _Terms]:
-        """Return what each step adds to its agent's loss."""
+        """Return each agent's loss."""
         network, rates, own = self._network, self._rates, batch.actions.shape[1]
-        old_log_probs, advantages, ceilings, *returns = batch.targets.unbind(2)
+        old_log_probs, advantages, ceilings, *_ = batch.targets.unbind(2)
         if lessons:
             rows, weights = lessons.sample(rngs, (own + 1) // 2)
             shown = lessons.take(rows)
@@ -112,17 +110,18 @@ class Updater:
             imitation = -rates.imitation_coef * imitated * log_probs[:, own:]
             if masked_loss is not None:
                 imitation = imitation + _MASKED_COEF * counted * masked_loss[:, own:]
-            log_probs, entropy, values = log_probs[:, :own], entropy[:, :own], values[..., :own]
+            log_probs, values = log_probs[:, :own], values[..., :own]
         log_ratios = log_probs - old_log_probs
         gains = maths.clipped_gains(log_ratios, advantages, ceilings)
-        errors = functional.mse_loss(values, torch.stack(returns, 1), reduction="none").sum(1)
+        misses = values - batch.targets[..., 3:].mT
+        errors = (misses * misses).sum(1)
         losses = rates.value_coef * errors - gains
         if self._rewards_entropy:
-            losses = losses - rates.entropy_coef * entropy
+            losses = losses - rates.entropy_coef * entropy()[:, :own]
         if masked_loss is not None:
             losses = losses + _MASKED_COEF * masked_loss[:, :own]
-        losses = losses / own if imitation is None else torch.cat([losses / own, imitation], 1)
-        return losses, _Terms(gains, errors, entropy, log_ratios, imitated)
+        losses = losses.mean(1) if imitation is None else losses.mean(1) + imitation.sum(1)
+        return losses, _Terms(gains, errors, log_ratios, entropy, imitated)
 
     def _some(self, features: Tensor, rows: Array, rngs: Streams) -> Tensor:
         """Return the share of a minibatch that the novelty predictor learns from."""
@@ -134,9 +133,10 @@ class Updater:
 
 @torch.no_grad()
 def _means(minibatches: Sequence[_Terms]) -> dict[str, Array]:
-    gains, errors, entropy, log_ratios = (
-        torch.cat(each, 1) for each in list(zip(*minibatches, strict=True))[:4]
+    gains, errors, log_ratios = (
+        torch.cat(each, 1) for each in list(zip(*minibatches, strict=True))[:3]
     )
+    entropy = torch.cat([t.entropy()[:, : t.gains.shape[1]] for t in minibatches], 1)
     means = {
         "policy_loss": -gains.mean(1),
         "value_loss": errors.mean(1),

@@ -43,7 +43,8 @@ class Light:
         """Return which squares of [rows, across, along] looks can be seen."""
         xp, side = self._xp, self._side
         clear = xp.cast(xp.take(self._clear, view).reshape(len(view), -1) @ self._bits, "int64")
-        lines = [clear[:, -1] + (1 << side // 2 << side)]
-        for along in range(side - 2, -1, -1):
-            lines.append(xp.take(self._passed, lines[-1]) + clear[:, along])
-        return xp.take(self._seen, xp.stack(lines[::-1], 1)).swapaxes(1, 2)
+        *farther, nearest = clear.T
+        lines = [nearest + (1 << side // 2 << side)]
+        for line in reversed(farther):
+            lines.append(self._passed[lines[-1]] + line)
+        return xp.take(self._seen, xp.stack(lines[::-1]).T).swapaxes(1, 2)
