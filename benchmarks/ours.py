@@ -40,8 +40,8 @@ class Loop:
 
     def act(self, observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         network = self.trainer.network
-        memories = network.blank_memories(len(observations))[0].numpy()
-        return network.act([observations], None, memories, rng)[0][:, 0]
+        memories = network.blank_memories(len(observations)).numpy()
+        return network.act([observations[None]], None, memories, rng)[0][0, :, 0]
 
 
 def warm_loop(settings: Settings) -> Loop:

@@ -6,6 +6,8 @@ import statistics
 import tempfile
 import time
 from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from cases import Settings
@@ -13,12 +15,14 @@ from duel import Contender, heading, rate, row, spread, started
 from scoring import describe_machine
 
 import kinlore
+from kinlore.api.saved import open_study
+from kinlore.coordinator.status import read_generations
 
 SLOTS = 2
 _CARTPOLE = {"env": "CartPole-v1"}
 STUDIES = {
     "CartPole, the defaults": _CARTPOLE | {"env_steps": 600_000},
-    "CartPole, 3 generations": _CARTPOLE | {"env_steps": 2_400_000, "population.generations": 3},
+    "CartPole, 4 generations": _CARTPOLE | {"env_steps": 2_400_000, "population.generations": 4},
     "A plain Python environment, the defaults": {
         "env": "sample_envs:Drift-v0",
         "env_steps": 600_000,
@@ -29,9 +33,9 @@ STUDIES = {
 _TINY = _CARTPOLE | {"learner.num_envs": 4, "learner.rollout_steps": 32, "learner.epochs": 1}
 _TINY |= {"population.eval_episodes": 2, "max_episode_steps": 50}
 SIZES = {
-    "Base": (8, 30),
-    "Ten times the population": (80, 30),
-    "Ten times the generations": (8, 300),
+    "Base": (8, 20),
+    "Ten times the population": (80, 20),
+    "Ten times the generations": (8, 200),
 }
 
 
@@ -39,28 +43,40 @@ def bare_rate(given: Settings) -> float:
     with ExitStack() as stack:
         loop = Contender("ours:warm_loop", (given,))
         loops = [stack.enter_context(started(loop, core)) for core in range(SLOTS)]
-        for seconds in (3, 8):  # The first warms up.
+        for seconds in (1, 6):  # The first warms up.
             for loop in loops:
                 loop.ask(rate, seconds)
             total = sum(loop.answer() for loop in loops)
     return total
 
 
-def run_study(_: object, given: Settings) -> tuple[float, float, int]:
-    """Return the seconds that `train` took, this process's peak MiB, and the learning steps."""
+class Run(NamedTuple):
+    steps_per_second: float  # Of learning, over the whole call less the scouts' part of it.
+    steady_seconds: float  # Of all generations, at the pace of those after the first.
+    peak_mib: float  # Of the coordinator's process.
+    time_spent: dict[str, float]
+
+
+def run_study(contender: object, given: Settings) -> Run:
     psutil.Process().cpu_affinity([])  # Every core again, for the slots.
     with tempfile.TemporaryDirectory() as workspace:
         began = time.perf_counter()
         status = kinlore.train(
             given["env"], workspace=workspace, settings=given, workers=SLOTS, quiet=True
         )
-        seconds = time.perf_counter() - began
-    scouting = sum(status.time_spent["scout"].values()) / SLOTS
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return seconds - scouting, memory, status.env_steps - status.scout_steps
+        seconds, usage = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF)
+        with open_study(Path(workspace), None) as opened:
+            first, *_, last = read_generations(opened)
+    spent = {kind: sum(phases.values()) / SLOTS for kind, phases in status.time_spent.items()}
+    return Run(
+        (status.env_steps - status.scout_steps) / (seconds - spent["scout"]),
+        (last.seconds - first.seconds) * last.number / (last.number - 1),
+        usage.ru_maxrss / 1024,
+        {kind: own / seconds for kind, own in spent.items()},
+    )
 
 
-def study(given: Settings) -> tuple[float, float, int]:
+def study(given: Settings) -> Run:
     with started(Contender("builtins:object")) as remote:
         return remote.call(run_study, given)
 
@@ -72,27 +88,22 @@ def main() -> None:
     options = parser.parse_args()
     print(describe_machine())
     if options.only != "sizes":
-        heading("Learning steps/s", "A whole study", "Two bare loops", "Share", "Target")
+        heading("Learning steps/s", "A study", "Two bare loops", "Share", "Its slots' time")
         for name in options.studies:
-            before, (seconds, _, steps) = bare_rate(STUDIES[name]), study(STUDIES[name])
+            before, run = bare_rate(STUDIES[name]), study(STUDIES[name])
             bare = [before, bare_rate(STUDIES[name])]
-            share = steps / seconds / statistics.fmean(bare)
-            row(name, f"{steps / seconds:,.0f}", spread(bare), f"{share:.0%}", "85%")
+            share = run.steps_per_second / statistics.fmean(bare)
+            parts = ", ".join(f"{kind} {part:.0%}" for kind, part in run.time_spent.items())
+            row(name, f"{run.steps_per_second:,.0f}", spread(bare), f"{share:.0%}", parts)
     if options.only != "studies":
         heading("", "Agents", "Generations", "Seconds", "Ratio", "The coordinator's peak MiB")
         times = []
         for name, (size, generations) in SIZES.items():
             shape = {"population.size": size, "population.generations": generations}
-            seconds, memory, _ = study(_TINY | shape | {"env_steps": 128 * size * generations})
-            times.append(seconds)
-            row(
-                name,
-                size,
-                generations,
-                f"{seconds:.0f}",
-                f"{seconds / times[0]:.1f}",
-                f"{memory:.0f}",
-            )
+            run = study(_TINY | shape | {"env_steps": 128 * size * generations})
+            times.append(run.steady_seconds)
+            ratio = f"{times[-1] / times[0]:.1f}"
+            row(name, size, generations, f"{times[-1]:.1f}", ratio, f"{run.peak_mib:.0f}")
 
 
 if __name__ == "__main__":

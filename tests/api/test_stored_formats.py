@@ -34,7 +34,7 @@ def test_an_agent_thinks_as_it_did(path):
         agent.act(observation)
     batch = codec.allocate(agent._recipe.facts.parts, 1)
     codec.store(agent._recipe.facts.parts, batch, 0, observation)
-    recall = Recall(torch.from_numpy(agent._memory[None]))
+    recall = Recall(torch.from_numpy(agent._memory))
     outputs = agent._network([torch.from_numpy(part[None]) for part in batch], recall).outputs
     assert outputs.flatten().tolist() == pytest.approx(LOGITS, abs=1e-4)
 

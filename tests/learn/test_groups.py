@@ -4,6 +4,8 @@ from learning import assert_alike, course, group_for, learn, shown_to
 from support import CORRIDOR
 
 from kinlore.corpus.discovery import Discovery
+from kinlore.envs.open import open_batch
+from kinlore.learn.play import play
 
 COURSES = [
     course(1),
@@ -54,3 +56,15 @@ def test_each_agent_imitates_its_own_corpus_or_none(settings):
         group = check_group_against_each_alone(CORRIDOR, settings, corpora)
         for tally, corpus in zip(group.tallies, corpora, strict=True):
             assert corpus is part or (tally.metrics()["ppo/imitated"] > 0) == bool(corpus)
+
+
+@pytest.mark.parametrize(("name", "lanes"), [("CartPole-v1", 9), ("Taxi-v4", 2)])
+def test_agents_that_play_together_score_what_they_would_alone(name, lanes):
+    settings = {"learner.network.memory": 8, "max_episode_steps": 40}
+    group, alone = (group_for(name, courses, settings) for courses in (COURSES, COURSES[:1]))
+    learn(group, 0, 330)
+    together = play(open_batch(group.env.recipe, 3 * lanes), group.network, range(7), None)
+    for state, results in zip(group.states(), together, strict=True):
+        alone.load_states([state])
+        assert [results] == play(open_batch(group.env.recipe, 1), alone.network, range(7), None)
+    assert name == "Taxi-v4" or together[0] != together[1]

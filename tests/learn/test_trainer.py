@@ -106,7 +106,7 @@ def test_only_steps_that_beat_the_value_estimate_are_imitated(expected_value, im
 
 def score(trainer, name):
     env = open_batch(recipe_for(name), 16)
-    return np.mean([each["return"] for each in play(env, trainer.network, range(200), None)])
+    return np.mean([each["return"] for each in play(env, trainer.network, range(200), None)[0]])
 
 
 def test_an_agent_learns_from_pixels():

@@ -34,7 +34,7 @@ class Agent:
 
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of each episode. A seed makes the sampled actions repeatable."""
-        self._memory = self._network.blank_memories(1)[0].numpy()
+        self._memory = self._network.blank_memories(1).numpy()
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
@@ -51,14 +51,18 @@ class Agent:
             codec.store(facts.parts, batch, 0, observation)
             codec.check_values(facts.parts, batch)
             masks = (
-                None if mask is None else codec.read_mask(facts.action, actions.choices, mask)[None]
+                None
+                if mask is None
+                else codec.read_mask(facts.action, actions.choices, mask)[None, None]
             )
         except ValueError as error:
             raise InputError(f"The agent cannot act: {error}.") from None
         rng = None if deterministic else self._rng
         with on_one_thread():
-            chosen, self._memory = self._network.act(batch, masks, self._memory, rng)
-        return codec.to_env_action(facts.action, actions.to_executed(chosen)[0])
+            chosen, self._memory = self._network.act(
+                [part[None] for part in batch], masks, self._memory, rng
+            )
+        return codec.to_env_action(facts.action, actions.to_executed(chosen[0])[0])
 
     def make_env(self, render_mode: str | None = None) -> Env:
         """Make the real environment that the agent was trained on, with its wrappers."""

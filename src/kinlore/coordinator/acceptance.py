@@ -37,7 +37,9 @@ def check_result(conf: UnitConf, manifest: Manifest, shelf: Shelf) -> None:
             complete = DISCOVERIES_FILE in manifest.files
             complete &= bool(task.reports) == (FRONTIER_FILE in manifest.files)
         case EvaluateTask():
-            complete = len(manifest.episodes.get("return", ())) == task.episodes
+            played = [manifest.episodes, *manifest.rivals.values()]
+            complete = all(len(each.get("return", ())) == task.episodes for each in played)
+            complete &= manifest.rivals.keys() == task.rivals.keys()
     if not complete:
         raise WorkError(f"The {task.kind} unit ended without reaching its target.")
     contents = {name: _read(shelf, blob) for name, blob in manifest.files.items()}

@@ -1,5 +1,6 @@
 """Score a generation's agents, name the best, and record the generation."""
 
+import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
@@ -13,6 +14,7 @@ from kinlore.coordinator.study import Study
 from kinlore.units.conf import EvaluateTask
 
 _FINAL_EPISODES_FACTOR = 4
+_RIVALS = 3
 
 
 def plan_evaluations(study: Study) -> None:
@@ -21,8 +23,14 @@ def plan_evaluations(study: Study) -> None:
     last = study.open_generation >= population.generations
     episodes = _episodes(study, study.open_generation) * (_FINAL_EPISODES_FACTOR if last else 1)
     seeds = consecutive_seeds(RANKING, episodes, study.settings.seed, study.open_generation)
-    for agent in _contenders(study):
-        _add_evaluation(study, agent, seeds)
+    contenders = _contenders(study)
+    # A twin's step costs about the same for several agents, and the longest episode sets the pace.
+    together = study.facts.twin and not study.settings.learner.network.encoder
+    count = math.ceil(
+        len(contenders) / max(population.group_size, _RIVALS) if together else len(contenders)
+    )
+    for first in range(count):
+        _add_evaluation(study, contenders[first::count], seeds)
 
 
 def plan_final_score(study: Study) -> None:
@@ -30,7 +38,7 @@ def plan_final_score(study: Study) -> None:
     if best := agent_store.best(study):
         episodes = _episodes(study, study.row.generation) * _FINAL_EPISODES_FACTOR
         _add_evaluation(
-            study, best, consecutive_seeds(EVALUATION, episodes, study.settings.seed, "final")
+            study, [best], consecutive_seeds(EVALUATION, episodes, study.settings.seed, "final")
         )
 
 
@@ -86,13 +94,15 @@ def _contenders(study: Study) -> list[AgentRow]:
     return [*agent_store.of_generation(study, study.open_generation), *([best] if best else [])]
 
 
-def _add_evaluation(study: Study, agent: AgentRow, seeds: range) -> None:
+def _add_evaluation(study: Study, agents: Sequence[AgentRow], seeds: range) -> None:
+    agent, *rivals = agents
     study.add_unit(
         EvaluateTask(
             agent=agent.name,
             checkpoint=agent.checkpoint,
             first_seed=seeds.start,
             episodes=len(seeds),
+            rivals={rival.name: rival.checkpoint for rival in rivals},
         )
     )
 

@@ -146,7 +146,8 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
             _give_up_corpus(study, f"a discovery was rejected because {objection}")
         _take_verified(study, unit.finder, manifest)
     else:
-        ranking.record_scores(study, unit.task["agent"], manifest.episodes)
+        for agent, episodes in ({unit.task["agent"]: manifest.episodes} | manifest.rivals).items():
+            ranking.record_scores(study, agent, episodes)
     return []
 
 

@@ -33,10 +33,10 @@ def open_real(recipe: EnvRecipe, size: int) -> BatchEnv:
     return GymnasiumBatch(recipe, size)
 
 
-def open_for_episodes(recipe: EnvRecipe, episodes: int) -> BatchEnv:
-    """Open as many copies as pay for playing this many separate episodes."""
+def open_for_episodes(recipe: EnvRecipe, episodes: int, agents: int = 1) -> BatchEnv:
+    """Open as many copies as pay for each agent to play this many separate episodes."""
     most = _TWIN_COPIES if recipe.facts.twin else _REAL_COPIES
-    return open_batch(recipe, max(1, min(episodes, most)))
+    return open_batch(recipe, agents * max(1, min(episodes, most)))
 
 
 def open_for_search(recipe: EnvRecipe) -> BatchEnv:

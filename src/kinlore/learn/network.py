@@ -118,22 +118,21 @@ class Network(nn.Module):
         memories: Array,
         rng: np.random.Generator | None,
     ) -> tuple[Array, Array]:
-        """For a single agent on the CPU: return actions in the policy's terms, and new memories.
+        """On the CPU, return actions in the policy's terms, and the new memories.
 
-        Actions are sampled, or without `rng` the most likely.
+        Actions are sampled, with the same noise for each agent, or without `rng` the most likely.
         """
 
         def own(array: Array | None) -> Any:
-            return None if array is None else torch.from_numpy(array[None])
+            return None if array is None else torch.from_numpy(array)
 
-        noise = None if rng is None else self.head.noise(rng, len(memories))
+        noise = None if rng is None else self.head.noise(rng, 1, memories.shape[1])
         with torch.inference_mode():
-            features, after = self.perceive(list(map(own, observations)), Recall(own(memories)))
-            outputs = self.policy.forward(self.hidden.forward(features))
+            outputs, _, after = self.glance(list(map(own, observations)), Recall(own(memories)))
             actions = self.head.choose(outputs, own(masks), own(noise))
         if not np.isfinite(outputs.numpy()).all():
             raise diverged()
-        return actions.numpy()[0], after.numpy()[0]
+        return actions.numpy(), after.numpy()
 
     def arrays(self) -> list[dict[str, Array]]:
         """Return each agent's weights and statistics."""

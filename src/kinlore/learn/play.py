@@ -1,4 +1,4 @@
-"""Play whole episodes with a policy, to score it."""
+"""Play whole episodes with a group's policies, to score them."""
 
 from collections.abc import Sequence
 
@@ -12,26 +12,34 @@ from kinlore.learn.network import Network
 
 def play(
     env: BatchEnv, network: Network, seeds: Sequence[int], rng: np.random.Generator | None
-) -> list[dict[str, float]]:
-    """Return the measures of one episode from each seed.
+) -> list[list[dict[str, float]]]:
+    """Return, for each agent, the measures of one episode from each seed.
 
     Every episode is played to its end: stopping at the first few to finish would favour short ones.
     """
-    results: dict[int, dict[str, float]] = {}
-    rows, started = env.rows[: len(seeds)], min(env.size, len(seeds))
-    env.reset(rows, seeds[:started])
-    memories, chance = network.blank_memories(env.size)[0].numpy(), stream(seeds[0], "as played")
-    while len(rows):
-        seen = [part[rows] for part in env.observations]
-        actions, memories[rows] = network.act(seen, env.masks_of(rows), memories[rows], rng)
-        executed = as_played(env, rows, env.actions.to_executed(actions), chance.random(len(rows)))
-        ended = env.step(rows, executed).ended
+    lanes = env.rows.reshape(network.agents, -1)[:, : len(seeds)]
+    results: list[dict[int, dict[str, float]]] = [{} for _ in lanes]
+    started, is_playing = [lanes.shape[1]] * len(lanes), np.ones(lanes.shape, bool)
+    env.reset(lanes.ravel(), np.tile(seeds[: lanes.shape[1]], len(lanes)))
+    memories, chance = network.blank_memories(lanes.shape[1]).numpy(), stream(seeds[0], "as played")
+    while len(rows := lanes[is_playing]):
+        seen = [part.take(lanes, axis=0) for part in env.observations]
+        actions, memories = network.act(seen, env.masks_of(lanes), memories, rng)
+        executed = env.actions.to_executed(actions[is_playing])
+        ended = env.step(rows, as_played(env, rows, executed, chance.random(len(rows)))).ended
         if not ended.any():
             continue
-        results |= {int(env.seeds[row]): env.measures(row) for row in rows[ended].tolist()}
-        if len(again := rows[ended][: len(seeds) - started]):
-            env.reset(again, seeds[started : started + len(again)])
-            memories[again] = 0
-            started += len(again)
-        rows = np.concatenate([rows[~ended], again])
-    return [results[seed] for seed in seeds]
+        memories = memories.copy()
+        for agent, lane in np.argwhere(is_playing)[ended].tolist():
+            row = int(lanes[agent, lane])
+            results[agent][int(env.seeds[row])] = env.measures(row)
+            is_playing[agent, lane] = started[agent] < len(seeds)
+            if is_playing[agent, lane]:
+                env.reset(np.array([row]), [seeds[started[agent]]])
+                memories[agent, lane] = 0
+                started[agent] += 1
+        # Idle lanes go, as far as the busiest agent allows.
+        kept = np.argsort(~is_playing, axis=1, kind="stable")[:, : is_playing.sum(axis=1).max()]
+        own = np.arange(len(lanes))[:, None], kept
+        lanes, is_playing, memories = lanes[own], is_playing[own], memories[own]
+    return [[own[seed] for seed in seeds] for own in results]

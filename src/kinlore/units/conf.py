@@ -13,6 +13,7 @@ UNIT_FORMAT = 2
 
 Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
+Episodes = dict[str, tuple[float, ...]]  # Each metric's value in each episode.
 
 
 class Pupil(Record):
@@ -76,9 +77,10 @@ class EvaluateTask(Record):
     first_seed: int
     episodes: int
     deterministic: bool = False
+    rivals: dict[str, Hash] = Field(default_factory=dict)  # More agents, for the same seeds.
 
     def inputs(self) -> list[str]:
-        return [self.checkpoint]
+        return [self.checkpoint, *self.rivals.values()]
 
 
 Task = LearnTask | ScoutTask | VerifyTask | EvaluateTask
@@ -130,8 +132,9 @@ class Manifest(Record):
     record_holder: str | None = None  # verify: who found the frontier's new best path.
     # verify: for each claim in order, the reason for rejecting it, or None.
     objections: tuple[str | None, ...] = ()
-    # evaluate: each metric's value in each episode.
-    episodes: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    # evaluate
+    episodes: Episodes = Field(default_factory=dict)
+    rivals: dict[str, Episodes] = Field(default_factory=dict)
 
 
 DISCOVERIES_FILE = "discoveries.safetensors"
