@@ -1,5 +1,6 @@
 """MiniGrid as operations on arrays of many copies. Layouts come from the real `reset(seed)`."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -36,9 +37,7 @@ class MiniGridTwin(Twin):
         self._offsets = xp.upload(view_offsets(real.agent_view_size, self._stride))
         self._light = Light(real.agent_view_size, xp)
         self._turns, self._observed = xp.upload(_TURNS), xp.upload(squares.OBSERVED)
-        self._walkable, self._portable = xp.upload(squares.WALKABLE), xp.upload(squares.PORTABLE)
-        self._goal, self._lava = xp.upload(squares.IS_GOAL), xp.upload(squares.IS_LAVA)
-        self._box, self._swing = xp.upload(squares.IS_BOX), xp.upload(squares.SWING.ravel())
+        self._effects, self._swing = xp.upload(_effects()), xp.upload(squares.SWING.ravel())
 
     def read_state(self) -> list[Array]:
         real, margin = self.real, self._margin
@@ -58,26 +57,19 @@ class MiniGridTwin(Twin):
         flat, origin = grid.reshape(-1), rows * self._width
         position, direction, held_before, first, second = grid[rows, POSITION:].T
         ahead = position + xp.take(self.headings, direction)
-        faced = flat[origin + ahead]
-        look = xp.cast(faced & LOOK, "int64")
+        before = origin + ahead
+        faced = flat[before]
+        looks = (faced & LOOK) << 8 | held_before & LOOK
+        effects = xp.take(self._effects, looks * len(_TURNS) + actions)
+        walks, trades, swings, unpacks, won, lost = effects.T
 
-        walks = (actions == FORWARD) & self._walkable[look]
-        position = xp.where(walks, ahead, position)
-        trades = xp.where(
-            held_before == EMPTY,
-            (actions == PICKUP) & self._portable[look],
-            (actions == DROP) & (faced == EMPTY),
-        )
-        held = xp.where(trades, faced, held_before)
-        swung = faced + self._swing[look * (LOOK + 1) + (held_before & LOOK)]
-        toggled = xp.where(self._box[look], faced >> squares.CONTENTS_SHIFT, swung)
-        left_ahead = xp.where(actions == TOGGLE, toggled, faced)
-        flat[origin + ahead] = xp.where(trades, held_before, left_ahead)
-        grid[rows, POSITION] = position
-        grid[rows, DIRECTION] = (direction + self._turns[actions]) & 3
-        grid[rows, HELD] = held
+        position, held = xp.where(walks, ahead, position), xp.where(trades, faced, held_before)
+        swung = faced + xp.take(self._swing, looks) * swings
+        left = xp.where(unpacks, faced >> squares.CONTENTS_SHIFT, swung)
+        flat[before] = xp.where(trades, held_before, left)
+        direction = (direction + self._turns[actions]) & 3
+        grid[rows, POSITION:FIRST] = xp.stack([position, direction, held]).T
 
-        won, lost = walks & self._goal[look], walks & self._lava[look]
         if rules.judge:
             task_won, task_lost = rules.judge(
                 Move(
@@ -109,3 +101,22 @@ class MiniGridTwin(Twin):
 
     def _place(self, point: Any) -> int:
         return int((point[1] + self._margin) * self._stride + point[0] + self._margin)
+
+
+@functools.cache
+def _effects() -> Array:
+    """For each look faced, look held and action: whether it walks, trades what is held for what
+    is faced, swings a door, unpacks a box, wins and loses.
+    """
+    faced, held, action = np.ogrid[: LOOK + 1, : LOOK + 1, : len(_TURNS)]
+    walks, toggles = (action == FORWARD) & squares.WALKABLE[faced], action == TOGGLE
+    picks_up = (action == PICKUP) & squares.PORTABLE[faced]
+    effects = [
+        walks,
+        np.where(held == EMPTY, picks_up, (action == DROP) & (faced == EMPTY)),
+        toggles,
+        toggles & squares.IS_BOX[faced],
+        walks & squares.IS_GOAL[faced],
+        walks & squares.IS_LAVA[faced],
+    ]
+    return np.stack(np.broadcast_arrays(*effects), axis=-1).reshape(-1, len(effects))
