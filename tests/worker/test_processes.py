@@ -141,6 +141,9 @@ def test_a_failure_keeps_the_work_can_be_reproduced_and_resumes_once_fixed():
     assert 'raise ZeroDivisionError("the simulator broke")' in errors
     failed = cli_json("status")
     assert (failed["state"], failed["best"], failed["generation"]) == ("failed", before["best"], 3)
+    explained = cli_json("explain")
+    assert (explained["cause"], explained["blame"]) == ("env_error", "unit")
+    assert "the simulator broke" in explained["evidence"]
     unit = errors.split("kinlore unit run ")[1].splitlines()[0]
     assert "the simulator broke" in cli("unit", "run", unit, code=1).stderr
     Path("broken").unlink()

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from kinlore.base.errors import InputError, WorkError
-from kinlore.cli import agent_commands, train_commands, workspace_commands
+from kinlore.cli import agent_commands, explain_command, train_commands, workspace_commands
 from kinlore.cli.output import say
 
 app = Typer(
@@ -46,6 +46,7 @@ app.command()(agent_commands.evaluate)
 app.command()(agent_commands.watch)
 app.command()(agent_commands.export)
 app.command()(workspace_commands.results)
+app.command()(explain_command.explain)
 app.command()(workspace_commands.delete)
 app.command()(workspace_commands.backup)
 

@@ -16,7 +16,7 @@ from kinlore.base.errors import InputError, WorkError
 from kinlore.base.helper import HelperDied
 from kinlore.units.control import Control, Stopped
 from kinlore.units.protocol import INTERRUPTED, Failure
-from kinlore.worker.diagnosis import diagnose_exit
+from kinlore.worker.diagnosis import diagnose_error, diagnose_exit
 
 Message = dict[str, Any]
 
@@ -87,7 +87,7 @@ def _attempt(job: Message, control: Control) -> Message:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             failure = Failure(blame="host", cause="disk_full", message="The disk is full.")
         else:
-            failure = Failure(blame="unit", cause="unknown", message=traceback.format_exc())
+            failure = diagnose_error(traceback.format_exc())
     return {"failed": failure.plain()}
 
 

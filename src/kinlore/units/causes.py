@@ -1,0 +1,63 @@
+"""Why an attempt can fail, whose fault each cause is, and what to do about it."""
+
+from typing import Literal, NamedTuple
+
+Blame = Literal["host", "unit", "none", "unknown"]
+
+
+class Cause(NamedTuple):
+    blame: Blame
+    advice: str
+
+
+CAUSES = {
+    "disk_full": Cause("host", "Free space on the disk that holds the work, or raise its quota."),
+    "out_of_memory": Cause(
+        "host",
+        "The computer's own memory ran out, not a GPU's. Close other programs, use fewer "
+        "--workers, or lower population.group_size or learner.num_envs. On Windows, a larger "
+        "paging file helps too.",
+    ),
+    "gpu_out_of_memory": Cause(
+        "host",
+        "Close other programs that use the GPU, use fewer --workers, or lower "
+        "population.group_size, learner.num_envs or learner.minibatch_size.",
+    ),
+    "gpu_unsupported": Cause(
+        "host",
+        "Update the GPU's driver, install a PyTorch that is built for this card, or set "
+        "learner.device to cpu.",
+    ),
+    "gpu_fault": Cause(
+        "host",
+        "The GPU or its driver failed while running. Restart the computer, undo any "
+        "overclocking, and check the card's cooling and power.",
+    ),
+    "cpu_unsupported": Cause(
+        "host",
+        "A package uses instructions that this processor lacks. Install a build for it, or let a "
+        "virtual machine pass the processor's features through.",
+    ),
+    "network": Cause("host", "Check the connection, name look-up, and any proxy or firewall."),
+    "port_unavailable": Cause("host", "Stop the program that has the port, or choose another."),
+    "missing_program": Cause("host", "Install the program that the log names, and put it on PATH."),
+    "broken_install": Cause("host", "Install kinlore and the packages that it needs afresh."),
+    "corrupt_file": Cause(
+        "host", "Fetch the file again or restore it from a backup. If it recurs, check the disk."
+    ),
+    "killed": Cause(
+        "host",
+        "Something outside kinlore ended the process: a person, a batch scheduler, or the system "
+        "when short of memory. The system's log says which.",
+    ),
+    "stalled": Cause(
+        "unit", "Find where the environment hangs, or raise stall_seconds if it is only slow."
+    ),
+    "env_error": Cause("unit", "Mend the environment, wrapper or encoder, and resume the study."),
+    "diverged": Cause(
+        "unit", "Lower learner.lr, or check the size of the rewards and observations."
+    ),
+    "bad_input": Cause("unit", "Mend what the message names, and resume the study."),
+    "interrupted": Cause("none", "Nothing is wrong. The unit runs again when the study resumes."),
+    "unknown": Cause("unknown", "No known cause fits. The end of the log is the best lead."),
+}

@@ -1,0 +1,123 @@
+"""Name a failure's cause from the words of a log, as Linux, Windows and the libraries put it."""
+
+import re
+
+# A cause comes before those that it can bring about: a full disk leaves a damaged file, and a
+# process that ran out of memory leaves a broken pipe.
+_WORDINGS = {
+    "disk_full": (
+        r"no space left on device|not enough space on the disk|the disk is full|\bENOSPC\b",
+        r"disk quota exceeded|database or disk is full|\[WinError (39|112)\]",
+        r"maximum disk usage exceeded|exceeded disk limit|EXIT_DISK_LIMIT_EXCEEDED",
+    ),
+    "gpu_out_of_memory": (
+        r"(CUDA|HIP|MPS backend)( error:)? out of memory|cuda\.OutOfMemoryError",
+        r"cuda runtime error \(2\)|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation",
+        r"(CUBLAS|CUDNN|CUFFT|CUSOLVER|CUSPARSE)_(STATUS_)?ALLOC_FAILED",
+        r"CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED|the memory of cuda:\d+ ran out",
+    ),
+    "out_of_memory": (
+        r"DefaultCPUAllocator: (not enough|can't allocate) memory|MemoryError|bad[_ ]alloc",
+        r"cannot allocate memory|unable to allocate [\d.]+ [KMGTPE]iB|out of memory",
+        r"paging file is too small|\[WinError (8|14|1455)\]|not enough memory resources",
+        r"oom[-_ ]?kill|running low on memory|memory allocation (still )?failed",
+        r"exceeded memory limit|maximum memory exceeded|\b0xC000012D\b|\b0xC0000017\b",
+    ),
+    "gpu_unsupported": (
+        r"no kernel image is available|invalid device function|CUDNN_STATUS_ARCH_MISMATCH",
+        r"is not compatible with the current PyTorch|no longer supports this GPU",
+        r"driver on your system is too old|CUDA driver version is insufficient",
+        r"found no NVIDIA driver|no CUDA GPUs are available|no CUDA-capable device",
+        r"not compiled with CUDA enabled|unsupported (PTX version|toolchain)",
+        r"unable to find (a valid cuDNN algorithm|an engine to execute)",
+        r"CUBLAS_STATUS_ARCH_MISMATCH|forward compatibility was attempted|invalid device ordinal",
+        r"driver/library version mismatch|unsupported display driver|learner\.device is cuda",
+    ),
+    "gpu_fault": (
+        r"unspecified launch failure|illegal memory access was|misaligned address",
+        r"CUDA error: (an illegal instruction|unknown error)|CUDA unknown error",
+        r"launch timed out|uncorrectable (ECC|NVLink) error|fallen off the bus|GPU is lost",
+        r"(CUDNN|CUBLAS)_STATUS_(EXECUTION_FAILED|MAPPING_ERROR)|NVRM: Xid|busy or unavailable",
+    ),
+    "cpu_unsupported": (
+        r"illegal instruction|\bSIGILL\b|\b0xC000001D\b|-1073741795\b|\b3221225501\b",
+        r"(machine|CPU|processor) (doesn't|does not) support|got signal 4\b",
+        r"instructions, but these aren't available",
+    ),
+    "port_unavailable": (
+        r"address already in use|\bEADDRINUSE\b|only one usage of each socket address",
+        r"assert ports_found|\[WinError 10048\]|(no|could not find a) free port",
+        r"error while attempting to bind",
+    ),
+    "network": (
+        r"failed to establish a new connection|name or service not known|getaddrinfo failed",
+        r"temporary failure in name resolution|could(n't| not) resolve host|nodename nor servname",
+        r"network is unreachable|no route to host|connection (refused|timed out)",
+        r"\[WinError (1005[14]|1006[015]|11001)\]|CondaHTTPError|CERTIFICATE_VERIFY_FAILED",
+        r"(Connect|Read)Timeout|ConnectError|ProxyError|NameResolutionError|RemoteDisconnected",
+    ),
+    "missing_program": (
+        r"cannot exec: no such file|command not found|^\S*sh: \d+: \S+: not found",
+        r"is not recognized as (an internal or external command|the name of a cmdlet)",
+        r"(cmake|ninja|swig) (must be installed|is required|is not installed)",
+        r"(could not|cannot|can't|unable to) find (the )?'?(cmake|ninja|swig)",
+        r"no CMAKE_\w+_COMPILER could be found",
+        r"no such file or directory: '(cmake|make|ninja|swig|gcc|g\+\+|cc|git|tar|ffmpeg)'",
+        r"command '[^']+' failed: no such file|unable to execute '[^']+': no such file",
+        r"Microsoft Visual C\+\+ [\d.]+ (or greater )?is required|env: \S+ no such file",
+    ),
+    "broken_install": (
+        r"UnsatisfiableError|found conflicts|conflicts for:|conflicting (packages|dependencies)",
+        r"ResolutionImpossible|ResolvePackageNotFound|incompatible with each other",
+        r"ModuleNotFoundError|ImportError: |DLL load failed|\[WinError (126|127|193|1114)\]",
+        r"cannot open shared object file|undefined symbol|GLIBC(XX)?_[\d.]+' not found",
+        r"binary incompatibility|compiled using NumPy 1|\b0xC0000135\b",
+    ),
+    "corrupt_file": (
+        r"PytorchStreamReader failed|BadZipFile|UnpicklingError|error while deserializing header",
+        r"database disk image is malformed|CRC(-32)? (check failed|error)|bad CRC",
+        r"unexpected (EOF in archive|end of (file|archive))|not in gzip format",
+        r"(checksum|md5|sha256|hash) (check failed|mismatch)|compressed file ended before",
+        r"file .{1,300} is damaged|data integrity error|\[WinError 1392\]",
+    ),
+    "diverged": (
+        r"learning diverged|probability tensor contains either|hold NaN or infinity",
+        r"expected parameter (logits|loc|probs|scale) .{0,300}(constraint|invalid values)",
+    ),
+    "stalled": (r"made no progress for|^Timeout \(\d+:\d\d:\d\d",),
+    "env_error": (
+        r"(environment|encoder)\b.{0,300} raised an error",
+        r"^At (step \d+|the reset) of \S+ with seed",
+    ),
+    "killed": (
+        r"\bSIG(KILL|TERM)\b|killed by signal|(^|\d\s+)Killed\b|exit(ed with)? code:? (137|-9)\b",
+        r"BrokenPipeError|\[WinError (109|232)\]|due to time limit|got signal (9|15)\b",
+    ),
+}
+_SYMPTOMS = {
+    cause: re.compile("|".join(wordings), re.IGNORECASE) for cause, wordings in _WORDINGS.items()
+}
+_WARNING = re.compile(r"^\W*warn(ing)?\b|\w+Warning:|\bRetrying\b", re.IGNORECASE)
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b")
+_FRAME = re.compile(r'\s+File ".*", line \d+')
+_LONGEST_LINE = 2000
+
+
+def find_cause(log: str) -> tuple[str, str | None]:
+    """Return the cause and the line that shows it, or `unknown` and None."""
+    errors: list[str] = []
+    warnings: list[str] = []
+    is_source = False
+    for whole in log.splitlines():
+        line = whole[:_LONGEST_LINE]
+        # A traceback quotes source, which may name any error. Only an assertion is its own message.
+        quoted = is_source and line[:1].isspace() and not line.lstrip().startswith("assert ")
+        is_source = bool(_FRAME.match(line))
+        if not (quoted or is_source):
+            (warnings if _WARNING.search(line) else errors).append(line)
+    # What was only a warning does not explain an error that came of something else.
+    for lines in (errors, [] if any(map(_EXCEPTION.match, errors)) else warnings):
+        for cause, symptom in _SYMPTOMS.items():
+            if shown := next(filter(symptom.search, reversed(lines)), None):
+                return cause, shown.strip()
+    return "unknown", None

@@ -1,0 +1,89 @@
+import signal
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import cli, cli_json
+
+from kinlore.units.causes import CAUSES
+from kinlore.worker.diagnosis import diagnose_error, diagnose_exit
+from kinlore.worker.symptoms import find_cause
+
+LINES = {
+    "disk_full": [
+        "Cannot set length for output file : There is not enough space on the disk",
+        "OSError: [Errno 122] Disk quota exceeded",
+    ],
+    "out_of_memory": [
+        "RuntimeError: [enforce fail at alloc_cpu.cpp:81] DefaultCPUAllocator: not enough memory",
+        "OSError: [WinError 1455] The paging file is too small. Error loading cudnn64_8.dll",
+        "ImportError: DLL load failed while importing _C: The paging file is too small",
+    ],
+    "gpu_out_of_memory": [
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 MiB",
+        "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    ],
+    "gpu_unsupported": [
+        "RuntimeError: Unable to find a valid cuDNN algorithm to run convolution",
+        "RuntimeError: CUDA error: no kernel image is available for execution on the device",
+    ],
+    "gpu_fault": ["RuntimeError: CUDA error: an illegal instruction was encountered"],
+    "cpu_unsupported": ["Illegal instruction (core dumped)", "app exit status: 0xc000001d"],
+    "network": ["NewConnectionError: Failed to establish a new connection: [Errno 111]"],
+    "port_unavailable": [
+        '  File "node.py", line 9, in start\n    assert ports_found\nAssertionError'
+    ],
+    "missing_program": [
+        "tar (child): lbzip2: Cannot exec: No such file or directory",
+        "FileNotFoundError: [Errno 2] No such file or directory: 'cmake'",
+        "'7za' is not recognized as an internal or external command,",
+    ],
+    "broken_install": ["Found conflicts! Looking for incompatible packages."],
+    "corrupt_file": ["RuntimeError: PytorchStreamReader failed reading zip archive"],
+    "killed": ["BrokenPipeError: [WinError 232] The pipe is being closed", "run.sh: 4242 Killed"],
+    "stalled": ["The environment hung: it made no progress for 60 seconds."],
+    "env_error": ["At step 3 of Maze-v0 with seed 7, the reward is NaN."],
+    "diverged": ["RuntimeError: probability tensor contains either `inf`, `nan` or element < 0"],
+    "unknown": [
+        "",
+        "FileNotFoundError: [Errno 2] No such file or directory: 'levels.json'",
+        "WARNING: Retrying after 'Failed to establish a new connection'\nKeyError: 'a'",
+        '  File "a.py", line 1, in f\n    check("out of memory")\nTypeError: no',
+        "monsters killed: 3",
+    ],
+}
+
+
+@pytest.mark.parametrize(("cause", "log"), [(c, log) for c in LINES for log in LINES[c]])
+def test_a_log_gives_its_cause(cause, log):
+    assert find_cause(f"starting\n{log}\ncalled finish(195)\n")[0] == cause
+
+
+def test_a_cause_outranks_what_it_brought_about():
+    for cause, consequence in [("disk_full", "corrupt_file"), ("out_of_memory", "killed")]:
+        assert find_cause(f"{LINES[cause][0]}\n{LINES[consequence][0]}") == (cause, LINES[cause][0])
+
+
+@given(st.text())
+def test_any_text_gets_a_known_cause_and_a_line_of_its_own(log):
+    cause, line = find_cause(log)
+    assert cause in CAUSES
+    assert line is None or line in log
+
+
+def test_a_slots_own_failures_are_read_in_the_same_way():
+    assert diagnose_exit(-signal.SIGILL, "").cause == "cpu_unsupported"
+    assert diagnose_exit(-signal.SIGABRT, "what():  std::bad_alloc").cause == "out_of_memory"
+    assert diagnose_exit(0, "player says: out of memory").cause == "env_error"
+    failure = diagnose_error(LINES["out_of_memory"][0])
+    assert (failure.cause, failure.blame) == ("out_of_memory", "host")
+    assert diagnose_error("KeyError: 'a'").blame == "unit"
+
+
+def test_explain_reads_a_log_as_windows_saves_it():
+    Path("log.txt").write_text(f"one\r\n{LINES['disk_full'][0]}\r\n", encoding="utf-16")
+    found = cli_json("explain", "--log", "log.txt")
+    assert (found["cause"], found["blame"]) == ("disk_full", "host")
+    assert "Free space" in found["advice"]
+    assert "Cannot read" in cli("explain", "--log", "absent.txt", code=2).stderr
