@@ -9,6 +9,7 @@ from pathlib import Path
 from kinlore.config.environment import Source
 from kinlore.config.resolve import check, identity, resolve
 from kinlore.coordinator.enrolment import Application, enrol
+from kinlore.coordinator.host_store import LOCAL, Caller
 from kinlore.coordinator.leases import WorkspaceCoordinator
 from kinlore.coordinator.status import read_status
 from kinlore.coordinator.study import Study
@@ -17,7 +18,7 @@ from kinlore.envs.batch import EnvRecipe
 from kinlore.units.control import Control
 from kinlore.units.folder import UnitFolder
 from kinlore.units.probe import probe
-from kinlore.units.protocol import WorkerInfo
+from kinlore.units.protocol import Lease, Profile
 from kinlore.units.run import run_unit
 
 ROOT = Path(__file__).parent.parent
@@ -89,32 +90,36 @@ def recipe_for(env, settings=None):
     return EnvRecipe(resolve(given, facts), SOURCE, facts, replays=True)
 
 
+def application_for(env, settings=None, name="study"):
+    given = {"env": env, **TINY, **(settings or {})}
+    found = probe(check(given), SOURCE)
+    return Application(
+        name=name,
+        tags=(),
+        settings=resolve(given, found.facts),
+        identity=identity(given, found.facts),
+        source=SOURCE,
+        probe=found,
+        versions={},
+    )
+
+
 class Bench:
     """The real coordinator and runners, with the test in the worker's place."""
 
     def __init__(self, env=CORRIDOR, settings=None, path="runs", name="study", cores=1):
         self.cores = cores
         self.workspace = Workspace(Path(path), create=True)
-        self.coordinator = WorkspaceCoordinator(self.workspace)
-        given = {"env": env, **TINY, **(settings or {})}
-        found = probe(check(given), SOURCE)
-        application = Application(
-            name=name,
-            tags=(),
-            settings=resolve(given, found.facts),
-            identity=identity(given, found.facts),
-            source=SOURCE,
-            probe=found,
-            versions={},
-        )
+        application = application_for(env, settings, name)
         with self.workspace.database.writing() as connection:
             self.id, self.remarks = enrol(self.workspace, connection, application)
-        self.worker = WorkerInfo(host="test", studies=(self.id,))
-        self.coordinator.register(self.worker)
+        self.coordinator = WorkspaceCoordinator(self.workspace, Caller(LOCAL, studies=(self.id,)))
+        self.coordinator.register(Profile(name=LOCAL, slots=1))
         self.confs = []
 
     def claim(self, slot=0):
-        return self.coordinator.claim(self.worker, slot)
+        answer = self.coordinator.claim(slot)
+        return answer if isinstance(answer, Lease) else None
 
     def lay_out(self, lease):
         folder = UnitFolder(self.workspace.units / str(lease.unit))

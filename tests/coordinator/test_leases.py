@@ -101,9 +101,9 @@ def test_unsound_weights_are_never_accepted(weights, message):
     bench = Bench()
     lease = bench.run(until=learning_in(1))
     manifest = bench.compute(lease)
-    arrays = unpack(bench.coordinator.get_blob(lease.attempt, manifest.files["g1-a0.safetensors"]))[
-        0
-    ]
+    arrays = unpack(
+        bench.workspace.uploads(lease.attempt).get(manifest.files["g1-a0.safetensors"])
+    )[0]
     data = b"\x80\x04N." if weights is None else pack(arrays | {"network/policy.bias": weights}, {})
     bench.coordinator.put_blob(lease.attempt, data)
     forged = manifest.model_copy(update={"files": {"g1-a0.safetensors": content_hash(data)}})

@@ -8,8 +8,9 @@ from kinlore.api.saved import open_study
 from kinlore.base.errors import InputError
 from kinlore.base.files import read_text
 from kinlore.config.record import Record
-from kinlore.coordinator.schema import attempts, units
+from kinlore.coordinator.schema import attempts, evidence, studies, units
 from kinlore.units.causes import CAUSES
+from kinlore.units.protocol import Evidence
 from kinlore.worker.symptoms import find_cause
 
 _MAX_LOG_BYTES = 64 * 2**20
@@ -22,6 +23,9 @@ class Explanation(Record):
     advice: str
     evidence: str | None
     attempt: int | None = None
+    study: str | None = None
+    host: str | None = None
+    record: Evidence | None = None  # Its exit status, the end of its log, and what it used.
 
 
 def explain_log(path: Path) -> Explanation:
@@ -32,7 +36,11 @@ def explain_log(path: Path) -> Explanation:
 def explain_attempt(workspace: Path, study_name: str | None, attempt: int | None) -> Explanation:
     """Without a number, explain the study's latest failed attempt."""
     with open_study(workspace, study_name) as study:
-        query = select(attempts).join(units).order_by(attempts.c.id.desc())
+        query = (
+            select(attempts, studies.c.name, evidence.c.record)
+            .select_from(attempts.join(units).join(studies).outerjoin(evidence))
+            .order_by(attempts.c.id.desc())
+        )
         if attempt is None:
             query = query.where(units.c.study_id == study.id, attempts.c.state == "failed")
             missing = f"No attempt of the study '{study.name}' has failed."
@@ -49,4 +57,7 @@ def explain_attempt(workspace: Path, study_name: str | None, attempt: int | None
         advice=CAUSES[row.cause].advice,
         evidence=row.message,
         attempt=row.id,
+        study=row.name,
+        host=row.host if row.host_id is None else f"{row.host} (host {row.host_id})",
+        record=row.record,
     )

@@ -40,19 +40,19 @@ def locate(settings: Settings, study_folder: Path | None, workspace: Path | None
     libraries = {*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")}
     folders = []
     for module in modules:
-        folder = _folder_with(module, [*nearby, *importable])
-        folder = folder or _folder_with(module, _remembered_folders(settings, workspace))
+        folder = folder_with(module, [*nearby, *importable])
+        folder = folder or folder_with(module, _remembered_folders(settings, workspace))
         if folder and Path(folder) not in {Path(library).resolve() for library in libraries}:
             folders.append(folder)
     return Source(folders=tuple(dict.fromkeys(folders)), registration=registration)
 
 
-def _folder_with(module: str, folders: Iterable[str]) -> str | None:
+def folder_with(module: str, folders: Iterable[str]) -> str | None:
     package, _, rest = module.partition(".")
     for folder in folders:
         spec = importlib.machinery.FileFinder(folder, *_LOADERS).find_spec(package)
         # Any folder passes for a namespace package, so one counts only if the module is in it.
-        if spec and (spec.loader or (rest and _folder_with(rest, [str(Path(folder, package))]))):
+        if spec and (spec.loader or (rest and folder_with(rest, [str(Path(folder, package))]))):
             return folder
     return None
 

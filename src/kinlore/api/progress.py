@@ -24,6 +24,7 @@ _HEARTBEAT_SECONDS = 15.0
 _ACTIVITIES = {
     "survey": "surveying random play",
     "learn": "learning",
+    "screen": "evaluating",
     "evaluate": "evaluating",
     "score": "scoring the best agent",
 }
@@ -45,7 +46,7 @@ class Progress:
 
 
 class View(Protocol):
-    def begin(self, status: Status, slots: int) -> None: ...
+    def begin(self, status: Status, where: str) -> None: ...
     def show(self, studies: Sequence[Progress]) -> None: ...
     def warn(self, text: str) -> None: ...
 
@@ -70,7 +71,7 @@ class _Speeds:
 
 
 class Monitor:
-    def __init__(self, workspace: Workspace, ids: Sequence[int], slots: int, view: View) -> None:
+    def __init__(self, workspace: Workspace, ids: Sequence[int], where: str, view: View) -> None:
         from kinlore.coordinator.tensorboard_log import TensorBoardLog  # Only `train` needs it.
 
         self._workspace, self._view = workspace, view
@@ -82,7 +83,7 @@ class Monitor:
                 self._logs[study.id] = TensorBoardLog(workspace.logs / folder_name(study.name))
                 self._logs[study.id].add(read_generations(study))
                 self._speeds[study.id] = _Speeds(study.row.env_steps)
-                view.begin(read_status(study), slots)
+                view.begin(read_status(study), where)
 
     def report(self) -> None:
         with self._workspace.database.reading() as connection:
@@ -122,12 +123,13 @@ def _activity(study: Study) -> str:
 class PlainLines:
     """A line for each generation, and one now and then in between, on standard error."""
 
-    def __init__(self, *, quiet: bool = False) -> None:
-        self._quiet = quiet
+    def __init__(self, *, quiet: bool = False, named: bool = False) -> None:
+        """`named` suits a server, whose studies begin and end while it goes on."""
+        self._quiet, self._named = quiet, named
         self._printed_at = time.monotonic()
 
-    def begin(self, status: Status, slots: int) -> None:
-        self._say(opening_line(status, slots))
+    def begin(self, status: Status, where: str) -> None:
+        self._say(opening_line(status, where))
 
     def warn(self, text: str) -> None:
         _print(f"Warning: {text}")
@@ -136,7 +138,7 @@ class PlainLines:
         silent = time.monotonic() - self._printed_at >= _HEARTBEAT_SECONDS
         for study in studies:
             status = study.status
-            prefix = f"{status.name}: " if len(studies) > 1 else ""
+            prefix = f"{status.name}: " if len(studies) > 1 or self._named else ""
             pace = study.pace
             for generation in study.closed:
                 scalars = generation.scalars
@@ -155,6 +157,8 @@ class PlainLines:
                     f"{scalars['corpus/discoveries']:,.0f}, {count(generation.env_steps)} steps, "
                     + pace
                 )
+            if self._named and status.state != "running":
+                self._say(f"{prefix}{status.state}. {status.error or ''}".rstrip())
             if silent and not study.closed and status.state == "running":
                 self._say(f"{prefix}{study.activity}: {count(study.env_steps)} steps, {pace}")
 
@@ -169,9 +173,8 @@ def _print(line: str) -> None:
         print(line, file=sys.stderr, flush=True)
 
 
-def opening_line(status: Status, slots: int) -> str:
+def opening_line(status: Status, where: str) -> str:
     if status.state == "done":
         return f"The study {status.name} is done already. A larger env_steps extends it."
     verb = f"Resuming at {count(status.env_steps)} steps:" if status.units.done else "Starting"
-    workers = f"{slots} worker{'s' if slots > 1 else ''}"
-    return f"{verb} {status.name}, {status.env} for {count(status.budget)} steps on {workers}."
+    return f"{verb} {status.name}, {status.env} for {count(status.budget)} steps on {where}."

@@ -1,11 +1,9 @@
 """From a request to finished studies."""
 
-import contextlib
-import importlib.metadata
+import importlib.util
 import os
-import platform
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +19,15 @@ from kinlore.coordinator.status import Status, read_status
 from kinlore.coordinator.study import Study
 from kinlore.coordinator.workspace import Workspace
 from kinlore.engines.local import run_locally
+from kinlore.engines.parcel import pack_code
 from kinlore.envs.batch import EnvRecipe
 from kinlore.worker.alone import check_device_alone, probe_alone
+from kinlore.worker.inspection import package_versions
 
 MAX_WORKERS = 1024
 MAX_TAGS = 100
-_PACKAGES = ("kinlore", "torch", "numpy", "gymnasium", "minigrid", "ale-py")
+
+_Run = Callable[[Workspace, Sequence[int]], None]
 
 
 def train(
@@ -40,20 +41,24 @@ def train(
     start_from: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     quiet: bool = False,
+    engine: str = "local",
+    address: str | None = None,
 ) -> Status:
     """Run a study to its end, and return its status. The same call again resumes it.
 
     `study` is a preset, a Gymnasium id, `module:Id`, `module:function` or a YAML file.
     `settings` may be nested or dotted, and `start_from` is an exported agent. Raises InputError
     for a wrong request, and WorkError if the study fails. With `quiet`, only warnings are printed.
+    The engine "ray" uses the cluster that this process has joined, or that at `address`.
     """
+    check_engine(engine, address)
     request, view = read_request(study, settings, seed), PlainLines(quiet=quiet)
     if request.notice:
         view.warn(request.notice)
     start = None if start_from is None else Path(start_from)
     applications = apply(request, Path(workspace), name=name, tags=tags, start_from=start)
     try:
-        (status,) = run_studies(applications, Path(workspace), workers, view)
+        (status,) = run_studies(applications, Path(workspace), workers, view, engine, address)
     except KeyboardInterrupt as interruption:
         interruption.add_note("The work so far is kept. The same call resumes it.")
         raise
@@ -84,7 +89,7 @@ def apply(
     if name is not None:
         check_label("name", name)
     source = locate(unresolved, request.folder, workspace)
-    probe, versions = probe_alone(unresolved, source), _versions()
+    probe, versions = probe_alone(unresolved, source), package_versions()
     start = founder.start(probe.facts, unresolved.env) if founder else None
     origin = {"--from": start.blob} if start else {}
     applications = []
@@ -106,23 +111,34 @@ def apply(
     return applications
 
 
+def check_engine(engine: str, address: str | None) -> None:
+    if engine not in ("local", "ray"):
+        raise InputError(
+            f"--engine cannot be {brief(engine)}. It is local or ray; for other people's "
+            "computers, use submit and serve."
+        )
+    if engine == "local" and address is not None:
+        raise InputError("--address names a Ray cluster, so it needs --engine ray.")
+    if engine == "ray" and importlib.util.find_spec("ray") is None:
+        raise InputError(
+            "--engine ray needs the extra kinlore[ray]. Install what that adds with:\n"
+            "  python -m pip install 'ray>=2.40'"
+        )
+
+
 def run_studies(
-    applications: Sequence[Application], path: Path, workers: int | None, view: View
-) -> list[Status]:
+    applications: Sequence[Application], path: Path, workers: int | None, view: View,
+    engine: str = "local", address: str | None = None,
+) -> list[Status]:  # fmt: skip
     if workers is not None and (type(workers) is not int or not 1 <= workers <= MAX_WORKERS):
         raise InputError(
             f"workers must be a whole number from 1 to {MAX_WORKERS}, not {brief(workers)}."
         )
-    slots, first = workers or system.usable_cores(), applications[0]
-    learner = first.settings.learner
-    if learner.device.startswith("cuda"):
-        check_device_alone(EnvRecipe(first.settings, first.source, first.probe.facts))
-    if learner.processes > slots:
-        view.warn(
-            f"learner.processes is {learner.processes}, but a unit gets no more cores than there "
-            f"are workers, so it runs {slots}."
-        )
-    with Workspace(path, create=True) as workspace:
+    first = applications[0]
+    opened = (
+        _on_ray(first, workers, view, address) if engine == "ray" else _here(first, workers, view)
+    )
+    with opened as run, Workspace(path, create=True) as workspace:
         with ExitStack() as holds:
             for application in applications:
                 holds.enter_context(workspace.holding(application.name))
@@ -133,14 +149,47 @@ def run_studies(
             ids = [study_id for study_id, _ in enrolled]
             for remark in dict.fromkeys(remark for _, remarks in enrolled for remark in remarks):
                 view.warn(remark)
-            run_locally(workspace, ids, slots, Monitor(workspace, ids, slots, view).report)
+            run(workspace, ids)
         with workspace.database.reading() as connection:
             return [read_status(Study.by_id(workspace, connection, study_id)) for study_id in ids]
 
 
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    return versions
+@contextmanager
+def _here(first: Application, workers: int | None, view: View) -> Iterator[_Run]:
+    slots, learner = workers or min(system.usable_cores(), MAX_WORKERS), first.settings.learner
+    if learner.device.startswith("cuda"):
+        check_device_alone(EnvRecipe(first.settings, first.source, first.probe.facts))
+    if learner.processes > slots:
+        view.warn(
+            f"learner.processes is {learner.processes}, but a unit gets no more cores than there "
+            f"are workers, so it runs {slots}."
+        )
+
+    def run(workspace: Workspace, ids: Sequence[int]) -> None:
+        where = f"{slots} worker{'s' if slots > 1 else ''}"
+        run_locally(workspace, ids, slots, Monitor(workspace, ids, where, view).report)
+
+    yield run
+
+
+@contextmanager
+def _on_ray(
+    first: Application, workers: int | None, view: View, address: str | None
+) -> Iterator[_Run]:
+    from kinlore.engines.ray_driver import Driver, connected
+
+    parcel = pack_code(first.source.folders, first.probe.code)
+
+    def run(workspace: Workspace, ids: Sequence[int]) -> None:
+        driver = Driver(
+            workspace=workspace,
+            study_ids=ids,
+            parcel=parcel,
+            most_slots=workers,
+            wants_gpus=first.settings.learner.device != "cpu",
+            warn=view.warn,
+        )
+        driver.run(Monitor(workspace, ids, "Ray", view).report)
+
+    with connected(address):
+        yield run

@@ -18,10 +18,10 @@ ENVIRONMENT = {
 }
 
 
-def start(module: str, stderr: IO[bytes] | None) -> system.Child:
+def start(module: str, stderr: IO[bytes] | None, **variables: str) -> system.Child:
     # -P keeps the current folder, where a user may have a random.py, off the import path.
     command = [sys.executable, "-P", "-u", "-m", module]
-    return system.Child(command, os.environ | ENVIRONMENT, stderr)
+    return system.Child(command, os.environ | ENVIRONMENT | variables, stderr)
 
 
 def take_pipes() -> tuple[IO[bytes], IO[bytes]]:

@@ -38,6 +38,11 @@ def brief(value: object) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
+def printable(text: str, keep: str = "") -> str:
+    """Drop the control codes with which a stranger's text could drive a terminal."""
+    return "".join(character for character in text if character.isprintable() or character in keep)
+
+
 def refuse_newer(what: str, found: object, supported: int) -> None:
     if not isinstance(found, int):
         raise InputError(f"{what} has no format version, so kinlore did not write it.")

@@ -10,6 +10,7 @@ import numpy as np
 TRAINING = range(2**30, 2**31)
 RANKING = range(2**29, 2**30)
 EVALUATION = range(2**28, 2**29)
+_TWIN_SEEDS = 4096
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -24,3 +25,8 @@ def stream(*parts: int | str) -> np.random.Generator:
 def consecutive_seeds(within: range, count: int, *parts: int | str) -> range:
     first = derive_seed(*parts) % (len(within) - count)
     return within[first : first + count]
+
+
+def twin_seeds(study_seed: int) -> range:
+    """A twin takes its starts from slow, real resets, so it trains on a pool that a slot keeps."""
+    return consecutive_seeds(TRAINING, _TWIN_SEEDS, study_seed, "layouts")

@@ -47,11 +47,15 @@ class Child:
         finally:
             for descriptor in inherited:
                 os.close(descriptor)
+        if sys.platform == "linux" and (niceness := os.nice(0)) > 0:
+            # Linux may share the cores equally among sessions, whatever their processes' priority.
+            with contextlib.suppress(OSError):
+                Path(f"/proc/{self.process.pid}/autogroup").write_text(str(niceness))
 
     def kill(self) -> int:
         """End the process and what it started, and return its exit status."""
         if self.process.returncode is None:
-            _kill_family(self.process.pid)
+            kill_family(self.process.pid)
         status = self.process.wait()
         if self._lifeline is not None:
             os.close(self._lifeline)
@@ -59,7 +63,7 @@ class Child:
         return status
 
 
-def _kill_family(pid: int) -> None:
+def kill_family(pid: int) -> None:
     with contextlib.suppress(psutil.Error):
         for descendant in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
@@ -83,7 +87,7 @@ def die_with_parent() -> None:
 
 
 def exit_with_descendants() -> None:
-    _kill_family(os.getpid())
+    kill_family(os.getpid())
     os._exit(0)
 
 

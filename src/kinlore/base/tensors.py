@@ -44,3 +44,11 @@ def section(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
     """Undo `prefixed`, leaving out the other sections."""
     start = f"{prefix}/"
     return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
+
+
+def check_columns(arrays: Mapping[str, Array], rows: int, **dtypes: type[np.generic]) -> None:
+    """Raise ValueError unless each named array is `rows` finite values of its type."""
+    for name, dtype in dtypes.items():
+        array = arrays[name]
+        if array.shape != (rows,) or array.dtype != dtype or not np.isfinite(array).all():
+            raise ValueError(f"its {name} are malformed")

@@ -7,7 +7,14 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from kinlore.base.errors import InputError, WorkError
-from kinlore.cli import agent_commands, explain_command, train_commands, workspace_commands
+from kinlore.cli import (
+    agent_commands,
+    explain_command,
+    host_commands,
+    serve_commands,
+    train_commands,
+    workspace_commands,
+)
 from kinlore.cli.output import say
 
 app = Typer(
@@ -49,6 +56,20 @@ app.command()(workspace_commands.results)
 app.command()(explain_command.explain)
 app.command()(workspace_commands.delete)
 app.command()(workspace_commands.backup)
+app.command()(serve_commands.serve)
+app.command()(serve_commands.submit)
+app.command()(serve_commands.pause)
+app.command()(serve_commands.resume)
+app.command()(serve_commands.cancel)
+app.command()(serve_commands.invite)
+app.command()(host_commands.join)
+app.command()(host_commands.doctor)
+
+_hosts = Typer(no_args_is_help=True, rich_markup_mode=None, help="List, ban or release hosts.")
+_hosts.command("list")(serve_commands.hosts_list)
+_hosts.command("ban")(serve_commands.hosts_ban)
+_hosts.command("release")(serve_commands.hosts_release)
+app.add_typer(_hosts, name="hosts")
 
 _corpus = Typer(no_args_is_help=True, rich_markup_mode=None, help="Export or import discoveries.")
 _corpus.command("export")(workspace_commands.corpus_export)

@@ -37,8 +37,8 @@ class _LiveView:
         self._live = live
         self._curves: defaultdict[str, list[float]] = defaultdict(list)
 
-    def begin(self, status: Status, slots: int) -> None:
-        self._live.console.print(opening_line(status, slots), soft_wrap=True)
+    def begin(self, status: Status, where: str) -> None:
+        self._live.console.print(opening_line(status, where), soft_wrap=True)
 
     def warn(self, text: str) -> None:
         self._live.console.print(f"Warning: {text}", style="yellow", soft_wrap=True)

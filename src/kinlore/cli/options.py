@@ -44,3 +44,14 @@ StudySpec = Annotated[
     ),
 ]
 File = Annotated[Path, Argument(metavar="FILE")]
+Seeds = Annotated[
+    str | None, Option(metavar="1,2,3", help="Run a study for each seed, on the same workers.")
+]
+NewName = Annotated[
+    str | None,
+    Option("--name", metavar="NAME", help="The study's name.", show_default="from its settings"),
+]
+Tags = Annotated[list[str] | None, Option("--tag", metavar="TAG", help="A label. May be repeated.")]
+StartFrom = Annotated[
+    Path | None, Option("--from", metavar="FILE", help="Start from an exported agent.")
+]

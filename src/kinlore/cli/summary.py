@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kinlore.api.figures import count, duration, number
 from kinlore.api.results import Estimate, Group
+from kinlore.base.sizes import size
 from kinlore.base.system import shell_line
 from kinlore.cli.options import DEFAULT_WORKSPACE
 from kinlore.cli.output import table
@@ -15,11 +16,16 @@ _MOST_PHASES_SHOWN = 5
 _DOINGS = {"scout": "scouting", "verify": "verifying", "evaluate": "evaluating"}
 
 
+def describe_state(status: Status) -> str:
+    if status.state == "paused":
+        how = "'kinlore resume'" if status.served else "the same train command"
+        return f"paused; {how} resumes it"
+    waits = status.state == "running" and status.served and not status.fleet.server_running
+    return "running, once 'kinlore serve' is" if waits else status.state
+
+
 def describe_status(status: Status) -> str:
-    best, corpus = status.best, status.corpus
-    state = (
-        "paused; the same train command resumes it" if status.state == "paused" else status.state
-    )
+    best, corpus, state = status.best, status.corpus, describe_state(status)
     rows = [
         ["Study", f"{status.name} ({state})"],
         ["Environment", status.env],
@@ -53,7 +59,20 @@ def describe_status(status: Status) -> str:
     if a3c := status.a3c:
         pace = f"{a3c.updates_per_second:,.0f} updates/s, staleness {a3c.staleness:.2f}"
         rows.append(["A3C", f"{a3c.processes:g} processes, {pace}"])
-    return table(rows)
+    return table(rows + (_fleet_rows(status) if status.state in ("running", "paused") else []))
+
+
+def _fleet_rows(status: Status) -> list[list[str]]:
+    fleet, units = status.fleet, status.units
+    needs = f"{size(fleet.needs.memory)} of memory and {size(fleet.needs.disk)} of disk"
+    needs += f", and {size(fleet.needs.gpu_memory)} on a GPU" if fleet.needs.gpu_memory else ""
+    rows = [["Can keep busy", f"{fleet.can_keep_busy:,} slots, each with {needs}"]]
+    if status.served:
+        counts = ", ".join(f"{count:,} {state}" for state, count in units.plain().items())
+        rows += [["Units", counts]]
+        rows += [["Lent hosts", f"{fleet.hosts_online:,} online, {fleet.hosts_that_fit:,} fit"]]
+        rows += [["  None fits", reason] for reason in fleet.why_none_fits if fleet.hosts_online]
+    return rows
 
 
 def _describe_time(spent: Mapping[str, Mapping[str, float]]) -> str:

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
@@ -11,11 +11,18 @@ from kinlore.cli.options import (
     DEFAULT_WORKSPACE,
     AsJson,
     Assignments,
+    NewName,
+    Seeds,
+    StartFrom,
     StudySeed,
     StudySpec,
+    Tags,
     WorkspaceDir,
 )
 from kinlore.cli.output import emit, say
+
+if TYPE_CHECKING:
+    from kinlore.coordinator.enrolment import Application
 
 _MOST_SEEDS = 100
 
@@ -24,54 +31,34 @@ def train(
     study: StudySpec,
     assignments: Assignments = None,
     seed: StudySeed = None,
-    seeds: Annotated[
-        str | None, Option(metavar="1,2,3", help="Run a study for each seed, on the same workers.")
-    ] = None,
-    name: Annotated[
-        str | None,
-        Option(
-            "--name", metavar="NAME", help="The study's name.", show_default="from its settings"
-        ),
-    ] = None,
-    tags: Annotated[
-        list[str] | None, Option("--tag", metavar="TAG", help="A label. May be repeated.")
-    ] = None,
-    start_from: Annotated[
-        Path | None, Option("--from", metavar="FILE", help="Start from an exported agent.")
-    ] = None,
+    seeds: Seeds = None,
+    name: NewName = None,
+    tags: Tags = None,
+    start_from: StartFrom = None,
     workers: Annotated[
         int | None,
         Option(metavar="N", help="How many units run at once.", show_default="one for each core"),
     ] = None,
-    engine: Annotated[str, Option(metavar="local", help="What runs the units.")] = "local",
+    engine: Annotated[str, Option(metavar="local|ray", help="What runs the units.")] = "local",
+    address: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="The Ray cluster to join.", show_default="RAY_ADDRESS"),
+    ] = None,
     workspace: WorkspaceDir = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
 ) -> None:
     """Run a study to its end. The same command again resumes it; a larger env_steps extends it."""
     try:
-        from kinlore.api.training import apply, run_studies
+        from kinlore.api.training import check_engine, run_studies
         from kinlore.cli.live import open_view
         from kinlore.cli.summary import describe_status, next_steps
-        from kinlore.config.request import parse_assignments, read_request
 
-        if engine != "local":
-            raise InputError(f"--engine cannot be {brief(engine)}. This version has: local.")
-        changes = parse_assignments(assignments or [])
-        if seeds is not None and (seed is not None or "seed" in changes):
-            raise InputError("Give a seed or --seeds, not both.")
-        request = read_request(study, changes, seed)
-        if request.notice:
-            say(request.notice)
-        applications = apply(
-            request,
-            workspace,
-            name=name,
-            tags=tags or (),
-            seeds=_parse_seeds(seeds),
-            start_from=start_from,
+        check_engine(engine, address)
+        applications = read_applications(
+            study, assignments, seed, seeds, name, tags, start_from, workspace
         )
         with open_view() as view:
-            statuses = run_studies(applications, workspace, workers, view)
+            statuses = run_studies(applications, workspace, workers, view, engine, address)
     except KeyboardInterrupt:
         from kinlore.base.system import shell_line
 
@@ -119,6 +106,29 @@ def config(
         say(f"Warning: the defaults shown are the general ones, and train would stop: {error}")
         settings = unresolved.plain()
     emit(settings, to_yaml(settings).rstrip(), as_json)
+
+
+def read_applications(
+    study: str, assignments: list[str] | None, seed: int | None, seeds: str | None,
+    name: str | None, tags: list[str] | None, start_from: Path | None, workspace: Path,
+) -> "list[Application]":  # fmt: skip
+    from kinlore.api.training import apply
+    from kinlore.config.request import parse_assignments, read_request
+
+    changes = parse_assignments(assignments or [])
+    if seeds is not None and (seed is not None or "seed" in changes):
+        raise InputError("Give a seed or --seeds, not both.")
+    request = read_request(study, changes, seed)
+    if request.notice:
+        say(request.notice)
+    return apply(
+        request,
+        workspace,
+        name=name,
+        tags=tags or (),
+        seeds=_parse_seeds(seeds),
+        start_from=start_from,
+    )
 
 
 def _parse_seeds(text: str | None) -> list[int]:

@@ -16,7 +16,10 @@ from kinlore.config.keys import flatten, nest
 from kinlore.config.settings import Settings
 
 # These may change while a study stays the same study.
-ADJUSTABLE = ("env_steps", "stall_seconds", "keep_checkpoints", "description")
+ADJUSTABLE = (
+    *("env_steps", "stall_seconds", "keep_checkpoints", "description"),
+    *("slice_seconds", "lease_seconds"),
+)
 
 _EXPECTED = {
     "int_type": "a whole number",

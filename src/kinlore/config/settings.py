@@ -225,6 +225,8 @@ class Settings(EnvSettings):
     description: str = Field("", max_length=10_000)
     plain_ppo: StrictBool = False
     keep_checkpoints: Literal["needed", "all"] = "needed"
+    slice_seconds: Real = Field(1800, ge=1, le=604_800)
+    lease_seconds: Real = Field(300, ge=1, le=604_800)
     population: Population = Population()
     corpus: Corpus = Corpus()
     learner: Learner = Learner()

@@ -1,4 +1,4 @@
-"""Check a result before any row names it."""
+"""Check a trusted slot's result before any row names it."""
 
 import numpy as np
 
@@ -19,9 +19,17 @@ from kinlore.units.conf import (
 )
 
 
-def check_result(conf: UnitConf, manifest: Manifest, shelf: Shelf) -> None:
+def check_result(conf: UnitConf, manifest: Manifest, files: dict[str, bytes], shelf: Shelf) -> None:
     """Raise WorkError unless the unit reached its target and its files are sound."""
-    task, steps = conf.task, conf.target_env_steps - conf.start_env_steps
+    if not is_complete(conf, manifest):
+        raise WorkError(f"The {conf.task.kind} unit ended without reaching its target.")
+    contents = {name: _read(data) for name, data in files.items()}
+    for pupil in conf.task.agents if isinstance(conf.task, LearnTask) else ():
+        _check_weights(pupil, contents[checkpoint_file(pupil.name)], shelf)
+
+
+def is_complete(conf: UnitConf, manifest: Manifest) -> bool:
+    task, steps = conf.task, conf.steps
     match task:
         case LearnTask():
             names = [pupil.name for pupil in task.agents]
@@ -40,16 +48,12 @@ def check_result(conf: UnitConf, manifest: Manifest, shelf: Shelf) -> None:
             played = [manifest.episodes, *manifest.rivals.values()]
             complete = all(len(each.get("return", ())) == task.episodes for each in played)
             complete &= manifest.rivals.keys() == task.rivals.keys()
-    if not complete:
-        raise WorkError(f"The {task.kind} unit ended without reaching its target.")
-    contents = {name: _read(shelf, blob) for name, blob in manifest.files.items()}
-    for pupil in task.agents if isinstance(task, LearnTask) else ():
-        _check_weights(pupil, contents[checkpoint_file(pupil.name)], shelf)
+    return complete
 
 
-def _read(shelf: Shelf, blob: str) -> dict[str, Array]:
+def _read(data: bytes) -> dict[str, Array]:
     try:
-        return unpack(shelf.get(blob))[0]
+        return unpack(data)[0]
     except ValueError as error:
         raise WorkError(f"A unit's output was refused: {error}.", "corrupt_file") from None
 
@@ -57,7 +61,7 @@ def _read(shelf: Shelf, blob: str) -> dict[str, Array]:
 def _check_weights(pupil: Pupil, arrays: dict[str, Array], shelf: Shelf) -> None:
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise WorkError(f"The weights of {pupil.name} hold NaN or infinity.", "diverged")
-    if pupil.parent and _shapes(arrays) != _shapes(_read(shelf, pupil.parent)):
+    if pupil.parent and _shapes(arrays) != _shapes(_read(shelf.get(pupil.parent))):
         raise WorkError(
             f"The weights of {pupil.name} do not have their parent's shapes.", "corrupt_file"
         )

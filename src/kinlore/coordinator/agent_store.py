@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import Row, bindparam, select
 
 from kinlore.base.errors import InputError, brief, suggestion
 from kinlore.config.settings import Hyperparameters
@@ -15,26 +15,22 @@ from kinlore.corpus.survey import BEATS_RANDOM
 AgentRow = Row[Any]
 FOUNDER = "founder"
 
+_ADD = agents.insert()
+_UPDATE = agents.update().filter_by(study_id=bindparam("of_study"), name=bindparam("named"))
+_BY_ID = select(agents).filter_by(id=bindparam("id"))
+
 
 def add(
     study: Study, name: str, *, generation: int, place: int, parents: Sequence[int],
     hyperparameters: Hyperparameters, steps_lived: int,
 ) -> None:  # fmt: skip
-    study.connection.execute(
-        agents.insert().values(
-            study_id=study.id,
-            name=name,
-            generation=generation,
-            place=place,
-            parents=list(parents),
-            hyperparameters=hyperparameters.plain(),
-            steps_lived=steps_lived,
-        )
-    )
+    place_and_line = {"generation": generation, "place": place, "parents": list(parents)}
+    state = {"hyperparameters": hyperparameters.plain(), "steps_lived": steps_lived}
+    study.connection.execute(_ADD, {"study_id": study.id, "name": name} | place_and_line | state)
 
 
 def update(study: Study, name: str, **values: Any) -> None:
-    study.connection.execute(agents.update().filter_by(study_id=study.id, name=name).values(values))
+    study.connection.execute(_UPDATE, values | {"of_study": study.id, "named": name})
 
 
 def of_generation(study: Study, generation: int) -> Sequence[AgentRow]:
@@ -52,7 +48,7 @@ def own_success_rate(study: Study) -> float:
 
 
 def by_id(study: Study, agent_id: int) -> AgentRow:
-    return study.connection.execute(select(agents).filter_by(id=agent_id)).one()
+    return study.connection.execute(_BY_ID, {"id": agent_id}).one()
 
 
 def best(study: Study) -> AgentRow | None:

@@ -1,5 +1,7 @@
 """Files by content hash. Each study has a shelf, so cleaning one cannot touch another's."""
 
+import contextlib
+import shutil
 from collections.abc import Container
 from pathlib import Path
 
@@ -11,10 +13,10 @@ class Shelf:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def put(self, data: bytes) -> str:
+    def put(self, data: bytes, *, sync: bool = True) -> str:
         blob = content_hash(data)
         self.path.mkdir(parents=True, exist_ok=True)
-        write_atomically(self.path / blob, data)
+        write_atomically(self.path / blob, data, sync=sync)
         return blob
 
     def get(self, blob: str) -> bytes:
@@ -32,3 +34,13 @@ class Shelf:
         for file in self.path.glob("*"):
             if file.name not in blobs:
                 file.unlink(missing_ok=True)
+
+    def size(self, without: str | None, least_each: int) -> int:
+        total = 0
+        for file in self.path.glob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                total += 0 if file.name == without else max(file.stat().st_size, least_each)
+        return total
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)

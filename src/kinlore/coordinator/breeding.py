@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
+
+from sqlalchemy import Row
 
 from kinlore.base.errors import WorkError
 from kinlore.base.seeds import derive_seed, stream
+from kinlore.base.tensors import section, unpack
 from kinlore.config.settings import Hyperparameters
 from kinlore.coordinator import agent_store, budget, corpus_store
 from kinlore.coordinator.agent_store import FOUNDER, AgentRow
-from kinlore.coordinator.merging import common_start
+from kinlore.coordinator.merging import MERGED, common_start
 from kinlore.coordinator.scouting import is_worth_imitating, learners_baseline, scout_name
 from kinlore.coordinator.study import Study
 from kinlore.corpus.discovery import pack_discoveries
@@ -80,7 +84,27 @@ def plan_learners(study: Study) -> None:
                 corpus=corpus_for(parent, place),
             )
         )
+    measures = study.measures
+    if not measures.network_bytes:
+        network = section("network", unpack(study.shelf.get(parent.checkpoint))[0])
+        size = sum(array.nbytes for array in network.values())
+        measures = measures.model_copy(update={"network_bytes": size})
+    study.update(round_steps=steps * len(pupils), measures=measures.plain())
     _add_learn_units(study, pupils, baseline)
+
+
+def keep_parents_weights(study: Study, units: Sequence[Row[Any]]) -> None:
+    """This is what a served study's agents have, unless a result arrived for them."""
+    for pupil in (pupil for unit in units if not unit.slice for pupil in unit.task["agents"]):
+        standing = {"checkpoint": pupil["parent"], "steps_lived": pupil["start_env_steps"]}
+        agent_store.update(study, pupil["name"], metrics={}, **standing)
+
+
+def enlarge_if_asked(study: Study) -> None:
+    if size := study.row.enlarge_to:
+        population = study.settings.population.model_copy(update={"size": size})
+        settings = study.settings.model_copy(update={"population": population})
+        study.update(settings=settings.plain(), enlarge_to=None)
 
 
 def _add_learn_units(study: Study, pupils: Sequence[Pupil], baseline: Baseline) -> None:
@@ -113,9 +137,11 @@ def _births(study: Study) -> tuple[list[Birth], AgentRow | None]:
     if best is None:
         founder = Birth(living[0].id, Hyperparameters(**living[0].hyperparameters))
         return first_generation(founder, population, rng), None
-    siblings = [candidate(study, agent) for agent in living[: population.size]]
-    if not population.merges:
-        return next_generation(siblings, candidate(study, best), population, rng), None
+    was_merged = living[-1].name.endswith(MERGED)
+    siblings = [candidate(study, agent) for agent in (living[:-1] if was_merged else living)]
+    if not was_merged:
+        top = siblings[0] if population.merges else candidate(study, best)  # One has become many.
+        return next_generation(siblings, top, population, rng), None
     best_sibling = max(siblings, key=lambda sibling: sibling.fitness)
     return next_generation(siblings, best_sibling, population, rng), common_start(study, living)
 

@@ -5,20 +5,22 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import cast
 
 import sqlalchemy
 from sqlalchemy import Connection
 
 from kinlore.base.errors import InputError, WorkError, refuse_newer
 
-WORKSPACE_FORMAT = 2  # The newest migration's revision.
+WORKSPACE_FORMAT = 3  # The newest migration's revision.
 _BUSY_SECONDS = 120
 _MIGRATING = threading.Lock()  # Alembic keeps the connection in a global.
 
 
 class Database:
     def __init__(self, path: Path, *, wal: bool) -> None:
-        self._path = path
+        self._path, self._wal = path, wal
+        self._writers = threading.RLock()
 
         def connect() -> sqlite3.Connection:
             # Transactions are begun below, where it is known whether they will write.
@@ -26,12 +28,10 @@ class Database:
                 path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             connection.execute("PRAGMA foreign_keys = ON")
-            # Files are deleted on the strength of a commit, so it must survive a power cut.
-            connection.execute("PRAGMA synchronous = FULL")
             return connection
 
         self._engine = sqlalchemy.create_engine(
-            "sqlite://", creator=connect, poolclass=sqlalchemy.QueuePool
+            "sqlite://", creator=connect, poolclass=sqlalchemy.QueuePool, max_overflow=-1
         )
         try:
             self._prepare("wal" if wal else "delete")
@@ -42,8 +42,12 @@ class Database:
     def reading(self) -> AbstractContextManager[Connection]:
         return self._transaction("BEGIN")
 
-    def writing(self) -> AbstractContextManager[Connection]:
-        return self._transaction("BEGIN IMMEDIATE")
+    @contextmanager
+    def writing(self, *, durably: bool = True) -> Iterator[Connection]:
+        """A power cut may undo a commit that is not durable, but only whole, with those after."""
+        # Threads queue here, since SQLite's own wait for its lock is a sleep.
+        with self._writers, self._transaction("BEGIN IMMEDIATE", durably) as connection:
+            yield connection
 
     def run_alone(self, statement: str, *parameters: str) -> None:
         """Run a statement that SQLite does not allow inside a transaction."""
@@ -54,22 +58,27 @@ class Database:
         self._engine.dispose()
 
     @contextmanager
-    def _transaction(self, begin: str | None) -> Iterator[Connection]:
+    def _transaction(self, begin: str | None, durably: bool = True) -> Iterator[Connection]:
+        # Files are deleted on the strength of a commit, so most must survive a power cut.
+        synchronous = "NORMAL" if self._wal and not durably else "FULL"
         try:
             with self._engine.begin() as connection:
+                driver = driver_of(connection)
+                driver.execute(f"PRAGMA synchronous = {synchronous}")
                 if begin:
-                    connection.exec_driver_sql(begin)
+                    driver.execute(begin)
                 yield connection
-        except sqlalchemy.exc.DatabaseError as error:
-            name = getattr(error.orig, "sqlite_errorname", "")
+        except (sqlalchemy.exc.DatabaseError, sqlite3.DatabaseError) as error:
+            reason = getattr(error, "orig", error)
+            name = getattr(reason, "sqlite_errorname", "")
             if name in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
                 raise InputError(
-                    f"{self._path} is damaged, or is not kinlore's: {error.orig}."
+                    f"{self._path} is damaged, or is not kinlore's: {reason}."
                 ) from None
             if name.startswith(
                 ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_BUSY")
             ):
-                raise WorkError(f"Cannot use {self._path}: {error.orig}.") from None
+                raise WorkError(f"Cannot use {self._path}: {reason}.") from None
             raise
 
     def _prepare(self, journal_mode: str) -> None:
@@ -82,6 +91,10 @@ class Database:
         if found < WORKSPACE_FORMAT:
             with self.writing() as connection:
                 _migrate(connection)
+
+
+def driver_of(connection: Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.dbapi_connection)
 
 
 def _format_of(connection: Connection) -> int:

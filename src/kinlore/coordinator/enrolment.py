@@ -1,10 +1,12 @@
 """Add a study, or take up one that exists."""
 
 import math
+import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from kinlore.base.errors import InputError, brief
 from kinlore.config.defaults import from_other_settings
@@ -12,14 +14,14 @@ from kinlore.config.environment import Source
 from kinlore.config.keys import flatten
 from kinlore.config.resolve import ADJUSTABLE
 from kinlore.config.settings import Settings
-from kinlore.coordinator import frontier_store
-from kinlore.coordinator.rounds import advance
+from kinlore.coordinator import breeding, endings, frontier_store, steering
 from kinlore.coordinator.schema import studies, units
 from kinlore.coordinator.study import Study
 from kinlore.coordinator.workspace import Workspace
 from kinlore.units.probe import Probe
 
-_GENERATIONS = "population.generations"
+_GENERATIONS, _SIZE = "population.generations", "population.size"
+_LEAST_LENT = select(func.min(studies.c.lent_seconds)).filter_by(state="running", served=True)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,7 +52,7 @@ def check_label(what: str, text: str) -> None:
 
 
 def enrol(
-    workspace: Workspace, connection: Connection, application: Application
+    workspace: Workspace, connection: Connection, application: Application, *, served: bool = False
 ) -> tuple[int, list[str]]:
     """Return the study's id, and what the researcher should know about resuming it."""
     now = workspace.clock()
@@ -70,6 +72,8 @@ def enrol(
             facts=application.probe.facts.plain(),
             code=application.probe.code,
             versions=application.versions,
+            # It joins the queue for hosts level with the others, not ahead of them.
+            lent_seconds=connection.scalar(_LEAST_LENT) or 0,
         )
         if start := application.start:
             added = added.values(start={"blob": start.blob, "steps_lived": start.steps_lived})
@@ -77,7 +81,17 @@ def enrol(
         if start:
             workspace.shelf(study_id).put(start.weights)
     study = Study.by_id(workspace, connection, study_id)
-    _refuse_changes(study, application)
+    if study.row.state == "cancelled":
+        raise InputError(
+            f"The study '{study.name}' was cancelled. Choose another --name, or delete it."
+        )
+    size = application.settings.population.size
+    grows = served and size > study.settings.population.size
+    _refuse_changes(study, application, but=[_SIZE] if grows else [])
+    if not (served and study.row.served):  # Whatever engine ran these is gone.
+        endings.end_all(workspace, connection, units.c.study_id == study_id)
+        own = units.update().filter_by(study_id=study_id).where(units.c.state != "done")
+        connection.execute(own.values(shunned=None))
     remarks = _what_changed(study, application)
     code, version = application.probe.code, application.probe.facts.version
     if (code, version) != (study.row.code, study.facts.version):
@@ -90,23 +104,23 @@ def enrol(
         settings=settings.plain(),
         tags=list(dict.fromkeys([*study.row.tags, *application.tags])),
         source=application.source.plain(),
-        state="done" if study.row.state == "done" and not extended else "running",
-        error=None,
-        started_at=now,
-        active_at=now,
+        served=served,
+        secret=study.row.secret or (secrets.token_hex(16) if served else None),
     )
-    connection.execute(
-        units.update().filter_by(study_id=study_id, state="failed").values(state="waiting")
-    )
-    advance(study)
+    if grows:
+        study.update(enlarge_to=size, identity=study.row.identity | {_SIZE: size})
+        remarks.append(f"The population grows to {size:,} once the open generation has closed.")
+        if study.row.state == "done":
+            breeding.enlarge_if_asked(study)
+    steering.restart(study, "done" if study.row.state == "done" and not extended else "running")
     return study_id, remarks
 
 
-def _refuse_changes(study: Study, application: Application) -> None:
+def _refuse_changes(study: Study, application: Application, but: Sequence[str]) -> None:
     old, new = flatten(study.settings.plain()), flatten(application.settings.plain())
     changes = [
         f"  {key}: {brief(old.get(key))} in the study, {brief(new.get(key))} now"
-        for key in sorted({*study.row.identity, *application.identity})
+        for key in sorted({*study.row.identity, *application.identity} - set(but))
         if study.row.identity.get(key) != application.identity.get(key)
         and old.get(key) != new.get(key)
     ]

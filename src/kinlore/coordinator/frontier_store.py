@@ -36,6 +36,8 @@ def plan_handover(study: Study, scouts: Sequence[Row[Any]]) -> None:
             for other, row in known.items()
             if other != key and (row.scout, row.blob) == (owner, unit.task["frontier"])
         }
+    if study.row.served:  # One stranger's word does not end a search that others go on with.
+        finished -= reports.keys()
     ids = [known[key].id for key in finished]
     study.connection.execute(frontiers.delete().where(frontiers.c.id.in_(ids)))
     for key, units in reports.items():
@@ -48,7 +50,8 @@ def plan_handover(study: Study, scouts: Sequence[Row[Any]]) -> None:
         }
         if named and key not in finished:
             task = VerifyTask(reports=named, frontier=frontier, baseline=study.baseline)
-            study.add_unit(task, finder=units[0].finder)
+            claimant = units[0].done_by if len(units) == 1 else None
+            study.add_unit(task, finder=units[0].finder, claimed_by=claimant)
 
 
 def take(study: Study, scout: str, manifest: Manifest) -> None:

@@ -1,186 +1,242 @@
 """The coordinator's side of the worker protocol. Each call is one transaction."""
 
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, bindparam, select
 
 from kinlore.base.errors import WorkError
-from kinlore.coordinator.acceptance import check_result
-from kinlore.coordinator.blobs import Shelf
-from kinlore.coordinator.rounds import advance
+from kinlore.base.sizes import size
+from kinlore.coordinator import endings, host_store, results
+from kinlore.coordinator.endings import Attempt
+from kinlore.coordinator.host_store import Caller, HostRow, OverLimit
+from kinlore.coordinator.measures import most_uploaded_bytes
+from kinlore.coordinator.placement import Offer, Placement
 from kinlore.coordinator.schema import attempts, studies, units
 from kinlore.coordinator.study import Study
+from kinlore.coordinator.terms import Terms
 from kinlore.coordinator.upkeep import drop_unused_blobs
 from kinlore.coordinator.workspace import Workspace
-from kinlore.units.conf import Manifest, UnitConf
-from kinlore.units.protocol import INTERRUPTED, Failure, Lease, WorkerInfo
+from kinlore.units.conf import Manifest
+from kinlore.units.protocol import (
+    INTERRUPTED,
+    NO_EVIDENCE,
+    Evidence,
+    Failure,
+    Idle,
+    Lease,
+    Profile,
+)
 
-_MOST_HOST_FAULTS = 3
+_BARRED_WAIT = 30.0
+_SEEN_SECONDS = 10.0  # When a host was last seen is kept to about this.
+_REPORTS_PER_LEASE, _SHORTEST_REPORT_GAP, _LONGEST_REPORT_GAP = 20, 1.0, 30.0
+# An attempt is overdue after this many times its expected length, and so many seconds more.
+_OVERDUE_FACTOR, _OVERDUE_SECONDS, _UNTIMED_OVERDUE_SECONDS = 1.5, 10.0, 30.0
+_LONGEST_LEASE_FACTOR = 20
+_NOT_ITS_OWN = Failure.of("interrupted", "This host has no such attempt.")
+
+_WITH_UNIT = select(attempts, units.c.study_id, units.c.state.label("unit_state")).join(units)
+_HELD = _WITH_UNIT.where(attempts.c.host_id == bindparam("host_id"), attempts.c.state == "running")
+_OWN = _WITH_UNIT.where(
+    attempts.c.id == bindparam("id"), attempts.c.host_id == bindparam("host_id")
+)
+_UNIT = select(units).where(units.c.id == bindparam("unit_id"))
+_ADD_ATTEMPT = attempts.insert()
+_UPDATE_ATTEMPT = attempts.update().where(attempts.c.id == bindparam("attempt_id"))
+_UPDATE_UNIT = units.update().where(units.c.id == bindparam("unit_id"))
+_LEND = (
+    studies.update()
+    .where(studies.c.id == bindparam("study_id"))
+    .values(lent_seconds=studies.c.lent_seconds + bindparam("lent"))
+)
+
+
+class TooLarge(WorkError):
+    pass
 
 
 class WorkspaceCoordinator:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    """The workspace as one host sees it: another host's attempts do not exist."""
 
-    def register(self, worker: WorkerInfo) -> None:
-        with self._workspace.database.writing() as connection:
-            for attempt in connection.execute(_held_by(worker)).all():
-                self._end(connection, attempt, INTERRUPTED)
+    def __init__(self, workspace: Workspace, caller: Caller) -> None:
+        self._workspace, self._caller = workspace, caller
+        self._database, self._clock = workspace.database, workspace.clock
 
-    def claim(self, worker: WorkerInfo, slot: int) -> Lease | None:
-        with self._workspace.database.writing() as connection:
-            held = connection.execute(_held_by(worker).where(attempts.c.slot == slot)).first()
-            query = select(units).filter_by(id=held.unit_id) if held else _next_unit(worker)
-            if (unit := connection.execute(query).first()) is None:
-                return None
-            attempt = held.id if held else self._begin(connection, unit, worker.host, slot)
-            study = Study.by_id(self._workspace, connection, unit.study_id)
-            return Lease(attempt=attempt, unit=unit.id, conf=_conf(study, unit))
+    def register(self, profile: Profile) -> None:
+        with self._database.writing() as connection:
+            host = host_store.register(connection, self._caller, profile, self._clock())
+            # A lent computer keeps its leases, so that it can go on from its own checkpoints.
+            for row in self._held(connection, host):
+                if self._caller.trusted or row.slot >= profile.slots:
+                    endings.end(Attempt.load(self._workspace, connection, row.id), INTERRUPTED)
+
+    def claim(self, slot: int) -> Lease | Idle:
+        with self._database.writing(durably=False) as connection:
+            host, now = self._host(connection), self._clock()
+            if slot >= host_store.read_profile(host.profile).slots and not self._caller.trusted:
+                raise OverLimit(f"This host has registered no slot {slot}.")
+            if reason := host_store.why_barred(host, now):
+                return Idle(reason=reason, wait_seconds=_BARRED_WAIT)
+            held = self._held(connection, host)
+            if row := next((row for row in held if row.slot == slot), None):
+                unit = connection.execute(_UNIT, {"unit_id": row.unit_id}).one()
+                terms = Terms.of(connection, row.study_id)
+                if _is_wanted(terms, row):
+                    offer = Offer(terms, unit, row.target_env_steps, row.expected_seconds)
+                    return self._lease(row.id, offer)
+                endings.call_off(Attempt.load(self._workspace, connection, row.id))
+                held = [other for other in held if other is not row]
+            if host.rests_until > now:
+                reason = f"This host's last {host.failures_in_a_row} attempts failed, so it rests."
+                return Idle(reason=reason, wait_seconds=min(host.rests_until - now, _BARRED_WAIT))
+            chosen = Placement(connection, self._caller, host, slot, held, now).choose()
+            if isinstance(chosen, Idle):
+                return chosen
+            return self._lease(self._begin(connection, host, slot, chosen), chosen)
 
     def progress(self, attempt: int, env_steps: int) -> bool:
-        with self._attempt(attempt) as (study, _, row):
-            if row.state == "running" and study.row.state != "running":
-                self._end(study.connection, row, INTERRUPTED)
-            elif row.state == "running":
-                study.connection.execute(
-                    attempts.update().filter_by(id=attempt).values(env_steps=env_steps)
-                )
-                study.count_time()
-            return row.state == study.row.state == "running"
+        with self._database.writing(durably=False) as connection:
+            host, now = self._host(connection), self._clock()
+            if (row := _own(connection, host, attempt)) is None:
+                return False
+            terms = Terms.of(connection, row.study_id)
+            wanted = _is_wanted(terms, row) and not host_store.why_barred(host, now)
+            if row.state != "running":  # If its lease only ran out, a late result is of use.
+                return wanted and endings.may_still_end(row, now)
+            if not wanted:
+                endings.call_off(Attempt.load(self._workspace, connection, attempt))
+                return False
+            news: dict[str, Any] = {"attempt_id": attempt, "heard_at": now}
+            if env_steps > row.env_steps:
+                news |= {"env_steps": min(env_steps, row.target_env_steps)}
+                news |= {"deadline": self._deadline(terms, row.started_at, row.expected_seconds)}
+                if row.expected_seconds is None and row.unit_state == "running":
+                    later = {"unit_id": row.unit_id, "copy_at": now + _UNTIMED_OVERDUE_SECONDS}
+                    connection.execute(_UPDATE_UNIT, later)
+            connection.execute(_UPDATE_ATTEMPT, news)
+            if not terms.row.served:
+                Study.by_id(self._workspace, connection, row.study_id).count_time()
+            return True
 
-    def submit(self, attempt: int, manifest: Manifest) -> Failure | None:
-        with self._attempt(attempt) as (study, unit, row):
-            if row.state != "running":
-                return (
-                    None
-                    if row.state == "done"
-                    else Failure(blame=row.blame, cause=row.cause, message=row.message)
-                )
-            try:
-                check_result(_conf(study, unit), manifest, study.shelf)
-            except WorkError as error:
-                refusal = Failure(blame="unit", cause=error.cause, message=str(error))
-                self._fail(study, row, refusal)
-                return refusal
-            generation = study.row.generation
-            self._accept(study, unit, row, manifest)
-        if study.row.generation > generation or study.row.state == "done":
-            drop_unused_blobs(self._workspace, study.id)
-        return None
+    def submit(
+        self, attempt: int, manifest: Manifest, evidence: Evidence = NO_EVIDENCE
+    ) -> Failure | None:
+        with self._database.writing() as connection:
+            if (own := self._load(connection, attempt)) is None:
+                return _NOT_ITS_OWN
+            generation = own.study.row.generation
+            refusal = results.take(own, manifest, evidence)
+        self._tidy(own, generation)
+        return refusal
 
-    def fail(self, attempt: int, failure: Failure) -> None:
-        with self._attempt(attempt) as (study, _, row):
-            if row.state == "running":
-                self._fail(study, row, failure)
+    def fail(self, attempt: int, failure: Failure, evidence: Evidence = NO_EVIDENCE) -> None:
+        with self._database.writing() as connection:
+            if (own := self._load(connection, attempt)) is None:
+                return
+            generation = own.study.row.generation
+            endings.fail(own, failure, evidence)
+        self._tidy(own, generation)
 
     def get_blob(self, attempt: int, blob: str) -> bytes:
-        return self._shelf(attempt).get(blob)
+        with self._database.reading() as connection:
+            own = self._load(connection, attempt)
+        if own is None or not own.may_still_end or blob not in own.conf.task.inputs():
+            raise WorkError("The attempt is over, or has no such input.", "interrupted")
+        return own.study.shelf.get(blob)
 
     def put_blob(self, attempt: int, data: bytes) -> None:
-        self._shelf(attempt).put(data)
+        if self.wants_blob(attempt, len(data)):
+            self._workspace.uploads(attempt).put(data, sync=False)
 
-    def _shelf(self, attempt: int) -> Shelf:
-        with self._workspace.database.reading() as connection:
-            query = select(units.c.study_id).join(attempts).where(attempts.c.id == attempt)
-            return self._workspace.shelf(connection.execute(query).scalar_one())
+    def wants_blob(self, attempt: int, length: int, blob: str | None = None) -> bool:
+        """Say, before it is read, whether a file is of use. Too large a one ends the attempt."""
+        uploads = self._workspace.uploads(attempt)
+        with self._database.reading() as connection:
+            own = self._load(connection, attempt)
+        if own is None or not own.may_still_end or self._caller.trusted:
+            return own is not None and own.may_still_end
+        most = most_uploaded_bytes(own.conf, own.terms.measures)
+        # Each file counts for a block at least, or a host could send millions of tiny ones.
+        if length + uploads.size(without=blob, least_each=2**16) <= most:
+            return True
+        message = f"Its files come to more than the {size(most)} that this unit can make."
+        with self._database.writing() as connection:
+            if (own := self._load(connection, attempt)) and own.may_still_end:
+                endings.refuse(own, message, NO_EVIDENCE)
+        uploads.remove()
+        raise TooLarge(message, "false_result")
 
-    @contextmanager
-    def _attempt(self, attempt: int) -> Iterator[tuple[Study, Row[Any], Row[Any]]]:
-        with self._workspace.database.writing() as connection:
-            row = connection.execute(select(attempts).filter_by(id=attempt)).one()
-            unit = connection.execute(select(units).filter_by(id=row.unit_id)).one()
-            yield Study.by_id(self._workspace, connection, unit.study_id), unit, row
+    def _host(self, connection: Connection) -> HostRow:
+        host, now = host_store.find(connection, self._caller), self._clock()
+        if now - host.seen_at >= _SEEN_SECONDS:
+            host_store.update(connection, host.id, seen_at=now)
+        return host
 
-    def _begin(self, connection: Connection, unit: Row[Any], host: str, slot: int) -> int:
-        connection.execute(units.update().filter_by(id=unit.id).values(state="running"))
-        added = attempts.insert().values(
-            unit_id=unit.id,
-            host=host,
-            slot=slot,
-            state="running",
-            started_at=self._workspace.clock(),
-        )
-        return connection.execute(added.returning(attempts.c.id)).scalar_one()
+    def _held(self, connection: Connection, host: HostRow) -> Sequence[Row[Any]]:
+        rows, own = connection.execute(_HELD, {"host_id": host.id}).all(), self._caller.studies
+        return rows if own is None else [row for row in rows if row.study_id in own]
 
-    def _accept(self, study: Study, unit: Row[Any], attempt: Row[Any], manifest: Manifest) -> None:
-        ended = {
-            "state": "done",
-            "ended_at": self._workspace.clock(),
-            "env_steps": manifest.env_steps,
+    def _load(self, connection: Connection, attempt: int) -> Attempt | None:
+        row = _own(connection, host_store.find(connection, self._caller), attempt)
+        return Attempt.load(self._workspace, connection, attempt) if row else None
+
+    def _begin(self, connection: Connection, host: HostRow, slot: int, offer: Offer) -> int:
+        unit, now, expected = offer.unit, self._clock(), offer.expected_seconds
+        overdue = _OVERDUE_FACTOR * expected + _OVERDUE_SECONDS if expected else None
+        copy_at = now + (overdue or _UNTIMED_OVERDUE_SECONDS)
+        leased = {"unit_id": unit.id, "state": "running", "leased": True, "copy_at": copy_at}
+        connection.execute(_UPDATE_UNIT, leased)
+        connection.execute(_LEND, {"study_id": unit.study_id, "lent": expected or 1.0})
+        needs = offer.terms.needs(unit.kind)
+        attempt = {
+            "unit_id": unit.id,
+            "host": host_store.read_profile(host.profile).name,
+            "host_id": host.id,
+            "slot": slot,
+            "state": "running",
+            "started_at": now,
+            "env_steps": 0,
+            "target_env_steps": offer.target,
+            "expected_seconds": expected,
+            "deadline": self._deadline(offer.terms, now, expected),
+            "memory": needs.memory,
+            "disk": needs.disk,
         }
-        study.connection.execute(attempts.update().filter_by(id=attempt.id).values(ended))
-        done = {"state": "done", "manifest": manifest.plain()}
-        study.connection.execute(units.update().filter_by(id=unit.id).values(done))
-        study.count_time()
-        study.update(
-            env_steps=study.row.env_steps + manifest.env_steps,
-            scout_steps=study.row.scout_steps + manifest.env_steps * (unit.kind == "scout"),
-            replay_steps=study.row.replay_steps + manifest.replay_steps,
-            eval_steps=study.row.eval_steps + manifest.eval_steps,
-            time_spent=_with_time(study.row.time_spent, unit.kind, manifest),
-            device=manifest.device if manifest.device and manifest.env_steps else study.row.device,
+        return connection.execute(_ADD_ATTEMPT, attempt).lastrowid
+
+    def _deadline(self, terms: Terms, started_at: float, expected: float | None) -> float | None:
+        """Progress moves it on, but not for ever. A trusted slot's worker watches it instead."""
+        if self._caller.trusted:
+            return None
+        settings = terms.settings
+        patience = endings.patience(settings)
+        longest = _LONGEST_LEASE_FACTOR * max(expected or settings.slice_seconds, patience)
+        return min(self._clock() + patience, started_at + longest)
+
+    def _lease(self, attempt: int, offer: Offer) -> Lease:
+        terms, trusted = offer.terms, self._caller.trusted
+        span = 0 if trusted else min(offer.expected_seconds or 0, terms.settings.lease_seconds * 5)
+        return Lease(
+            attempt=attempt,
+            unit=offer.unit.id,
+            conf=terms.conf(offer.unit, offer.target, trusted=trusted),
+            expected_seconds=offer.expected_seconds,
+            progress_seconds=min(
+                max(span / _REPORTS_PER_LEASE, _SHORTEST_REPORT_GAP), _LONGEST_REPORT_GAP
+            ),
         )
-        if manifest.device_remark:
-            study.notify("device", manifest.device_remark)
-        advance(study)
 
-    def _fail(self, study: Study, attempt: Row[Any], failure: Failure) -> None:
-        self._end(study.connection, attempt, failure)
-        study.count_time()
-        faults = (
-            select(func.count())
-            .select_from(attempts)
-            .filter_by(unit_id=attempt.unit_id, blame="host")
-        )
-        this_run = faults.where(attempts.c.started_at >= study.row.started_at)
-        too_many = study.connection.execute(this_run).scalar_one() >= _MOST_HOST_FAULTS
-        if failure.blame == "unit" or (failure.blame == "host" and too_many):
-            study.connection.execute(
-                units.update().filter_by(id=attempt.unit_id).values(state="failed")
-            )
-            study.update(state="failed", error=study.row.error or failure.message)
-
-    def _end(self, connection: Connection, attempt: Row[Any], failure: Failure) -> None:
-        state = "interrupted" if failure.blame == "none" else "failed"
-        ended = {"state": state, "ended_at": self._workspace.clock(), **failure.plain()}
-        connection.execute(attempts.update().filter_by(id=attempt.id).values(ended))
-        connection.execute(units.update().filter_by(id=attempt.unit_id).values(state="waiting"))
+    def _tidy(self, attempt: Attempt, generation_before: int) -> None:
+        self._workspace.uploads(attempt.row.id).remove()
+        study = attempt.study
+        if study.row.generation > generation_before or study.row.state == "done":
+            drop_unused_blobs(self._workspace, study.id)
 
 
-def _with_time(spent: dict[str, Any], kind: str, manifest: Manifest) -> dict[str, Any]:
-    phases = Counter[str](spent.get(kind))
-    phases.update(manifest.phases)
-    return spent | {kind: {phase: round(seconds, 4) for phase, seconds in phases.items()}}
+def _own(connection: Connection, host: HostRow, attempt: int) -> Row[Any] | None:
+    return connection.execute(_OWN, {"id": attempt, "host_id": host.id}).first()
 
 
-def _held_by(worker: WorkerInfo) -> Any:
-    study_id = select(units.c.study_id).where(units.c.id == attempts.c.unit_id).scalar_subquery()
-    return (
-        select(attempts)
-        .filter_by(state="running", host=worker.host)
-        .where(study_id.in_(worker.studies))
-    )
-
-
-def _next_unit(worker: WorkerInfo) -> Any:
-    wanted = (studies.c.state == "running") & studies.c.id.in_(worker.studies)
-    return (
-        select(units)
-        .filter_by(state="waiting")
-        .join(studies)
-        .where(wanted)
-        .order_by(units.c.id)
-        .limit(1)
-    )
-
-
-def _conf(study: Study, unit: Row[Any]) -> UnitConf:
-    return study.conf(
-        unit.task,
-        generation=unit.generation,
-        start_env_steps=unit.start_env_steps,
-        target_env_steps=unit.target_env_steps,
-    )
+def _is_wanted(terms: Terms, attempt: Row[Any]) -> bool:
+    return terms.row.state == "running" and attempt.unit_state != "done"

@@ -1,30 +1,39 @@
 """The merged agent of a generation: make it, and decide whether the next starts from it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from kinlore.base.tensors import pack, unpack
+from kinlore.base.tensors import Array, pack, unpack
 from kinlore.config.settings import Hyperparameters
 from kinlore.coordinator import agent_store
 from kinlore.coordinator.agent_store import AgentRow
 from kinlore.coordinator.study import Study
-from kinlore.population.merging import merge
+from kinlore.population.merging import capped, merge
 from kinlore.population.selection import fitness
 
+MERGED = "-merged"
 
-def add_merged_agent(study: Study) -> None:
+
+def add_merged_agent(study: Study, *, screened: bool = False) -> None:
+    """Of siblings that strangers trained, only the better half count, and none for too much."""
     if not study.settings.population.merges:
         return
-    siblings = agent_store.of_generation(study, study.open_generation)
+    everyone = siblings = agent_store.of_generation(study, study.open_generation)
     # An agent's last parent is the one whose weights it started from.
     start, _ = unpack(study.shelf.get(agent_store.by_id(study, siblings[0].parents[-1]).checkpoint))
     trained = unpack(study.shelf.get(siblings[0].checkpoint))[1]["trained"]
-    merged = merge(start, (unpack(study.shelf.get(s.checkpoint))[0] for s in siblings), trained)
-    name = f"g{study.open_generation}-merged"
+
+    def checkpoints() -> Iterator[dict[str, Array]]:
+        return (unpack(study.shelf.get(sibling.checkpoint))[0] for sibling in siblings)
+
+    if screened:
+        siblings = _better_half(study, [agent for agent in everyone if agent.metrics] or everyone)
+    merged = merge(start, capped(start, checkpoints) if screened else checkpoints(), trained)
+    name = f"g{study.open_generation}{MERGED}"
     agent_store.add(
         study,
         name,
         generation=study.open_generation,
-        place=len(siblings),
+        place=len(everyone),
         parents=[sibling.id for sibling in siblings],
         hyperparameters=Hyperparameters(**siblings[0].hyperparameters),
         steps_lived=max(sibling.steps_lived for sibling in siblings),
@@ -36,7 +45,8 @@ def credit_best_sibling(study: Study) -> None:
     """A merged agent's line runs through the best of its parents."""
     if study.settings.population.merges:
         *siblings, merged = agent_store.of_generation(study, study.open_generation)
-        ranked = _best_first(study, siblings)
+        parents = set(merged.parents)
+        ranked = _best_first(study, [sibling for sibling in siblings if sibling.id in parents])
         agent_store.update(
             study,
             merged.name,
@@ -50,6 +60,12 @@ def common_start(study: Study, generation: Sequence[AgentRow]) -> AgentRow:
     *siblings, merged = generation
     ranked = _best_first(study, [merged, *siblings])
     return ranked[0] if ranked.index(merged) > len(siblings) // 2 else merged
+
+
+def _better_half(study: Study, agents: Sequence[AgentRow]) -> list[AgentRow]:
+    ranks = [fitness(agent.scores, study.settings.population) for agent in agents]
+    middle = sorted(ranks)[len(ranks) // 2]
+    return [agent for agent, rank in zip(agents, ranks, strict=True) if rank >= middle]
 
 
 def _best_first(study: Study, agents: Sequence[AgentRow]) -> list[AgentRow]:

@@ -17,13 +17,14 @@ _FINAL_EPISODES_FACTOR = 4
 _RIVALS = 3
 
 
-def plan_evaluations(study: Study) -> None:
+def plan_evaluations(study: Study, *, only_merged: bool = False) -> None:
     """All play the same new seeds, and so does the best so far: its luck must not last."""
     population = study.settings.population
     last = study.open_generation >= population.generations
     episodes = _episodes(study, study.open_generation) * (_FINAL_EPISODES_FACTOR if last else 1)
-    seeds = consecutive_seeds(RANKING, episodes, study.settings.seed, study.open_generation)
-    contenders = _contenders(study)
+    seeds = _seeds(study, RANKING, episodes, study.open_generation)
+    living = agent_store.of_generation(study, study.open_generation)
+    contenders = list(living[-1:]) if only_merged else _contenders(study)
     # A twin's step costs about the same for several agents, and the longest episode sets the pace.
     together = study.facts.twin and not study.settings.learner.network.encoder
     count = math.ceil(
@@ -37,9 +38,7 @@ def plan_final_score(study: Study) -> None:
     """The score that won a ranking flatters the winner, so the reported one is taken afresh."""
     if best := agent_store.best(study):
         episodes = _episodes(study, study.row.generation) * _FINAL_EPISODES_FACTOR
-        _add_evaluation(
-            study, [best], consecutive_seeds(EVALUATION, episodes, study.settings.seed, "final")
-        )
+        _add_evaluation(study, [best], _seeds(study, EVALUATION, episodes, "final"))
 
 
 def record_scores(study: Study, agent: str, episodes: Mapping[str, Sequence[float]]) -> None:
@@ -76,6 +75,12 @@ def close_generation(study: Study) -> None:
         )
     )
     study.update(generation=study.open_generation, best_agent_id=best.id if best else None)
+
+
+def _seeds(study: Study, within: range, count: int, occasion: int | str) -> range:
+    """Hosts know a served study's seed, so they could otherwise train for its rankings."""
+    secret = [study.row.secret] if study.row.secret else []
+    return consecutive_seeds(within, count, study.settings.seed, occasion, *secret)
 
 
 def _episodes(study: Study, generation: int) -> int:

@@ -1,9 +1,10 @@
 """Move a study on whenever the units of its round are all done.
 
-    new -> survey -> scout -> verify -+-> learn -> evaluate -+-> score -> done
-                       ^              |     ^                |
-                       +--------------+     +----------------+
+    new -> survey -> scout -> verify -+-> learn -> (screen) -> evaluate -+-> score -> done
+                       ^              |     ^                            |
+                       +--------------+     +----------------------------+
 
+A served study screens its agents before it merges them, and then evaluates the merged one.
 Results are taken in the order in which their units were made, so timing decides nothing.
 """
 
@@ -18,6 +19,7 @@ from kinlore.coordinator import (
     agent_store,
     breeding,
     corpus_store,
+    disproof,
     frontier_store,
     merging,
     ranking,
@@ -34,7 +36,7 @@ from kinlore.units.conf import (
     discoveries_file,
 )
 
-Claim = tuple[str, str]  # A finder's name, and the blob of its discoveries.
+Claim = tuple[str, str, int | None]  # A finder's name, its discoveries' blob, and its attempt.
 
 
 def advance(study: Study) -> None:
@@ -46,6 +48,11 @@ def advance(study: Study) -> None:
         study.update(state="failed", error=str(error))
 
 
+def verify_late(study: Study, unit: Row[Any], manifest: Manifest, attempt: int) -> None:
+    """The discoveries of a result that its unit no longer needs join the open round."""
+    _plan_verification(study, _claims(unit, manifest, attempt), "quickly")
+
+
 def _has_open_units(study: Study) -> bool:
     open_states = units.c.state.in_(["waiting", "running", "failed"])
     query = select(units.c.id).filter_by(study_id=study.id).where(open_states).limit(1)
@@ -53,31 +60,44 @@ def _has_open_units(study: Study) -> bool:
 
 
 def _next_round(study: Study) -> None:
-    phase, finished = study.row.phase, study.round_units()
+    phase, planned = study.row.phase, study.round_units()
+    finished = disproof.drop_barred(study, [unit for unit in planned if unit.state == "done"])
+    if phase == "learn":
+        breeding.keep_parents_weights(study, [unit for unit in planned if unit.shared])
     claims = [claim for unit in finished for claim in _take_result(study, unit)]
-    study.update(round=study.row.round + 1)
+    now = study.workspace.clock()
+    study.update(round=study.row.round + 1, round_began_at=now, round_closes_at=None)
+    scouts = [unit for unit in finished if unit.kind == "scout"]
     if phase == "new":
         scouting.plan_survey(study)
         if not study.settings.only_scouts:
             breeding.plan_founder(study)
         study.update(phase="survey")
+    elif phase == "scout" and not scouts and not study.settings.only_scouts:
+        breeding.plan_learners(study)  # No scout got through, and more would fare no better.
+        study.update(phase="learn")
     elif phase == "scout":
-        exhausted = all(
-            unit.manifest["exhausted"] and not unit.manifest["solved"] for unit in finished
-        )
+        exhausted = all(u.manifest["exhausted"] and not u.manifest["solved"] for u in scouts)
         _plan_verification(study, claims, "thoroughly")
-        frontier_store.plan_handover(study, finished)
+        frontier_store.plan_handover(study, scouts)
         study.update(phase="verify", scouting_exhausted=exhausted)
     elif phase == "learn":
-        merging.add_merged_agent(study)
+        screens = study.settings.population.merges and any(unit.shared for unit in planned)
+        if not screens:
+            merging.add_merged_agent(study)
         ranking.plan_evaluations(study)
         _plan_verification(study, claims, "quickly")
+        study.update(phase="screen" if screens else "evaluate")
+    elif phase == "screen":
+        merging.add_merged_agent(study, screened=True)
+        ranking.plan_evaluations(study, only_merged=True)
         study.update(phase="evaluate")
     elif phase == "score" and _is_spent(study):
         study.update(state="done")
     else:
         if phase == "evaluate" or (phase == "verify" and study.settings.only_scouts):
             ranking.close_generation(study)
+            breeding.enlarge_if_asked(study)
         study.update(phase=_plan_work(study))
 
 
@@ -104,8 +124,15 @@ def _plan_work(study: Study) -> str:
 
 
 def _plan_verification(study: Study, claims: Sequence[Claim], tighten: Any) -> None:
-    for finder, blob in claims:
-        study.add_unit(VerifyTask(claims=blob, tighten=tighten), finder=finder)
+    for finder, blob, attempt in claims:
+        study.add_unit(VerifyTask(claims=blob, tighten=tighten), finder=finder, claimed_by=attempt)
+
+
+def _claims(unit: Row[Any], manifest: Manifest, attempt: int | None) -> list[Claim]:
+    names = {name: discoveries_file(name) for name in manifest.metrics}
+    names |= {unit.finder: DISCOVERIES_FILE} if unit.kind == "scout" else {}
+    files = manifest.files
+    return [(finder, files[file], attempt) for finder, file in names.items() if file in files]
 
 
 def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
@@ -119,41 +146,45 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
             "If they are meant to last longer, raise it.",
         )
     if unit.kind == "learn":
-        for name, metrics in manifest.metrics.items():
+        for pupil in unit.task["agents"]:
+            name = pupil["name"]
             agent_store.update(
-                study, name, checkpoint=files[checkpoint_file(name)], metrics=metrics
-            )
-        return [
-            (name, files[file])
-            for name in manifest.metrics
-            if (file := discoveries_file(name)) in files
-        ]
-    if unit.kind == "scout":
+                study, name, checkpoint=files[checkpoint_file(name)],
+                metrics=manifest.metrics[name],
+                steps_lived=pupil["start_env_steps"] + manifest.env_steps // len(manifest.metrics),
+            )  # fmt: skip
+    elif unit.kind == "scout":
         if manifest.replay_problem:
             _give_up_corpus(study, manifest.replay_problem)
         if manifest.baseline:
             study.update(baseline=manifest.baseline.plain())
-        return [(unit.finder, files[DISCOVERIES_FILE])] if DISCOVERIES_FILE in files else []
-    if unit.kind == "verify":
-        # A trusted slot does not lie. So a claim that fails shows a fault in the environment,
-        # unless it was made before that environment's code or version changed.
-        objection = next(filter(None, manifest.objections), None)
-        if objection and study.facts.atari:  # Its emulator replays, but a snapshot can be inexact.
-            if unit.task["reports"]:
-                frontier_store.forget(study)
-                return []
-        elif objection and unit.generation != study.row.code_changed_in:
-            _give_up_corpus(study, f"a discovery was rejected because {objection}")
-        _take_verified(study, unit.finder, manifest)
+    elif unit.kind == "verify":
+        _take_verdict(study, unit, manifest)
     else:
         for agent, episodes in ({unit.task["agent"]: manifest.episodes} | manifest.rivals).items():
             ranking.record_scores(study, agent, episodes)
-    return []
+    return _claims(unit, manifest, unit.done_by)
+
+
+def _take_verdict(study: Study, unit: Row[Any], manifest: Manifest) -> None:
+    objection = next(filter(None, manifest.objections), None)
+    if objection and study.row.secret:  # It has been served, so the claim may be a stranger's.
+        if unit.claimed_by and unit.generation != study.row.code_changed_in:
+            disproof.note_objection(study, unit.claimed_by, objection)
+    # A trusted slot does not lie. So a claim that fails shows a fault in the environment,
+    # unless it was made before that environment's code or version changed.
+    elif objection and study.facts.atari:  # Its emulator replays, but a snapshot can be inexact.
+        if unit.task["reports"]:
+            frontier_store.forget(study)
+            return
+    elif objection and unit.generation != study.row.code_changed_in:
+        _give_up_corpus(study, f"a discovery was rejected because {objection}")
+    _take_verified(study, unit.finder, manifest)
 
 
 def _take_verified(study: Study, finder: str, manifest: Manifest) -> None:
     proved = unpack_discoveries(study.shelf.get(manifest.files[DISCOVERIES_FILE]))
-    if study.row.phase == "verify":
+    if scouting.is_scout(finder):
         frontier_store.take(study, finder, manifest)
         finder = manifest.record_holder.partition("-")[2] if manifest.record_holder else finder
         corpus_store.add(study, proved, "scout", finder)

@@ -1,5 +1,7 @@
 """The tables as they are now. `migrations/` creates them, and a test holds the two equal."""
 
+from typing import Any
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -11,6 +13,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    PrimaryKeyConstraint,
     Table,
     Text,
     UniqueConstraint,
@@ -23,6 +26,10 @@ def _owner(table: str, name: str) -> Column[int]:
     return Column(name, Integer, ForeignKey(f"{table}.id", ondelete="CASCADE"), nullable=False)
 
 
+def _zero(name: str, kind: type[Boolean | Integer | Float[Any]]) -> Column[Any]:
+    return Column(name, kind, nullable=False, server_default="0")
+
+
 def _counter(name: str) -> Column[int]:
     return Column(name, BigInteger, nullable=False, default=0)
 
@@ -33,7 +40,7 @@ studies = Table(
     Column("id", Integer, primary_key=True),
     Column("name", Text, nullable=False, unique=True),
     Column("tags", JSON, nullable=False),
-    Column("state", Text, nullable=False),  # running, done or failed
+    Column("state", Text, nullable=False),  # running, paused, done, failed or cancelled
     Column("error", Text),
     Column("created_at", Float, nullable=False),
     Column("started_at", Float, nullable=False),  # The latest start or resumption.
@@ -60,6 +67,15 @@ studies = Table(
     Column("best_agent_id", Integer),
     Column("time_spent", JSON, nullable=False, server_default="{}"),  # By kind of unit, and phase.
     Column("device", Text),  # That it last learned on.
+    _zero("served", Boolean),  # Whether `serve` runs it, and not `train`.
+    Column("secret", Text),  # It is mixed into the seeds that rank a served study's agents.
+    Column("measures", JSON, nullable=False, server_default="{}"),
+    _zero("lent_seconds", Float),  # The study with the fewest is next to get a host.
+    _zero("late_steps", BigInteger),
+    Column("enlarge_to", Integer),
+    _zero("round_steps", BigInteger),  # That its agents learn for in the open round.
+    _zero("round_began_at", Float),
+    Column("round_closes_at", Float),  # Set once most of its units are done.
     sqlite_autoincrement=True,  # A deleted study's id names its blobs, so it is never reused.
 )
 
@@ -146,14 +162,22 @@ units = Table(
     Column("round", Integer, nullable=False),
     Column("generation", Integer, nullable=False),
     Column("kind", Text, nullable=False),
-    Column("state", Text, nullable=False),  # waiting, running, done or failed
+    # waiting, running, done, failed (with its study), stopped (alone) or missed (by its round)
+    Column("state", Text, nullable=False),
     _counter("start_env_steps"),
     _counter("target_env_steps"),
     Column("task", JSON, nullable=False),
     Column("finder", Text),  # Whose discoveries a scout or verify unit handles.
     Column("manifest", JSON),
+    _zero("shared", Boolean),  # Whether a host that is not trusted may run it.
+    _zero("slice", Integer),  # How many units before it have trained its agents in this round.
+    _zero("leased", Boolean),  # Ever.
+    _zero("copy_at", Float),  # While it runs: from when an idle host may run it too.
+    Column("shunned", JSON),  # Hosts and accounts that have failed it, and until when they wait.
+    Column("done_by", Integer),  # The attempt whose result it took.
+    Column("claimed_by", Integer),  # The attempt whose claims a verify unit replays.
     Index("units_by_round", "study_id", "round"),
-    Index("units_by_state", "study_id", "state"),
+    Index("units_to_lease", "study_id", "state", "shared", "copy_at"),
     sqlite_autoincrement=True,
 )
 
@@ -171,7 +195,83 @@ attempts = Table(
     Column("blame", Text),
     Column("cause", Text),
     Column("message", Text),
+    Column("host_id", Integer),
+    _zero("target_env_steps", BigInteger),  # Short of its unit's, for a slice.
+    Column("expected_seconds", Float),
+    # While it runs, when its lease ends; after that, until when a late result is taken.
+    Column("deadline", Float),
+    Column("heard_at", Float),
+    _zero("memory", BigInteger),
+    _zero("disk", BigInteger),
+    _zero("credit", Float),
     Index("attempts_by_unit", "unit_id"),
-    Index("attempts_by_state", "state"),
+    Index("attempts_by_deadline", "state", "deadline"),
+    Index("attempts_by_host", "host_id", "state"),
     sqlite_autoincrement=True,
+)
+
+# Apart from `attempts`, whose rows are read on every call.
+evidence = Table(
+    "evidence",
+    metadata,
+    Column("attempt_id", Integer, ForeignKey("attempts.id", ondelete="CASCADE"), primary_key=True),
+    Column("record", JSON, nullable=False),
+)
+
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    Column("created_at", Float, nullable=False),
+    _zero("strikes", Float),
+    _zero("barred_until", Float),  # A quarantine ends; a ban does not.
+    Column("reason", Text),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    _owner("accounts", "account_id"),
+)
+
+hosts = Table(
+    "hosts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("account_id", Integer, ForeignKey("accounts.id")),  # None for a trusted host.
+    Column("identity", Text, nullable=False),
+    Column("profile", Text, nullable=False),  # JSON
+    Column("seen_at", Float, nullable=False),
+    _zero("banned", Boolean),
+    _zero("failures_in_a_row", Integer),
+    _zero("rests_until", Float),
+    _zero("done", Integer),
+    _zero("failed", Integer),
+    _zero("credit", Float),
+    UniqueConstraint("identity", "account_id"),
+    Index("hosts_by_account", "account_id"),
+)
+
+speeds = Table(
+    "speeds",
+    metadata,
+    _owner("studies", "study_id"),
+    _owner("hosts", "host_id"),
+    Column("kind", Text, nullable=False),
+    Column("steps_per_second", Float, nullable=False),
+    PrimaryKeyConstraint("study_id", "host_id", "kind"),
+)
+
+# How much of a round's learning each account has been given, and when it last asked for more.
+shares = Table(
+    "shares",
+    metadata,
+    _owner("studies", "study_id"),
+    _owner("accounts", "account_id"),
+    Column("round", Integer, nullable=False),
+    Column("steps", BigInteger, nullable=False),
+    Column("asked_at", Float, nullable=False),
+    PrimaryKeyConstraint("study_id", "account_id"),
 )

@@ -21,6 +21,10 @@ def scout_name(place: int) -> str:
     return f"scout-{place}"
 
 
+def is_scout(finder: str) -> bool:
+    return finder.startswith("scout-")
+
+
 def plan_survey(study: Study) -> None:
     steps = budget.survey_steps(study.settings, study.facts.episode_limit)
     study.add_unit(ScoutTask(seed=derive_seed(study.settings.seed, "survey")), target=steps)

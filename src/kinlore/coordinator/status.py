@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 from kinlore.config.record import Record
 from kinlore.coordinator import agent_store, corpus_store
 from kinlore.coordinator.agent_store import AgentRow
+from kinlore.coordinator.fleet import FleetStatus, read_fleet
 from kinlore.coordinator.schema import attempts, generations, notices, units
 from kinlore.coordinator.study import Study
 
@@ -33,6 +34,7 @@ class UnitCounts(Record):
     running: int = 0
     done: int = 0
     failed: int = 0
+    missed: int = 0  # Their generation closed without them.
 
 
 class A3CStatus(Record):
@@ -56,6 +58,7 @@ class Status(Record):
     scout_steps: int
     replay_steps: int
     eval_steps: int
+    late_steps: int
     seconds: float
     time_spent: dict[str, dict[str, float]]  # The units' own seconds, by kind and phase.
     device: str | None
@@ -64,6 +67,8 @@ class Status(Record):
     population: tuple[AgentStatus, ...]
     corpus: CorpusStatus
     units: UnitCounts
+    served: bool
+    fleet: FleetStatus
     warnings: tuple[str, ...]
     error: str | None
 
@@ -84,7 +89,8 @@ def read_status(study: Study) -> Status:
     )
     counts: dict[str, Any] = {state: count for state, count in connection.execute(by_state)}  # noqa: C416
     state = row.state
-    if state != "done" and not study.workspace.is_held(study.name):
+    counts["failed"] = counts.get("failed", 0) + counts.pop("stopped", 0)
+    if state != "done" and not row.served and not study.workspace.is_held(study.name):
         # Its process is gone, perhaps without the time to say so.
         state = "paused" if state == "running" else state
         counts["waiting"] = counts.get("waiting", 0) + counts.pop("running", 0)
@@ -105,6 +111,7 @@ def read_status(study: Study) -> Status:
         scout_steps=row.scout_steps,
         replay_steps=row.replay_steps,
         eval_steps=row.eval_steps,
+        late_steps=row.late_steps,
         seconds=round(row.seconds, 2),
         time_spent=row.time_spent,
         device=row.device,
@@ -113,6 +120,8 @@ def read_status(study: Study) -> Status:
         population=tuple(_agent_status(study, agent) for agent in living),
         corpus=CorpusStatus(discoveries=discoveries, best_return=best_return),
         units=UnitCounts(**counts),
+        served=row.served,
+        fleet=read_fleet(study),
         warnings=tuple(connection.scalars(warnings)),
         error=row.error,
     )
@@ -147,7 +156,8 @@ def _agent_status(study: Study, agent: AgentRow) -> AgentStatus:
 
 
 def _a3c_status(living: Sequence[AgentRow]) -> A3CStatus | None:
-    measured = [agent.metrics for agent in living if "a3c/processes" in (agent.metrics or {})]
+    names = {f"a3c/{name}" for name in A3CStatus.model_fields}
+    measured = [agent.metrics for agent in living if names.issubset(agent.metrics or ())]
     if not measured:
         return None
     means = {name: fmean(m[f"a3c/{name}"] for m in measured) for name in A3CStatus.model_fields}

@@ -10,14 +10,17 @@ from sqlalchemy.dialects.sqlite import insert
 from kinlore.base.errors import InputError, brief, suggestion
 from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.settings import Settings
+from kinlore.coordinator.measures import Measures
 from kinlore.coordinator.schema import notices, studies, units
 from kinlore.coordinator.workspace import Workspace
 from kinlore.corpus.survey import Baseline
 from kinlore.envs.batch import EnvRecipe
-from kinlore.units.conf import Task, UnitConf
+from kinlore.units.conf import Task
 
 # Built once, since building a statement costs more than running it.
 _UPDATE = studies.update().where(studies.c.id == bindparam("study_id")).returning(studies)
+_BY_ID = select(studies).where(studies.c.id == bindparam("study_id"))
+_ADD_UNIT = units.insert()
 
 
 class Study:
@@ -29,9 +32,7 @@ class Study:
 
     @classmethod
     def by_id(cls, workspace: Workspace, connection: Connection, study_id: int) -> Self:
-        return cls(
-            workspace, connection, connection.execute(select(studies).filter_by(id=study_id)).one()
-        )
+        return cls(workspace, connection, connection.execute(_BY_ID, {"study_id": study_id}).one())
 
     @classmethod
     def by_name(cls, workspace: Workspace, connection: Connection, name: str | None) -> Self:
@@ -52,6 +53,10 @@ class Study:
     @cached_property
     def facts(self) -> EnvFacts:
         return EnvFacts(**self.row.facts)
+
+    @property
+    def measures(self) -> Measures:
+        return Measures(**self.row.measures)
 
     @property
     def recipe(self) -> EnvRecipe:
@@ -75,6 +80,8 @@ class Study:
             self.__dict__.pop(cached, None)
 
     def count_time(self) -> None:
+        if self.row.state != "running":
+            return
         now = self.workspace.clock()
         self.update(seconds=self.row.seconds + max(0.0, now - self.row.active_at), active_at=now)
 
@@ -84,34 +91,35 @@ class Study:
         self.connection.execute(notice.on_conflict_do_nothing())
 
     def add_unit(
-        self, task: Task, *, start: int = 0, target: int = 0, finder: str | None = None
-    ) -> None:
+        self, task: Task, *, start: int = 0, target: int = 0, finder: str | None = None,
+        slice_: int = 0, claimed_by: int | None = None,
+    ) -> None:  # fmt: skip
+        # The survey and the founder say what all later results are checked against.
+        checkable = task.kind in ("learn", "scout") and self.row.phase != "new"
         self.connection.execute(
-            units.insert().values(
-                study_id=self.id,
-                round=self.row.round,
-                generation=self.open_generation,
-                kind=task.kind,
-                state="waiting",
-                start_env_steps=start,
-                target_env_steps=target,
-                task=task.plain(),
-                finder=finder,
-            )
+            _ADD_UNIT,
+            {
+                "study_id": self.id,
+                "round": self.row.round,
+                "generation": self.open_generation,
+                "kind": task.kind,
+                "state": "waiting",
+                "start_env_steps": start,
+                "target_env_steps": target,
+                "task": task.plain(),
+                "finder": finder,
+                "shared": self.row.served and checkable,
+                "slice": slice_,
+                "claimed_by": claimed_by,
+            },
         )
+
+    def set_unit_state(self, unit: int, state: str) -> None:
+        self.connection.execute(units.update().filter_by(id=unit).values(state=state))
 
     def round_units(self) -> Sequence[Row[Any]]:
         query = select(units).filter_by(study_id=self.id, round=self.row.round).order_by(units.c.id)
         return self.connection.execute(query).all()
-
-    def conf(self, task: Task | dict[str, Any], **fields: int) -> UnitConf:
-        recipe = self.recipe
-        return UnitConf.model_validate(
-            {"study": self.name, "generation": self.open_generation, "task": task}
-            | {"settings": recipe.settings, "source": recipe.source, "facts": recipe.facts}
-            | {"replays": self.row.replays and self.row.baseline is not None}
-            | fields
-        )
 
 
 def study_names(connection: Connection) -> list[str]:

@@ -10,15 +10,19 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy import select
+from pydantic import TypeAdapter
+from sqlalchemy import ColumnElement, select
 
 from kinlore.base.errors import InputError
 from kinlore.base.files import folder_name
 from kinlore.coordinator import agent_store, frontier_store
 from kinlore.coordinator.blobs import Shelf
-from kinlore.coordinator.schema import agents, studies
+from kinlore.coordinator.schema import agents, attempts, studies, units
 from kinlore.coordinator.study import Study, study_names
 from kinlore.coordinator.workspace import DATABASE_FILE, Workspace
+from kinlore.units.conf import Task
+
+_TASK = TypeAdapter[Task](Task)
 
 
 def needed_blobs(study: Study) -> set[str]:
@@ -31,21 +35,43 @@ def needed_blobs(study: Study) -> set[str]:
         blobs.add(best.checkpoint)
     blobs.update(frontier_store.all_blobs(study))
     for unit in study.round_units():
-        blobs.update(study.conf(unit.task).task.inputs())
+        blobs.update(_TASK.validate_python(unit.task).inputs())
         blobs.update(unit.manifest["files"].values() if unit.manifest else ())
+    # A late result is checked against its unit's inputs.
+    unended = select(attempts.c.unit_id).where(_unended(study.workspace))
+    for unit in study.connection.execute(select(units).where(units.c.id.in_(unended))):
+        if unit.study_id == study.id:
+            blobs.update(_TASK.validate_python(unit.task).inputs())
     return blobs - {None}
 
 
 def drop_unused_blobs(workspace: Workspace, study_id: int) -> None:
-    """Call between rounds, when no attempt has put files that no row names yet."""
     with workspace.database.writing() as connection:
         study = Study.by_id(workspace, connection, study_id)
         study.shelf.keep_only(needed_blobs(study))
 
 
+def drop_unused_uploads(workspace: Workspace) -> None:
+    with workspace.database.writing() as connection:
+        expected = connection.scalars(select(attempts.c.id).where(_unended(workspace)))
+        kept = {workspace.uploads(attempt).path for attempt in expected}
+        for folder in set(workspace.uploads(0).path.parent.glob("*")) - kept:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unended(workspace: Workspace) -> ColumnElement[bool]:
+    late = attempts.c.state.in_(["interrupted", "failed"]) & (
+        attempts.c.deadline > workspace.clock()
+    )
+    return (attempts.c.state == "running") | late
+
+
 def delete_study(workspace: Workspace, name: str) -> None:
     with workspace.database.reading() as connection:
-        study_id = Study.by_name(workspace, connection, name).id
+        study = Study.by_name(workspace, connection, name)
+    study_id = study.id
+    if study.row.served and study.row.state == "running" and workspace.is_served():
+        raise InputError(f"The study '{name}' is being served. Pause or cancel it first.")
     with workspace.holding(name):
         with workspace.database.writing() as connection:
             connection.execute(studies.delete().filter_by(id=study_id))
@@ -58,6 +84,7 @@ def delete_study(workspace: Workspace, name: str) -> None:
             own = [home / folder_name(name) for home in (workspace.units, workspace.logs)]
             for folder in (*shelves, *own):
                 shutil.rmtree(folder, ignore_errors=True)
+    drop_unused_uploads(workspace)
     workspace.database.run_alone("VACUUM")
     workspace.database.run_alone("PRAGMA wal_checkpoint(TRUNCATE)")
 

@@ -2,14 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Self
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from kinlore.base import system
+from kinlore.base import locks, system
 from kinlore.base.errors import InputError
 from kinlore.base.files import folder_name
 from kinlore.coordinator.blobs import Shelf
@@ -17,7 +17,6 @@ from kinlore.coordinator.database import Database
 from kinlore.coordinator.tenancy import Tenancy
 
 DATABASE_FILE = "kinlore.db"
-_LOCK_PATIENCE_SECONDS = 2.0
 
 
 class Workspace:
@@ -55,26 +54,26 @@ class Workspace:
     def shelf(self, study_id: int) -> Shelf:
         return Shelf(self.path / "blobs" / str(study_id))
 
-    @contextmanager
-    def holding(self, study: str) -> Iterator[None]:
-        """Hold a study for this process. The system frees it when the process ends, however."""
-        lock = self._lock(study)
-        try:
-            lock.acquire(timeout=_LOCK_PATIENCE_SECONDS)
-        except Timeout:
-            raise InputError(f"The study '{study}' is being trained by another process.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def uploads(self, attempt: int) -> Shelf:
+        """Where an attempt's files wait until its result is checked."""
+        return Shelf(self.path / "uploads" / str(attempt))
+
+    def holding(self, study: str) -> AbstractContextManager[None]:
+        taken = f"The study '{study}' is being trained by another process."
+        return locks.holding(self._lock(study), taken)
 
     def is_held(self, study: str) -> bool:
-        with contextlib.suppress(Timeout), self._lock(study).acquire(blocking=False):
-            return False
-        return True
+        return locks.is_held(self._lock(study))
 
-    def _lock(self, study: str) -> FileLock:
-        return FileLock(self.path / "locks" / f"{folder_name(study)}.lock")
+    def serving(self) -> AbstractContextManager[None]:
+        taken = f"Another process is serving {self.path}."
+        return locks.holding(self.path / "locks" / "server", taken)
+
+    def is_served(self) -> bool:
+        return locks.is_held(self.path / "locks" / "server")
+
+    def _lock(self, study: str) -> Path:
+        return self.path / "locks" / f"{folder_name(study)}.lock"
 
     def __enter__(self) -> Self:
         return self

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kinlore.corpus.discovery import Discovery
 from kinlore.corpus.survey import Baseline
 
-_REMEMBERED_RETURNS = 100
+REMEMBERED_RETURNS = 100
 _FLOOR_PERCENTILE = 10
 _RETURN_BANDS = 20
 
@@ -60,7 +60,7 @@ class Judge:
 
     def __init__(self, baseline: Baseline, recent_returns: Iterable[float]) -> None:
         self._baseline = baseline
-        self.recent_returns = deque(recent_returns, maxlen=_REMEMBERED_RETURNS)
+        self.recent_returns = deque(recent_returns, maxlen=REMEMBERED_RETURNS)
 
     def is_worth_reporting(self, total: float) -> bool:
         # Once an agent always beats random play, its worst episodes would hold it back.

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinlore.base.tensors import Array, pack, unpack
+from kinlore.base.tensors import Array, check_columns, pack, unpack
 from kinlore.config.environment import Leaf
+from kinlore.envs.actions import Actions
 from kinlore.envs.batch import BatchEnv
 
 
@@ -51,6 +52,17 @@ def from_arrays(arrays: dict[str, Array]) -> list[Discovery]:
         Discovery(int(seed), arrays["actions"][end - length : end], float(total))
         for seed, length, end, total in columns
     ]
+
+
+def checked_from_arrays(arrays: dict[str, Array], action: Leaf, longest: int) -> list[Discovery]:
+    """For a stranger's. Raise ValueError unless they are what `to_arrays` makes of episodes."""
+    lengths, actions = arrays["lengths"], arrays["actions"]
+    check_columns(arrays, len(lengths), seeds=np.int64, lengths=np.int64, returns=np.float64)
+    if not ((lengths > 0) & (lengths <= longest)).all() or lengths.sum() != len(actions):
+        raise ValueError(f"a discovery must have 1 to {longest:,} actions")
+    if len(lengths) and not Actions(action).are_in_space(actions):
+        raise ValueError("a discovery has an action outside its space")
+    return from_arrays(arrays)
 
 
 def pack_discoveries(discoveries: Sequence[Discovery]) -> bytes:

@@ -11,13 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from kinlore.base.tensors import Array, pack, prefixed, section, unpack
+from kinlore.base.tensors import Array, check_columns, pack, prefixed, section, unpack
+from kinlore.config.environment import Leaf
 from kinlore.corpus.cells import find_cells
-from kinlore.corpus.discovery import Discovery, from_arrays, same_return, to_arrays
+from kinlore.corpus.discovery import (
+    Discovery,
+    checked_from_arrays,
+    from_arrays,
+    same_return,
+    to_arrays,
+)
 from kinlore.corpus.frontier import Frontier, Root, Way
 from kinlore.envs.batch import BatchEnv, Bookmark
 
 Action = tuple[Any, ...]
+Report = tuple[dict[str, Array], dict[str, Any]]
+
+VERIFYING_SHARE = 0.2  # Of a scout's own steps, the most that verifying its frontier may cost.
+_MOST_TAIL_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,20 +71,41 @@ def write_report(env: BatchEnv, frontier: Frontier, most_steps: int) -> bytes:
         key=lambda pair: (pair[0] is not frontier.richest, -max(pair[0].bookmark.total, 0), pair[1])
     )
     trees: dict[Root | None, _Node] = {}
-    tails, roots = [], []
+    tails, roots, room = [], [], _MOST_TAIL_BYTES
     for way, _ in new:
         tail = way.bookmark.actions[way.verified_steps :]
         tree, actions = trees.setdefault(way.root, _Node()), _as_keys(tail)
         cost = tree.steps_missing(actions)
         if cost and not env.snapshot_format:
             cost = len(way.bookmark.actions)
-        if cost <= max(most_steps, 0) or way is frontier.richest:
-            most_steps -= cost
+        if (cost <= max(most_steps, 0) and tail.nbytes <= room) or way is frontier.richest:
+            most_steps, room = most_steps - cost, room - tail.nbytes
             tree.grow(actions)
             tails.append(Discovery(frontier.seed, tail, way.bookmark.total))
             roots.append(way.root.key if way.root else None)
     arrays = frontier.counts() | prefixed("tails", to_arrays(tails))
     return pack(arrays, frontier.header() | {"roots": roots})
+
+
+def checked_report(data: bytes, action: Leaf, *, longest: int, most_replayed: int) -> Report:
+    """For a stranger's. Raise ValueError unless a verifier can take it, at a bounded cost."""
+    arrays, header = unpack(data)
+    check_columns(arrays, len(arrays["keys"]), keys=np.uint64, visits=np.int64)
+    counts = [header["seed"], header["steps"], header["visits_since_news"]]
+    sound = all(type(count) is int and 0 <= count < 2**40 for count in counts)
+    sound &= all(root is None or (type(root) is int and root >= 0) for root in header["roots"])
+    sound &= type(header["fine"]) is bool and bool((arrays["visits"] >> 31 == 0).all())
+    if not sound or len(arrays["tails/seeds"]) > len(arrays["keys"]):
+        raise ValueError("its frontier is malformed")
+    tails = checked_from_arrays(section("tails", arrays), action, longest)
+    trees: dict[int | None, _Node] = {}
+    for root, tail in zip(header["roots"], tails, strict=True):
+        tree, actions = trees.setdefault(root, _Node()), _as_keys(tail.actions)
+        if (most_replayed := most_replayed - tree.steps_missing(actions)) < 0:
+            raise ValueError("its frontier would take too long to verify")
+        tree.grow(actions)
+    kept = {name: arrays[name] for name in ("keys", "visits")} | prefixed("tails", to_arrays(tails))
+    return kept, {n: header[n] for n in ("seed", "fine", "steps", "visits_since_news", "roots")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,9 +143,6 @@ def take_reports(
                 record = Discovery(*found, proved[0].name, proved[0].grew_from)
     objection = f"{unproved} of a scout's paths did not replay to their returns"
     return Handover(frontier, record, objection if unproved else None)
-
-
-Report = tuple[dict[str, Array], dict[str, Any]]
 
 
 def _plant(

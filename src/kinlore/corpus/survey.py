@@ -73,8 +73,8 @@ class ReplayCheck:
     same_start: bool = False
 
 
-def training_seeds(rng: np.random.Generator, count: int) -> Array:
-    return rng.integers(TRAINING.start, TRAINING.stop, count)
+def training_seeds(rng: np.random.Generator, count: int, within: range = TRAINING) -> Array:
+    return rng.integers(within.start, within.stop, count)
 
 
 def play_randomly(env: BatchEnv, rng: np.random.Generator, steps: int) -> Baseline:

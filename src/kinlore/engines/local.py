@@ -1,51 +1,66 @@
 """The local engine: one worker in this process, calling the coordinator directly."""
 
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
+from kinlore.base import resources
+from kinlore.coordinator import serving
+from kinlore.coordinator.host_store import LOCAL, Caller
 from kinlore.coordinator.leases import WorkspaceCoordinator
 from kinlore.coordinator.workspace import Workspace
-from kinlore.units.protocol import WorkerInfo
+from kinlore.engines.signals import deferred_signals
+from kinlore.units.protocol import Profile
+from kinlore.worker import gpus
+from kinlore.worker.homes import StudyFolders
+from kinlore.worker.inspection import describe_system, package_versions, try_pytorch
 from kinlore.worker.supervisor import Worker
 
-_REPORT_SECONDS = 0.5
+REPORT_SECONDS = 0.5
 
 
 def run_locally(
     workspace: Workspace, studies: Sequence[int], slots: int, report: Callable[[], None]
 ) -> None:
-    """Run the studies until each is done or has failed. The caller must hold them."""
-    info = WorkerInfo(host="local", studies=tuple(studies))
-    with _deferred_signals() as signals:
-        worker = Worker(WorkspaceCoordinator(workspace), info, workspace.units, slots)
-        next_report = 0.0
+    """Run the studies until none is running. The caller must hold them."""
+    caller = Caller(LOCAL, studies=tuple(studies))
+    _run(workspace, caller, _profile(LOCAL, slots), report, lambda worker: worker.busy)
+
+
+def run_for_server(
+    workspace: Workspace, learning_slots: int, slots: int, report: Callable[[], None]
+) -> None:
+    """Keep the served studies' time, and do their trusted work, until a signal comes."""
+
+    def tick() -> None:
+        serving.tick(workspace)
+        report()
+
+    # With its memory stated, a unit that does not fit the server is left to other hosts.
+    usable = tuple(gpu for gpu in gpus.list_gpus() if not try_pytorch(gpu).problem)
+    lent = {"memory": resources.memory()[0], "gpus": usable}
+    profile = _profile("server", slots).model_copy(update=lent)
+    _run(workspace, Caller("server", learning_slots=learning_slots), profile, tick, lambda _: True)
+
+
+def _profile(name: str, slots: int) -> Profile:
+    return Profile(name=name, system=describe_system(), slots=slots, packages=package_versions())
+
+
+def _run(
+    workspace: Workspace, caller: Caller, profile: Profile, report: Callable[[], None],
+    goes_on: Callable[[Worker], bool],
+) -> None:  # fmt: skip
+    with deferred_signals() as signals:
+        coordinator = WorkspaceCoordinator(workspace, caller)
+        worker, next_report = Worker(coordinator, profile, StudyFolders(workspace.units)), 0.0
         try:
             while not signals:
                 worker.work()
-                if not worker.busy:
+                if not goes_on(worker):
                     break
                 if time.monotonic() >= next_report:
-                    next_report = time.monotonic() + _REPORT_SECONDS
+                    next_report = time.monotonic() + REPORT_SECONDS
                     report()
         finally:
             worker.stop()
         report()
-    if signals:
-        raise KeyboardInterrupt
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM, so that they take effect between transactions."""
-    received: list[int] = []
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    previous = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)

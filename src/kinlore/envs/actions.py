@@ -53,6 +53,12 @@ class Actions:
             return self.to_executed(rng.uniform(-1, 1, (count, self.space.width)))
         return self.to_executed(self.best(rng.random((count, self._offsets[-1])), masks))
 
+    def are_in_space(self, executed: Array) -> bool:
+        if executed.dtype != self.dtype or executed.shape[1:] != (self.space.width,):
+            return False
+        inside = np.isfinite(executed) & (executed >= self._low) & (executed <= self._high)
+        return bool(inside.all())
+
     def legal(self, executed: Array, masks: Array | None) -> Array:
         if masks is None:
             return np.ones(len(executed), bool)

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from kinlore.base.tensors import Array
+from kinlore.base.tensors import Array, check_columns
+from kinlore.config.environment import Leaf
+from kinlore.envs.actions import Actions
 from kinlore.envs.batch import BatchEnv, Bookmark
 
 
@@ -34,6 +36,28 @@ def bookmarks_from_arrays(env: BatchEnv, arrays: Mapping[str, Array]) -> list[Bo
         Bookmark(seed, path, total, snapshots[end - size : end] or None)
         for path, seed, total, size, end in zip(paths, *(c.tolist() for c in columns), strict=False)
     ]
+
+
+def without_snapshots(
+    arrays: Mapping[str, Array], action: Leaf, count: int, longest: int
+) -> dict[str, Array]:
+    """For a stranger's bookmarks. Raise ValueError unless they can be replayed."""
+    check_columns(arrays, count, seeds=np.int64, returns=np.float64, lengths=np.int64)
+    actions, lengths = Actions(action), arrays["lengths"]
+    if not ((lengths >= 0) & (lengths <= longest)).all():
+        raise ValueError("an open episode is longer than an episode can be")
+    size = int(lengths.sum()) * action.width * actions.dtype.itemsize
+    data = zlib.decompressobj().decompress(arrays["actions"].tobytes(), size + 1)
+    if len(data) != size or not actions.are_in_space(
+        np.frombuffer(data, actions.dtype).reshape(-1, action.width)
+    ):
+        raise ValueError("an open episode has an action outside its space")
+    return {name: arrays[name] for name in ("seeds", "returns", "lengths")} | {
+        "actions": _squeeze(data),
+        "snapshot_format": np.zeros(0, np.uint8),
+        "snapshot_sizes": np.zeros(count, np.int64),
+        "snapshots": _squeeze(b""),
+    }
 
 
 def _squeeze(data: bytes) -> Array:

@@ -85,6 +85,10 @@ def self_test(compute: Compute) -> str | None:
     return None
 
 
+def try_first_gpu() -> str | None:
+    return _why_absent(0) or self_test(Compute(torch.device("cuda", 0)))
+
+
 def _why_not_worth_it(recipe: EnvRecipe, agents: int) -> str | None:
     learner = recipe.settings.learner
     if learner.algorithm == "a3c":
@@ -108,14 +112,18 @@ def _count_gpus() -> tuple[int, str]:
     return count, "".join(f" ({_first_line(warning.message)})" for warning in caught[:1])
 
 
-def _on_gpu(recipe: EnvRecipe, index: int, agents: int) -> Compute | str:
-    """Return the GPU, tested, or the reason why it cannot be used."""
+def _why_absent(index: int) -> str | None:
     count, complaint = _count_gpus()
     if not count and not torch.backends.cuda.is_built():
         return f"the installed PyTorch, {torch.__version__}, was built without CUDA"
-    if index >= count:
-        found = f"only {', '.join(f'cuda:{n}' for n in range(count))}" if count else "no GPU"
-        return f"PyTorch finds {found}{complaint}"
+    found = f"only {', '.join(f'cuda:{n}' for n in range(count))}" if count else "no GPU"
+    return f"PyTorch finds {found}{complaint}" if index >= count else None
+
+
+def _on_gpu(recipe: EnvRecipe, index: int, agents: int) -> Compute | str:
+    """Return the GPU, tested, or the reason why it cannot be used."""
+    if absent := _why_absent(index):
+        return absent
     try:
         generation, _ = torch.cuda.get_device_capability(index)
         free_bytes = torch.cuda.mem_get_info(index)[0] + torch.cuda.memory_reserved(index)

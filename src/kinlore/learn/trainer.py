@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from kinlore.base.seeds import TRAINING, consecutive_seeds, derive_seed, stream
+from kinlore.base.seeds import TRAINING, derive_seed, stream, twin_seeds
 from kinlore.base.tensors import Array, prefixed, section
 from kinlore.config.settings import Hyperparameters
 from kinlore.corpus.discovery import from_arrays, to_arrays
@@ -24,9 +24,6 @@ from kinlore.learn.rollout import Rollout, collect
 from kinlore.learn.tally import Sums, Tally
 from kinlore.learn.transfer import download, upload
 from kinlore.learn.update import Streams, Updater
-
-# A twin takes its starts from slow, real resets, so it trains on a pool that a slot can keep.
-_TWIN_SEEDS = 4096
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,9 +58,7 @@ class Trainer:
         self._open: list[dict[str, Array]] = [{} for _ in courses]  # The episodes under way.
         self._memory = network.blank_memories(self._rows.shape[1])
         self._arena: Arena | None = None
-        self.seeds = TRAINING
-        if env.recipe.facts.twin:
-            self.seeds = consecutive_seeds(TRAINING, _TWIN_SEEDS, settings.seed, "layouts")
+        self.seeds = twin_seeds(settings.seed) if env.recipe.facts.twin else TRAINING
 
     def imitate(self, shown: Sequence[Shown]) -> None:
         if any(shown):

@@ -1,6 +1,7 @@
 """Pool what siblings learned: move their common start by their mean change, with momentum."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from statistics import median_low
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from kinlore.base.tensors import LEARNED_SECTIONS, Array
 # With 0.9 and 0.7, merges overshoot and Taxi stays unsolved.
 _STEP = 0.8
 _MOMENTUM = 0.5
+_MOST_CHANGE = 2.0  # Times the median sibling's.
 
 
 def merge(
@@ -36,3 +38,26 @@ def merge(
             merged[name] = start[name] + _STEP * (change + _MOMENTUM * velocity)
             merged[f"velocity/{name}"] = velocity
     return merged
+
+
+def capped(
+    start: Mapping[str, Array], siblings: Callable[[], Iterable[Mapping[str, Array]]]
+) -> Iterator[dict[str, Array]]:
+    """Shorten each array's change where it is far beyond the usual, which half cannot raise."""
+    names = [name for name in start if name.startswith(LEARNED_SECTIONS)]
+
+    def change(sibling: Mapping[str, Array], name: str) -> Array:
+        return sibling[name].astype(np.float64) - start[name]
+
+    def length(values: Array) -> float:
+        return float(np.sqrt(np.square(values).sum()))
+
+    sizes = [[length(change(sibling, name)) for name in names] for sibling in siblings()]
+    limits = [_MOST_CHANGE * median_low(column) for column in zip(*sizes, strict=True)]
+    for sibling, own in zip(siblings(), sizes, strict=True):
+        arrays = dict(sibling)
+        for name, size, limit in zip(names, own, limits, strict=True):
+            if size > limit:
+                shortened = start[name] + change(sibling, name) * (limit / size)
+                arrays[name] = np.asarray(shortened).astype(sibling[name].dtype)
+        yield arrays

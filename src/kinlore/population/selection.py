@@ -42,8 +42,14 @@ def first_generation(founder: Birth, settings: Population, rng: np.random.Genera
 def next_generation(
     living: Sequence[Candidate], best: Candidate, settings: Population, rng: np.random.Generator
 ) -> list[Birth]:
-    """Replace the worst agents with mutants of the best. `best` may be of an earlier generation."""
+    """Replace the worst agents with mutants of the best. `best` may be of an earlier generation.
+
+    If the population has been enlarged, the new places go to the best agent's children.
+    """
     births = [Birth(agent.id, agent.hyperparameters) for agent in living]
+    for _ in range(settings.size - len(living)):
+        child = Birth(best.id, best.hyperparameters)
+        births.append(_mutant(child, settings, rng) if settings.selection else child)
     if not settings.selection or not settings.replace_fraction:
         return births
     replaced = min(max(1, round(settings.replace_fraction * len(living))), len(living) - 1)

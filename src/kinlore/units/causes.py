@@ -11,12 +11,14 @@ class Cause(NamedTuple):
 
 
 CAUSES = {
-    "disk_full": Cause("host", "Free space on the disk that holds the work, or raise its quota."),
+    "disk_full": Cause(
+        "host", "Free space on the disk that holds the work, or raise its quota or --disk."
+    ),
     "out_of_memory": Cause(
         "host",
         "The computer's own memory ran out, not a GPU's. Close other programs, use fewer "
-        "--workers, or lower population.group_size or learner.num_envs. On Windows, a larger "
-        "paging file helps too.",
+        "--workers or --cpus, raise --memory, or lower population.group_size or "
+        "learner.num_envs. On Windows, a larger paging file helps too.",
     ),
     "gpu_out_of_memory": Cause(
         "host",
@@ -58,6 +60,11 @@ CAUSES = {
         "unit", "Lower learner.lr, or check the size of the rewards and observations."
     ),
     "bad_input": Cause("unit", "Mend what the message names, and resume the study."),
-    "interrupted": Cause("none", "Nothing is wrong. The unit runs again when the study resumes."),
+    "false_result": Cause(
+        "host",
+        "The host sent a result that its unit cannot have made. Undo any overclocking, test the "
+        "memory, and install kinlore afresh.",
+    ),
+    "interrupted": Cause("none", "Nothing is wrong. The unit runs again, here or elsewhere."),
     "unknown": Cause("unknown", "No known cause fits. The end of the log is the best lead."),
 }

@@ -86,6 +86,15 @@ class EvaluateTask(Record):
 Task = LearnTask | ScoutTask | VerifyTask | EvaluateTask
 
 
+class Needs(Record):
+    """What a host must have free for a unit. Amounts are bytes."""
+
+    memory: int = 0
+    disk: int = 0
+    gpu_memory: int = 0  # 0: it does without a GPU.
+    compute_capability: float = 0.0
+
+
 class UnitConf(Record):
     format: int = UNIT_FORMAT
     study: str
@@ -94,16 +103,26 @@ class UnitConf(Record):
     start_env_steps: int = 0
     target_env_steps: int = 0
     replays: bool = False  # Whether the environment has shown that it replays from a seed.
+    seeds: tuple[int, int] | None = None  # The range that a lent computer's episodes start from.
     task: Task = Field(discriminator="kind")
     settings: Settings
     source: Source
     facts: EnvFacts
+    needs: Needs = Needs()  # Last, since it alone may change from one attempt to the next.
+
+    @property
+    def assigned_seeds(self) -> range | None:
+        return range(*self.seeds) if self.seeds else None
+
+    @property
+    def steps(self) -> int:
+        return self.target_env_steps - self.start_env_steps
 
     @property
     def cores(self) -> int:
         """How many the unit can use. A twin is too quick to be worth another process."""
         learner = self.settings.learner
-        learns = self.task.kind == "learn" and self.target_env_steps > self.start_env_steps
+        learns = self.task.kind == "learn" and self.steps > 0
         spreads = learner.algorithm == "a3c" or not self.facts.twin
         return learner.processes if learns and spreads else 1
 

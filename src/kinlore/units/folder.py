@@ -27,12 +27,13 @@ class UnitFolder:
     def fill(self, conf: UnitConf, fetch: Callable[[str], bytes]) -> None:
         """Lay the unit out, keeping the checkpoints of an earlier attempt at the same unit."""
         text = (_HEADING + to_yaml(conf.plain())).encode()
-        if not self._conf.is_file() or self._conf.read_bytes() != text:
+        if not self._conf.is_file() or self.conf_hash() != _identity(text):
             shutil.rmtree(self.path, ignore_errors=True)
         (self.path / "inputs").mkdir(parents=True, exist_ok=True)
         for blob in dict.fromkeys(conf.task.inputs()):
             (self.path / "inputs" / blob).write_bytes(fetch(blob))
         self._conf.write_bytes(text)
+        self.log.unlink(missing_ok=True)
         self.clear_output()
 
     def read_conf(self) -> UnitConf:
@@ -49,7 +50,7 @@ class UnitFolder:
             raise InputError(f"{self._conf}: {key}: {first['msg']}.") from None
 
     def conf_hash(self) -> str:
-        return content_hash(self._conf.read_bytes())
+        return _identity(self._conf.read_bytes())
 
     def read_input(self, blob: str) -> bytes:
         return _read_checked(self.path / "inputs" / blob, blob)
@@ -70,6 +71,10 @@ class UnitFolder:
         write_atomically(self._manifest, manifest.model_dump_json(indent=1).encode(), sync=False)
         shutil.rmtree(self.checkpoints, ignore_errors=True)
 
+    @property
+    def is_finished(self) -> bool:
+        return self._manifest.is_file()
+
     def read_manifest(self) -> Manifest:
         try:
             return Manifest.model_validate_json(self._manifest.read_bytes())
@@ -77,6 +82,10 @@ class UnitFolder:
             raise WorkError(
                 f"The unit left no complete {self._manifest}.", "corrupt_file"
             ) from None
+
+
+def _identity(conf: bytes) -> str:
+    return content_hash(conf.partition(b"\nneeds:")[0])
 
 
 def _read_checked(path: Path, expected: str) -> bytes:

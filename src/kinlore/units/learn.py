@@ -17,8 +17,7 @@ from kinlore.units.lesson import Lesson
 def run_learn(job: Job, task: LearnTask) -> Manifest:
     use_one_thread()
     groups, manifest = _groups(job, task), Manifest()
-    only_founds = job.conf.target_env_steps == job.conf.start_env_steps
-    compute = device.CPU if only_founds else device.choose(job.recipe, len(groups[0]))
+    compute = device.choose(job.recipe, len(groups[0])) if job.conf.steps else device.CPU
     try:
         for pupils in groups:
             manifest = _teach(job, pupils, compute, manifest, is_last=pupils is groups[-1])

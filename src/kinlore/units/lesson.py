@@ -45,6 +45,7 @@ class Lesson:
             for pupil in pupils
         ]
         self.trainer = Trainer(env, courses, compute)
+        self.trainer.seeds = job.conf.assigned_seeds or self.trainer.seeds
         self.trainer.load_states(list(map(self._inherit, pupils, self.trainer.states())))
         with job.control.watch.phase("replaying"):
             shown = {blob: self._show(blob) for blob in dict.fromkeys(p.corpus for p in pupils)}

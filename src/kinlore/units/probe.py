@@ -49,6 +49,12 @@ def check_device(recipe: EnvRecipe, control: Control) -> None:
             raise InputError(str(error)) from None
 
 
+def check_pytorch(on_gpu: bool) -> str | None:
+    from kinlore.learn import device
+
+    return device.try_first_gpu() if on_gpu else device.self_test(device.CPU)
+
+
 def _hash_user_modules(source: Source) -> dict[str, str]:
     # A virtual environment, or kinlore itself, may lie inside the user's folder.
     libraries = [

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from kinlore.base.seeds import stream
+from kinlore.base.seeds import TRAINING, stream
 from kinlore.corpus.cells import can_refine
 from kinlore.corpus.discovery import Discovery, pack_discoveries
 from kinlore.corpus.frontier import Frontier
-from kinlore.corpus.handover import write_report
+from kinlore.corpus.handover import VERIFYING_SHARE, write_report
 from kinlore.corpus.scout import Scout
 from kinlore.corpus.survey import Baseline, check_replay, play_randomly, training_seeds
 from kinlore.envs.batch import BatchEnv
@@ -16,7 +16,6 @@ from kinlore.envs.open import open_batch, open_for_search
 from kinlore.units.conf import DISCOVERIES_FILE, FRONTIER_FILE, Manifest, ScoutTask
 from kinlore.units.job import Job
 
-_VERIFYING_SHARE = 0.2  # Of its own steps, the most that verifying its frontier may cost.
 _SURVEY_COPIES = 8
 _EXHAUSTED_SEEDS_TO_GIVE_UP = 2
 
@@ -59,7 +58,7 @@ def _search(job: Job, task: ScoutTask, baseline: Baseline) -> Manifest:
             given_up = frontier.steps >= (task.steps_per_seed or math.inf)
             if search.ending == "unfinished" and not given_up:
                 found += [search.found] if search.found else []
-                report = write_report(env, frontier, int(_VERIFYING_SHARE * steps))
+                report = write_report(env, frontier, int(VERIFYING_SHARE * steps))
                 files |= job.folder.write_output(FRONTIER_FILE, report)
                 left_off = frontier.seed, frontier.fine
                 break
@@ -72,7 +71,7 @@ def _search(job: Job, task: ScoutTask, baseline: Baseline) -> Manifest:
             exhausted_seeds = exhausted_seeds + 1 if dead_end else 0
             exhausted = task.wanted is not None and exhausted_seeds >= _EXHAUSTED_SEEDS_TO_GIVE_UP
             # Where only fine cells gave a success, the next seed will need them too.
-            frontier = Frontier(_new_seed(rng), fine=frontier.fine and best is not None)
+            frontier = Frontier(_new_seed(job, rng), fine=frontier.fine and best is not None)
     if found:
         files |= job.folder.write_output(DISCOVERIES_FILE, pack_discoveries(found))
     return Manifest(
@@ -87,8 +86,8 @@ def _search(job: Job, task: ScoutTask, baseline: Baseline) -> Manifest:
 def _first_frontier(job: Job, task: ScoutTask, env: BatchEnv, rng: np.random.Generator) -> Frontier:
     if task.frontier:
         return Frontier.from_bytes(env, job.folder.read_input(task.frontier))
-    return Frontier(_new_seed(rng) if task.first_seed is None else task.first_seed)
+    return Frontier(_new_seed(job, rng) if task.first_seed is None else task.first_seed)
 
 
-def _new_seed(rng: np.random.Generator) -> int:
-    return int(training_seeds(rng, 1)[0])
+def _new_seed(job: Job, rng: np.random.Generator) -> int:
+    return int(training_seeds(rng, 1, job.conf.assigned_seeds or TRAINING)[0])

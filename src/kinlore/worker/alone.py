@@ -19,6 +19,8 @@ from kinlore.units.probe import Probe
 from kinlore.worker.slot import Done, Slot
 from kinlore.worker.supervisor import POLL_SECONDS, stop_slots
 
+_CHECK_SECONDS = 120.0
+
 
 def probe_alone(settings: Settings, source: Source) -> Probe:
     with tempfile.TemporaryDirectory(prefix="kinlore-") as scratch:
@@ -33,6 +35,12 @@ def check_device_alone(recipe: EnvRecipe) -> None:
         _run(job, Path(scratch, "log.txt"), recipe.settings.stall_seconds)
 
 
+def check_pytorch_alone(variables: dict[str, str], *, on_gpu: bool) -> str | None:
+    """Return what is wrong with PyTorch's answers, on the CPU or the first visible GPU."""
+    with tempfile.TemporaryDirectory(prefix="kinlore-") as scratch:
+        return _run({"on_gpu": on_gpu}, Path(scratch, "log.txt"), _CHECK_SECONDS, **variables)
+
+
 def run_alone(folder: UnitFolder) -> Manifest:
     stall_seconds = folder.read_conf().settings.stall_seconds
     job = {"unit": str(folder.path.resolve()), "cores": usable_cores()}
@@ -40,9 +48,9 @@ def run_alone(folder: UnitFolder) -> Manifest:
     return folder.read_manifest()
 
 
-def _run(job: dict[str, Any], log: Path, stall_seconds: float) -> Any:
+def _run(job: dict[str, Any], log: Path, stall_seconds: float, **variables: str) -> Any:
     news = threading.Event()
-    slot = Slot(news)
+    slot = Slot(news, variables)
     try:
         slot.start(job, log, stall_seconds)
         while (ending := slot.poll()) is None:

@@ -1,16 +1,28 @@
 """Explain a slot that died, fell silent or met an error that it did not expect."""
 
+import itertools
+import re
 import signal
 from pathlib import Path
-from typing import Literal
 
+from kinlore.base.errors import WorkError
+from kinlore.base.sizes import MB
 from kinlore.base.system import describe_exit
 from kinlore.units.causes import CAUSES
-from kinlore.units.protocol import Failure
+from kinlore.units.protocol import Evidence, Failure
 from kinlore.worker.symptoms import find_cause
 
 _OWN_FOLDER = str(Path(__file__).parent.parent)
-_CRASHES = {-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE}
+# The last three are Windows' access violation, stack overflow and abort.
+_CRASHES = {-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE, 0xC0000005, 0xC00000FD, 0xC0000409}
+_SHORTAGES = ("disk_full", "out_of_memory", "gpu_out_of_memory", "gpu_fault")
+_OR_A_FULL_CARD = re.compile(
+    r"unable to find (a valid cuDNN algorithm|an engine)|CU(DNN|BLAS)_STATUS_(NOT_INIT|INTERNAL)",
+    re.IGNORECASE,
+)
+_LAST_SAMPLES = 4
+_FULL_DISK_BYTES, _FULL_MEMORY_BYTES = MB, 64 * MB
+_FULL_CARD_BYTES, _FULL_CARD_SHARE = 256 * MB, 0.05
 _LOG_LINES = 25
 
 
@@ -28,10 +40,38 @@ def diagnose_exit(status: int, log: str, process: str = "The slot") -> Failure:
 
 
 def diagnose_error(trace: str) -> Failure:
-    """For an error that kinlore did not expect. Unless it is the host's, it would recur."""
-    cause = find_cause(trace)[0]
-    blame: Literal["host", "unit"] = "host" if CAUSES[cause].blame == "host" else "unit"
-    return Failure(blame=blame, cause=cause, message=trace)
+    """For an error that kinlore did not expect."""
+    return Failure.of(find_cause(trace)[0], trace)
+
+
+def diagnose_own_error(error: WorkError | OSError) -> Failure:
+    """For an error of the worker's own, as it lays a unit out or reads its result."""
+    if isinstance(error, WorkError):
+        return Failure.of(error.cause, str(error))
+    cause = find_cause(str(error))[0]
+    return Failure(blame="host", cause=cause, message=f"The worker could not go on: {error}")
+
+
+def with_evidence(failure: Failure, evidence: Evidence) -> Failure:
+    """A shortage on the host can show as anything, and then only the last samples tell."""
+    cause, last = failure.cause, evidence.samples[-_LAST_SAMPLES:]
+    worded = find_cause(failure.message)[0]
+    if cause == "env_error" and worded in _SHORTAGES:  # The environment met it first.
+        cause = worded
+    growth = max((b.resident - a.resident for a, b in itertools.pairwise(last)), default=0)
+    card_is_full = any(
+        sample.gpu_free is not None and sample.gpu_used is not None
+        and sample.gpu_free < max(_FULL_CARD_BYTES, _FULL_CARD_SHARE * sample.gpu_used)
+        for sample in last
+    )  # fmt: skip
+    if card_is_full and cause in ("gpu_unsupported", "unknown", "env_error"):
+        cause = "gpu_out_of_memory" if _OR_A_FULL_CARD.search(failure.message) else cause
+    elif cause in ("killed", "unknown", "corrupt_file"):
+        if any(sample.free_disk < _FULL_DISK_BYTES for sample in last) and cause != "killed":
+            cause = "disk_full"
+        elif any(sample.free_memory < max(_FULL_MEMORY_BYTES, growth) for sample in last):
+            cause = "out_of_memory" if cause == "killed" else cause
+    return failure if cause == failure.cause else Failure.of(cause, failure.message)
 
 
 def diagnose_stall(seconds: float, log: str) -> Failure:

@@ -7,12 +7,13 @@ import queue
 import tempfile
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from kinlore.base import child, system
-from kinlore.units.protocol import Failure
+from kinlore.units.protocol import MAX_LOG_CHARACTERS, Failure
 from kinlore.worker.diagnosis import diagnose_exit, diagnose_stall
 
 # Time for the slot to write where it is stuck, and for a cold start on a slow disk.
@@ -26,10 +27,12 @@ class Done:
 
 
 class Slot:
-    def __init__(self, news: threading.Event) -> None:
+    def __init__(self, news: threading.Event, variables: Mapping[str, str]) -> None:
         """`news` is set whenever `poll` has something to do."""
         self.env_steps = 0
-        self._news = news
+        self.exit_status: int | None = None  # If the process ended during the job.
+        self._news, self._variables = news, variables
+        self._doomed: system.Child | None = None
         self._child: system.Child | None = None
         self._replies: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._log = Path()
@@ -38,10 +41,11 @@ class Slot:
 
     def start(self, job: dict[str, Any], log: Path, stall_seconds: float) -> None:
         self._patience = stall_seconds + _STALL_MARGIN_SECONDS
-        if self._child is None or not self._replies.empty():  # It may have died while idle.
+        if self._child in (None, self._doomed) or not self._replies.empty():  # It died while idle.
             self._spawn()
             self._patience += _START_SECONDS
         self._log, self._stall_seconds, self.env_steps = log, stall_seconds, 0
+        self.exit_status = None
         self._polled_at = time.monotonic()
         self._send(job | {"log": str(log), "stall_seconds": stall_seconds})
 
@@ -54,7 +58,7 @@ class Slot:
         while not self._replies.empty():
             reply = self._replies.get()
             if reply is None:
-                log = self._read_log()
+                log = self.read_log()
                 return diagnose_exit(self.close(), log)
             if "done" in reply:
                 return Done(reply["done"])
@@ -64,13 +68,20 @@ class Slot:
             self._patience = self._stall_seconds + _STALL_MARGIN_SECONDS
         if self._patience > 0:
             return None
-        log = self._read_log()
+        log = self.read_log()
         self.close()
         return diagnose_stall(self._stall_seconds, log)
 
     @property
-    def started(self) -> bool:
-        return self._child is not None
+    def pid(self) -> int | None:
+        running = self._child
+        return running.process.pid if running else None
+
+    def doom(self) -> None:
+        """Kill the process from another thread. `poll` will report it."""
+        if running := self._child:
+            self._doomed = running
+            system.kill_family(running.process.pid)
 
     def request_stop(self) -> None:
         self._send({"stop": True})
@@ -84,16 +95,17 @@ class Slot:
         ended, self._child = self._child, None
         if ended is None:
             return 0
-        status = ended.kill()
+        status = self.exit_status = ended.kill()
         for file in filter(None, (ended.process.stdin, self._start_log)):
             with contextlib.suppress(OSError):
                 file.close()
+        self._start_log = None
         return status
 
     def _spawn(self) -> None:
         self.close()
         self._start_log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
-        self._child = child.start("kinlore.worker.slot_main", self._start_log)
+        self._child = child.start("kinlore.worker.slot_main", self._start_log, **self._variables)
         self._replies = queue.SimpleQueue()
         arguments = (self._child.process.stdout, self._replies)
         threading.Thread(target=self._listen, args=arguments, daemon=True).start()
@@ -113,13 +125,13 @@ class Slot:
                 self._child.process.stdin.write(json.dumps(request).encode() + b"\n")
                 self._child.process.stdin.flush()
 
-    def _read_log(self) -> str:
+    def read_log(self) -> str:
         if self._log.is_file():
             with self._log.open("rb") as file:
                 return _tail(file)
         return _tail(self._start_log) if self._start_log else ""
 
 
-def _tail(file: IO[bytes], most_bytes: int = 16_000) -> str:
+def _tail(file: IO[bytes], most_bytes: int = MAX_LOG_CHARACTERS) -> str:
     file.seek(max(0, file.seek(0, os.SEEK_END) - most_bytes))
     return file.read().decode(errors="replace")

@@ -1,6 +1,5 @@
 """The program of a slot: take jobs from the worker, one at a time, until the pipe closes."""
 
-import errno
 import faulthandler
 import json
 import os
@@ -80,14 +79,9 @@ def _attempt(job: Message, control: Control) -> Message:
             death.status, Path(job["log"]).read_text(errors="replace"), "A helper"
         )
     except WorkError as error:
-        failure = Failure(blame="unit", cause=error.cause, message=str(error))
-    except MemoryError as error:
-        failure = Failure(blame="host", cause="out_of_memory", message=f"Out of memory. {error}")
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            failure = Failure(blame="host", cause="disk_full", message="The disk is full.")
-        else:
-            failure = diagnose_error(traceback.format_exc())
+        failure = Failure.of(error.cause, str(error))
+    except Exception:
+        failure = diagnose_error(traceback.format_exc())
     return {"failed": failure.plain()}
 
 
@@ -95,13 +89,15 @@ def _run(job: Message, control: Control) -> Any:
     from kinlore.config.environment import EnvFacts, Source
     from kinlore.config.settings import Settings
     from kinlore.envs.batch import EnvRecipe
-    from kinlore.units.probe import check_device, probe
+    from kinlore.units.probe import check_device, check_pytorch, probe
     from kinlore.units.run import run_unit
 
     control.pulse()
     if "unit" in job:
         run_unit(Path(job["unit"]), control, job["cores"])
         return None
+    if "on_gpu" in job:
+        return check_pytorch(job["on_gpu"])
     settings, source = Settings(**job["settings"]), Source(**job["source"])
     if "facts" in job:
         check_device(EnvRecipe(settings, source, EnvFacts(**job["facts"])), control)

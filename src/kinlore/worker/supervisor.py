@@ -1,143 +1,175 @@
 """Keep a host's slots busy with a coordinator's units."""
 
-import shutil
+import contextlib
+import random
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
-from kinlore.base.errors import WorkError
-from kinlore.base.files import folder_name
-from kinlore.base.system import shell_line
+from kinlore.base.errors import KinloreError
 from kinlore.units.control import STOP_GRACE_SECONDS
-from kinlore.units.folder import UnitFolder
-from kinlore.units.protocol import INTERRUPTED, Coordinator, Failure, Lease, WorkerInfo
+from kinlore.units.protocol import INTERRUPTED, Coordinator, Failure, Idle, Profile, Unreachable
+from kinlore.worker import gpus
+from kinlore.worker.assignment import Assignment
+from kinlore.worker.homes import Home
+from kinlore.worker.meter import Limits, Meter
 from kinlore.worker.slot import Done, Slot
 
 POLL_SECONDS = 0.1
-_PROGRESS_SECONDS = 1.0
 _RETIREMENT_SECONDS = 2.0
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 60.0
+_RETRY_SHARE = 0.25  # Of the time for which the coordinator has been out of reach.
 
 
-@dataclass(slots=True)
-class _Running:
-    lease: Lease
-    folder: UnitFolder
-    reported_at: float
+class Listener:
+    """Told what a worker's owner may want to know."""
+
+    def ended(self, assignment: Assignment, failure: Failure | None) -> None: ...
+
+    def waiting(self, reason: str | None) -> None: ...
 
 
 class Worker:
-    """Units run in `home/STUDY/KIND-UNIT`. Failed ones stay, and so does the last of each kind.
+    """There is a core for each slot. A unit that uses several keeps that many slots idle."""
 
-    There is a core for each slot. A unit that uses several keeps that many slots idle.
-    """
-
-    def __init__(self, coordinator: Coordinator, info: WorkerInfo, home: Path, slots: int) -> None:
-        self._coordinator, self._info, self._home = coordinator, info, home
+    def __init__(
+        self, coordinator: Coordinator, profile: Profile, home: Home,
+        limits: Limits | None = None, listener: Listener | None = None,
+    ) -> None:  # fmt: skip
+        self._coordinator, self._profile, self._home = coordinator, profile, home
+        self._listener = listener or Listener()
         self._news = threading.Event()
-        self._slots = [Slot(self._news) for _ in range(slots)]
-        self._running: dict[int, _Running] = {}
-        self._next: tuple[int, Lease] | None = None  # It waits for cores.
-        coordinator.register(info)
+        self._news.set()
+        self._slots = [Slot(self._news, self._variables(n)) for n in range(profile.slots)]
+        self._meter = Meter(self._slots, home.path, limits)
+        self.assignments = {
+            index: Assignment.left_over(receipt, index, slot, home)
+            for index, slot in enumerate(self._slots)
+            if (receipt := home.unsent(index))
+        }
+        self.is_registered = False
+        self._unasked = set(range(profile.slots))  # They may hold leases that they do not know of.
+        self._ask_at: dict[object, float] = {}  # By GPU, since slots differ in nothing else.
+        self._lost_at: float | None = None
+        self._retry_at = 0.0
 
     @property
     def busy(self) -> bool:
-        return bool(self._running)
+        return bool(self.assignments)
 
     def work(self) -> None:
         """Wait a moment for news, hand in what has ended, and fill the idle slots."""
-        if self.busy:
-            self._news.wait(POLL_SECONDS)
-            self._news.clear()
-        for index, running in list(self._running.items()):
-            slot = self._slots[index]
-            if ending := slot.poll():
-                self._hand_in(self._running.pop(index), ending)
-            elif time.monotonic() - running.reported_at >= _PROGRESS_SECONDS:
-                running.reported_at = time.monotonic()
-                if not self._coordinator.progress(running.lease.attempt, slot.env_steps):
-                    stop_slots([slot])
-                    del self._running[index]
-        while free := len(self._slots) - sum(self._cores(r.lease) for r in self._running.values()):
-            if self._next is None:
-                index = min(set(range(len(self._slots))) - set(self._running))
-                if (lease := self._coordinator.claim(self._info, index)) is None:
-                    return
-                self._next = index, lease
-            if self._cores(self._next[1]) > free:
-                return
-            (index, lease), self._next = self._next, None
-            self._begin(index, lease)
+        self._news.wait(POLL_SECONDS)
+        self._news.clear()
+        for assignment in self._running():
+            assignment.poll(self._meter)
+        if time.monotonic() < self._retry_at:
+            return
+        try:
+            if not self.is_registered:
+                self._coordinator.register(self._profile)
+                self.is_registered = True
+            self._report()
+            self._fill_slots()
+            self._lost_at = None
+        except Unreachable as error:
+            now = time.monotonic()
+            self._lost_at = self._lost_at or now
+            wait = min(_RETRY_SHARE * (now - self._lost_at), _LONGEST_RETRY_SECONDS)
+            # At random, so that a restarted server does not meet all its hosts at once.
+            self._retry_at = now + max(wait, _FIRST_RETRY_SECONDS) * random.uniform(0.5, 1)
+            self._listener.waiting(str(error))
 
     def stop(self) -> None:
         """Let running units save their work, then end every slot."""
         try:
-            stop_slots([self._slots[index] for index in self._running])
-            idle = [slot for slot in self._slots if slot.started]
+            self._interrupt(self._running())
+            idle = [slot for slot in self._slots if slot.pid]
             for slot in idle:
                 slot.request_retirement()
             _await(idle, _RETIREMENT_SECONDS)
         finally:
+            self._meter.close()
             for slot in self._slots:
                 slot.close()
-        while self._running:
-            self._coordinator.fail(self._running.popitem()[1].lease.attempt, INTERRUPTED)
-        if self._next:
-            self._coordinator.fail(self._next[1].attempt, INTERRUPTED)
+        with contextlib.suppress(KinloreError):  # Results wait on disk, and leases run out.
+            for assignment in self.assignments.values():
+                assignment.ending = assignment.ending or INTERRUPTED
+                assignment.hand_in(self._coordinator)
 
-    def _cores(self, lease: Lease) -> int:
-        return min(lease.conf.cores, len(self._slots))
+    def _variables(self, index: int) -> dict[str, str]:
+        profile = self._profile
+        own_gpu = gpus.only(profile.gpu_of(index)) if profile.states_its_means else {}
+        return self._home.variables(index) | own_gpu
 
-    def _begin(self, index: int, lease: Lease) -> None:
-        conf = lease.conf
-        folder = UnitFolder(self._home / folder_name(conf.study) / f"{conf.task.kind}-{lease.unit}")
-        try:
-            folder.fill(conf, lambda blob: self._coordinator.get_blob(lease.attempt, blob))
-        except WorkError as error:
-            self._coordinator.fail(lease.attempt, _failure(error))
-            return
-        job = {"unit": str(folder.path), "cores": self._cores(lease)}
-        self._slots[index].start(job, folder.log, conf.settings.stall_seconds)
-        self._running[index] = _Running(lease, folder, time.monotonic())
+    def _running(self) -> list[Assignment]:
+        return [assignment for assignment in self.assignments.values() if assignment.is_running]
 
-    def _hand_in(self, running: _Running, ending: Done | Failure) -> None:
-        attempt, folder = running.lease.attempt, running.folder
-        if isinstance(ending, Done):
-            try:
-                manifest = folder.read_manifest()
-                for name in manifest.files:
-                    self._coordinator.put_blob(attempt, folder.read_output(name, manifest))
-            except WorkError as error:
-                ending = _failure(error)
-            else:
-                if self._coordinator.submit(attempt, manifest) is None:
-                    last = folder.path.with_name(f"last-{running.lease.conf.task.kind}")
-                    shutil.rmtree(last, ignore_errors=True)
-                    folder.path.replace(last)
+    def _report(self) -> None:
+        for index, assignment in list(self.assignments.items()):
+            lease, now = assignment.lease, time.monotonic()
+            if not assignment.ending and now - assignment.reported_at >= lease.progress_seconds:
+                assignment.reported_at = now
+                steps = assignment.slot.env_steps if assignment.is_running else 0
+                if not self._coordinator.progress(lease.attempt, steps):
+                    self._interrupt([assignment])
+            if assignment.ending:
+                failure = assignment.hand_in(self._coordinator)
+                del self.assignments[index]
+                self._ask_at.clear()
+                self._listener.ended(assignment, failure)
+
+    def _interrupt(self, assignments: Sequence[Assignment]) -> None:
+        endings = stop_slots([each.slot for each in assignments if each.is_running])
+        for each in assignments:
+            ending = endings.get(each.slot)
+            each.finish(ending if isinstance(ending, Done) else INTERRUPTED, self._meter)
+
+    def _fill_slots(self) -> None:
+        while free := len(self._slots) - sum(map(self._cores, self._running())):
+            waiting = (a for a in self.assignments.values() if not (a.is_running or a.ending))
+            if (assignment := next(waiting, None) or self._claim()) is None:
                 return
-        message = f"{ending.message}\n\nTo run just this unit again: {_rerun(folder)}"
-        self._coordinator.fail(attempt, ending.model_copy(update={"message": message}))
+            if (cores := self._cores(assignment)) > free:
+                return
+            assignment.start(self._coordinator, self._meter, cores, self._profile)
+
+    def _claim(self) -> Assignment | None:
+        now, refused = time.monotonic(), set()
+        for index in sorted(set(range(len(self._slots))) - self.assignments.keys()):
+            gpu = self._profile.gpu_of(index)
+            if index not in self._unasked and (gpu in refused or now < self._ask_at.get(gpu, 0)):
+                continue
+            self._unasked.add(index)  # The answer may get lost.
+            answer = self._coordinator.claim(index)
+            self._unasked.discard(index)
+            if not isinstance(answer, Idle):
+                self.assignments[index] = Assignment(answer, index, self._slots[index], self._home)
+                self._listener.waiting(None)
+                return self.assignments[index]
+            refused.add(gpu)
+            self._ask_at[gpu] = now + answer.wait_seconds * random.uniform(0.75, 1.25)
+            self._listener.waiting(None if self.busy else answer.reason)
+        return None
+
+    def _cores(self, assignment: Assignment) -> int:
+        return min(assignment.lease.conf.cores, len(self._slots))
 
 
-def stop_slots(slots: Sequence[Slot]) -> None:
+def stop_slots(slots: Sequence[Slot]) -> dict[Slot, Done | Failure]:
     """Ask busy slots to stop, and end those that have not within the grace."""
     for slot in slots:
         slot.request_stop()
-    _await(slots, STOP_GRACE_SECONDS + 1)
+    return _await(slots, STOP_GRACE_SECONDS + 1)
 
 
-def _await(slots: Sequence[Slot], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while (slots := [slot for slot in slots if not slot.poll()]) and time.monotonic() < deadline:
+def _await(slots: Sequence[Slot], seconds: float) -> dict[Slot, Done | Failure]:
+    deadline, endings = time.monotonic() + seconds, dict[Slot, Done | Failure]()
+    while (
+        slots := [slot for slot in slots if slot not in endings]
+    ) and time.monotonic() < deadline:
+        endings |= {slot: ending for slot in slots if (ending := slot.poll())}
         time.sleep(0.02)
     for slot in slots:
         slot.close()
-
-
-def _failure(error: WorkError) -> Failure:
-    return Failure(blame="unit", cause=error.cause, message=str(error))
-
-
-def _rerun(folder: UnitFolder) -> str:
-    return shell_line(["kinlore", "unit", "run", str(folder.path)])
+    return endings

@@ -1,0 +1,115 @@
+"""Serve a workspace, and manage its studies and accounts, with or without a server running."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from kinlore.api.progress import Monitor, View
+from kinlore.api.saved import open_study
+from kinlore.base import system
+from kinlore.coordinator import accounts, fleet, serving, steering
+from kinlore.coordinator.enrolment import Application, check_label, enrol
+from kinlore.coordinator.schema import studies
+from kinlore.coordinator.status import Status, read_status
+from kinlore.coordinator.study import Study
+from kinlore.coordinator.workspace import Workspace
+from kinlore.engines.local import run_for_server
+
+
+def serve(
+    path: Path,
+    host: str,
+    port: int,
+    workers: int | None,
+    view: View,
+    announce: Callable[[str], None],
+) -> None:
+    """`workers` slots learn and scout. The other cores, or one more slot, verify and evaluate."""
+    from kinlore.web.server import answering, create_app, listen
+
+    cores = system.usable_cores()
+    learning = max(cores - 1, 1) if workers is None else workers
+    with listen(host, port) as listening, Workspace(path, create=True) as workspace:
+        name = f"[{host}]" if ":" in host else host
+        url = f"http://{name}:{listening.getsockname()[1]}"
+        with workspace.serving():
+            serving.reopen(workspace)
+            with answering(create_app(workspace), listening):
+                announce(url)
+                follower = _Follower(workspace, view)
+                run_for_server(workspace, learning, max(cores, learning + 1), follower.report)
+
+
+class _Follower:
+    """Reports on a served study whenever it closes a generation or changes its state."""
+
+    def __init__(self, workspace: Workspace, view: View) -> None:
+        self._workspace, self._view = workspace, view
+        self._followed: dict[int, tuple[Monitor, tuple[int, str]]] = {}
+
+    def report(self) -> None:
+        query = select(studies.c.id, studies.c.generation, studies.c.state).filter_by(served=True)
+        with self._workspace.database.reading() as connection:
+            found = {row.id: (row.generation, row.state) for row in connection.execute(query)}
+        followed, self._followed = self._followed, {}
+        for study, now in found.items():
+            if study in followed:
+                monitor, before = followed[study]
+                if now != before:
+                    monitor.report()
+            elif now[1] == "running":
+                monitor = Monitor(self._workspace, [study], "the hosts", self._view)
+            else:
+                continue
+            if now[1] == "running":
+                self._followed[study] = monitor, now
+
+
+def submit(applications: Sequence[Application], path: Path) -> tuple[list[Status], list[str]]:
+    """Return the studies, and what the researcher should know about them."""
+    with Workspace(path, create=True) as workspace, ExitStack() as holds:
+        for application in applications:
+            holds.enter_context(workspace.holding(application.name))
+        with workspace.database.writing() as connection:
+            enrolled = [enrol(workspace, connection, each, served=True) for each in applications]
+            statuses = [read_status(Study.by_id(workspace, connection, id_)) for id_, _ in enrolled]
+    return statuses, list(dict.fromkeys(remark for _, remarks in enrolled for remark in remarks))
+
+
+def steer(path: Path, name: str | None, action: Callable[[Study], None]) -> Status:
+    with open_study(path, name, write=True) as study:
+        action(study)
+        return read_status(study)
+
+
+def invite(path: Path, name: str) -> str:
+    check_label("name", name)
+    with _writing(path, create=True) as (workspace, connection):
+        return accounts.invite(connection, name, workspace.clock())
+
+
+def revoke(path: Path, name: str) -> int:
+    with _writing(path) as (_, connection):
+        return accounts.revoke(connection, name)
+
+
+def set_ban(path: Path, who: str, banned: bool, reason: str | None = None) -> str:
+    if reason is not None:
+        check_label("reason", reason)
+    with _writing(path) as (workspace, connection):
+        return steering.set_ban(workspace, connection, who, banned, reason)
+
+
+def list_hosts(path: Path) -> tuple[list[fleet.HostStatus], list[fleet.AccountStatus]]:
+    with Workspace(path) as workspace, workspace.database.reading() as connection:
+        now = workspace.clock()
+        return fleet.read_hosts(connection, now), fleet.read_accounts(connection, now)
+
+
+@contextmanager
+def _writing(path: Path, **options: Any) -> Iterator[tuple[Workspace, Connection]]:
+    with Workspace(path, **options) as workspace, workspace.database.writing() as connection:
+        yield workspace, connection

@@ -1,0 +1,73 @@
+"""`join` and `doctor`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from kinlore.cli.options import AsJson
+from kinlore.cli.output import emit, say
+
+_DEFAULT_FOLDER = Path("kinlore-work")
+WorkDir = Annotated[
+    Path, Option("--dir", metavar="DIR", help="Keeps this host's identity and its work.")
+]
+
+
+def join(
+    url: Annotated[str, Argument(metavar="URL", help="The server's.")],
+    token: Annotated[
+        str, Option(metavar="T", envvar="KINLORE_TOKEN", help="From the server's operator.")
+    ],
+    folder: WorkDir = _DEFAULT_FOLDER,
+    cpus: Annotated[
+        int | None, Option(metavar="N", min=1, help="Cores to lend.", show_default="half")
+    ] = None,
+    memory: Annotated[
+        str | None, Option(metavar="4GB", help="Memory to lend.", show_default="half")
+    ] = None,
+    disk: Annotated[
+        str | None, Option(metavar="2GB", help="The most that DIR may hold.", show_default="2GB")
+    ] = None,
+    gpus: Annotated[
+        str | None, Option(metavar="0,1", help="GPUs to lend.", show_default="none")
+    ] = None,
+    per_gpu: Annotated[
+        int | None, Option(metavar="N", min=1, help="Slots on each GPU.", show_default="1")
+    ] = None,
+    modules: Annotated[
+        list[str] | None,
+        Option(
+            "--allow-env", metavar="MODULE", help="Let studies run this module. May be repeated."
+        ),
+    ] = None,
+    name: Annotated[
+        str | None,
+        Option("--name", metavar="NAME", help="As the operator sees it.", show_default="its own"),
+    ] = None,
+) -> None:
+    """Lend this computer to a server, within limits, until Ctrl-C."""
+    from kinlore.api.lending import make_loan
+    from kinlore.cli.loan_view import describe_loan, open_loan_view
+    from kinlore.engines.lending import lend
+
+    loan = make_loan(
+        url, token, folder, name=name, cpus=cpus, memory=memory, disk=disk, gpu_list=gpus,
+        per_gpu=per_gpu, modules=modules or (),
+    )  # fmt: skip
+    say(describe_loan(loan))
+    try:
+        with open_loan_view() as view:
+            lend(loan, view, view.show)
+    except KeyboardInterrupt:
+        say("Stopped. Any finished work that the server has not taken is handed in next time.")
+        raise Exit(130) from None
+
+
+def doctor(folder: WorkDir = _DEFAULT_FOLDER, as_json: AsJson = False) -> None:
+    """Show what this computer has and can run, and how to mend what it cannot."""
+    from kinlore.api.lending import examine
+    from kinlore.cli.fleet_summary import describe_host_report
+
+    report = examine(folder)
+    emit(report.plain(), describe_host_report(report), as_json)

@@ -1,0 +1,103 @@
+"""The computers that run units, and how fast each is."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy.dialects.sqlite import insert
+
+from kinlore.base.errors import InputError
+from kinlore.coordinator import accounts as account_store
+from kinlore.coordinator.schema import accounts, hosts, speeds
+from kinlore.units.protocol import Profile
+
+HostRow = Row[Any]
+LOCAL = "local"  # The host of `train`, which has no other to send a failed unit to.
+MOST_HOSTS_OF_AN_ACCOUNT = 10_000
+
+BARRED_UNTIL = func.coalesce(accounts.c.barred_until, 0).label("barred_until")
+WITH_STANDING = select(
+    hosts, accounts.c.name.label("account"), BARRED_UNTIL, accounts.c.reason
+).select_from(hosts.outerjoin(accounts))
+_BY_CALLER = WITH_STANDING.where(
+    hosts.c.identity == bindparam("identity"), hosts.c.account_id.is_(bindparam("account_id"))
+)
+_BY_ID = WITH_STANDING.where(hosts.c.id == bindparam("host_id"))
+_UPDATE = hosts.update().where(hosts.c.id == bindparam("host_id"))
+_SPEED = select(speeds.c.steps_per_second).filter_by(
+    study_id=bindparam("study_id"), host_id=bindparam("host_id"), kind=bindparam("kind")
+)
+
+
+class NotRegistered(InputError):
+    pass
+
+
+class OverLimit(InputError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Which host calls, as its engine has established."""
+
+    identity: str
+    account: int | None = None  # None for a trusted host.
+    studies: tuple[int, ...] | None = None  # Those that it works on. None: the served ones.
+    learning_slots: int | None = None  # Its later slots take only what others may not.
+
+    @property
+    def trusted(self) -> bool:
+        return self.account is None
+
+
+def register(connection: Connection, caller: Caller, profile: Profile, now: float) -> HostRow:
+    # A restart is how an owner says that a fault was mended.
+    news = {"profile": profile.model_dump_json(), "seen_at": now, "rests_until": 0}
+    try:
+        update(connection, find(connection, caller).id, **news)
+    except NotRegistered:
+        others = select(func.count()).select_from(hosts).filter_by(account_id=caller.account)
+        if connection.execute(others).scalar_one() >= MOST_HOSTS_OF_AN_ACCOUNT:
+            raise OverLimit(f"An account may have {MOST_HOSTS_OF_AN_ACCOUNT:,} hosts.") from None
+        names = {"identity": caller.identity, "account_id": caller.account}
+        connection.execute(hosts.insert(), news | names)
+    return find(connection, caller)
+
+
+def find(connection: Connection, caller: Caller) -> HostRow:
+    names = {"identity": caller.identity, "account_id": caller.account}
+    if host := connection.execute(_BY_CALLER, names).first():
+        return host
+    raise NotRegistered("This host has not registered.")
+
+
+def by_id(connection: Connection, host_id: int) -> HostRow | None:
+    return connection.execute(_BY_ID, {"host_id": host_id}).first()
+
+
+def update(connection: Connection, host_id: int, **values: Any) -> None:
+    connection.execute(_UPDATE, values | {"host_id": host_id})
+
+
+@lru_cache(maxsize=1024)
+def read_profile(text: str) -> Profile:
+    return Profile.model_validate_json(text)
+
+
+def why_barred(host: HostRow, now: float) -> str | None:
+    if host.barred_until > now:
+        return account_store.describe_bar(host.barred_until, host.reason)
+    return "The operator has banned this host." if host.banned else None
+
+
+def speed(connection: Connection, study_id: int, host_id: int, kind: str) -> float | None:
+    return connection.scalar(_SPEED, {"study_id": study_id, "host_id": host_id, "kind": kind})
+
+
+def note_speed(connection: Connection, study_id: int, host_id: int, kind: str, rate: float) -> None:
+    key = {"study_id": study_id, "host_id": host_id, "kind": kind}
+    blended = {"steps_per_second": (speeds.c.steps_per_second + rate) / 2}
+    first = insert(speeds).values(**key, steps_per_second=rate)
+    connection.execute(first.on_conflict_do_update(list(key), set_=blended))

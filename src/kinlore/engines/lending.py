@@ -1,0 +1,140 @@
+"""Lend this computer to a server, on its owner's terms."""
+
+import contextlib
+import re
+import secrets
+import shutil
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from kinlore.base import locks, resources
+from kinlore.base.errors import InputError, WorkError
+from kinlore.base.files import write_atomically
+from kinlore.base.sizes import MB
+from kinlore.config.environment import Source
+from kinlore.engines.remote import RemoteCoordinator
+from kinlore.engines.signals import deferred_signals
+from kinlore.units.allowance import is_built_in, why_not_allowed
+from kinlore.units.conf import UnitConf
+from kinlore.units.protocol import Gpu, Profile, Unreachable
+from kinlore.worker.homes import SlotFolders
+from kinlore.worker.inspection import describe_system, package_versions
+from kinlore.worker.meter import Limits
+from kinlore.worker.supervisor import Listener, Worker
+
+_FIRST_CONTACT_SECONDS = 20.0
+_OWN_GROWTH = 16 * MB
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Loan:
+    url: str
+    token: str
+    folder: Path
+    name: str
+    slots: int
+    gpus: Sequence[Gpu]
+    limits: Limits
+    allowed: dict[str, str | None]  # Each module, and the folder that it is in unless installed.
+
+
+def lend(loan: Loan, listener: Listener, report: Callable[[Worker], None]) -> None:
+    """Work until a signal comes. Only the first contact with a server is not waited for."""
+    folder, known = loan.folder, loan.folder / "server"
+    taken = f"Another worker is using {folder}. Give this one another --dir."
+    with locks.holding(folder / "lock", taken), deferred_signals() as signals:
+        resources.lower_priority()
+        home = SlotFolders(folder, loan.slots, loan.url, partial(_admit, loan), _censor(loan))
+        coordinator = RemoteCoordinator(loan.url, loan.token, _identity(folder), loan.limits.disk)
+        profile = _profile(loan)
+        with contextlib.closing(coordinator):
+            if not known.is_file() or known.read_bytes() != loan.url.encode():
+                _first_contact(coordinator, profile, signals)
+                write_atomically(known, loan.url.encode())
+            worker = Worker(coordinator, profile, home, loan.limits, listener)
+            try:
+                while not signals:
+                    worker.work()
+                    report(worker)
+            finally:
+                worker.stop()
+
+
+def _first_contact(coordinator: RemoteCoordinator, profile: Profile, signals: list[int]) -> None:
+    give_up_at = time.monotonic() + _FIRST_CONTACT_SECONDS
+    while not signals:
+        try:
+            return coordinator.register(profile)
+        except Unreachable:
+            if time.monotonic() > give_up_at:
+                raise
+        time.sleep(0.5)
+    raise KeyboardInterrupt
+
+
+def _identity(folder: Path) -> str:
+    file = folder / "identity"
+    if not file.is_file() or not re.fullmatch(rb"[0-9a-f]{32}", file.read_bytes()):
+        write_atomically(file, secrets.token_hex(16).encode())
+    return file.read_text()
+
+
+def _profile(loan: Loan) -> Profile:
+    own = psutil.Process().memory_info().rss + _OWN_GROWTH
+    room = shutil.disk_usage(loan.folder).free + resources.folder_size(loan.folder)
+    return Profile(
+        name=loan.name,
+        system=describe_system(),
+        slots=loan.slots,
+        memory=max(min(loan.limits.memory, resources.memory()[0]) - own, 0),
+        disk=min(loan.limits.disk, room),
+        gpus=tuple(loan.gpus),
+        packages=package_versions(),
+        allowed_modules=tuple(loan.allowed),
+    )
+
+
+def _admit(loan: Loan, conf: UnitConf) -> UnitConf:
+    """The server should not have offered what this refuses, but it is not taken at its word."""
+    if problem := why_not_allowed(conf.settings, conf.source, loan.allowed):
+        raise WorkError(f"The worker refused the unit: {problem}.", "bad_input")
+    registration = None if is_built_in(conf.settings, conf.source) else conf.source.registration
+    folders = tuple(dict.fromkeys(filter(None, loan.allowed.values())))
+    return conf.model_copy(update={"source": Source(folders=folders, registration=registration)})
+
+
+def _censor(loan: Loan) -> Callable[[str], str]:
+    """Return what takes the owner's paths out of a text, as written or as Python quotes them."""
+    places = {Path(__file__).parents[2]: "<code>", Path(sys.base_prefix): "<python>"}
+    places |= {Path(sys.prefix): "<python>", Path.cwd(): "<folder>", loan.folder: "<work>"}
+    places |= {Path(folder): "<folder>" for folder in loan.allowed.values() if folder}
+    with contextlib.suppress(RuntimeError):
+        places[Path.home()] = "~"
+    names = {
+        spelling: name
+        for place, name in places.items()
+        for path in (place, place.resolve())
+        if path != path.parent
+        for spelling in (str(path), path.as_posix(), str(path).replace("\\", "\\\\"))
+    }
+    longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    pattern = re.compile(f"({longest_first})(?![\\w-])")
+    return lambda text: pattern.sub(lambda match: names[match[1]], text)
+
+
+def make_folder(folder: Path) -> Path:
+    """All that is in it counts against the disk limit, so it must be the worker's alone."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        names = {entry.name for entry in folder.iterdir()}
+    except OSError as error:
+        raise InputError(f"Cannot use {folder} for work: {error.strerror}.") from None
+    if names and not names & {"identity", "lock", "slot-0"}:
+        raise InputError(f"{folder} holds other files. Give --dir a new or empty folder.")
+    return folder.resolve()

@@ -1,0 +1,1 @@
+"""HTTP: what `serve` answers."""

@@ -1,0 +1,88 @@
+"""The application, and a thread that serves it."""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+
+from kinlore.base.errors import InputError, KinloreError, WorkError, brief
+from kinlore.coordinator.host_store import NotRegistered, OverLimit
+from kinlore.coordinator.leases import TooLarge
+from kinlore.coordinator.workspace import Workspace
+from kinlore.engines import wire
+from kinlore.units.protocol import Unreachable
+from kinlore.web import workers
+from kinlore.web.guards import Refusal
+
+_STATUSES = {
+    OverLimit: 400,
+    NotRegistered: wire.NOT_REGISTERED,
+    Unreachable: wire.FILE_MISSING,
+    TooLarge: 413,
+}
+_GREETING = """This is a kinlore server. To lend it a computer, get a token from its operator:
+
+    kinlore join THIS_URL --token TOKEN
+"""
+
+
+def create_app(workspace: Workspace) -> FastAPI:
+    # FastAPI's own pages would load scripts from elsewhere.
+    app = FastAPI(openapi_url=None)
+    workers.add_routes(app, workspace)
+
+    @app.get("/healthz")
+    async def healthz() -> Response:
+        return JSONResponse({"status": "ok"})
+
+    @app.get("/")
+    async def greeting() -> Response:
+        return PlainTextResponse(_GREETING)
+
+    for kind in (Refusal, KinloreError, OSError):
+        app.add_exception_handler(kind, _refuse)
+    return app
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    status, reason = _STATUSES.get(type(error)), str(error)
+    if isinstance(error, Refusal):
+        status = error.status
+    elif status is None:  # It is the server's own trouble, and may name the server's folders.
+        logging.getLogger("uvicorn.error").error(reason)
+        status, reason = 503, "The server cannot do that just now. Its operator has the reason."
+    headers = {"retry-after": "1"} if status == 429 else None
+    return JSONResponse({"error": reason}, status, headers)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, UnicodeError, TypeError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise InputError(f"Cannot listen on {brief(host)}, port {port}: {reason}.") from None
+
+
+@contextmanager
+def answering(app: FastAPI, listening: socket.socket) -> Iterator[None]:
+    config = uvicorn.Config(
+        app, log_level="error", access_log=False, lifespan="off", timeout_graceful_shutdown=3
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
+    thread.start()
+    try:
+        while not server.started:
+            thread.join(0.01)
+            if not thread.is_alive():
+                raise WorkError("The HTTP server did not start.")
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()
