@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo install test lint bench bench-learning
+.PHONY: demo install test lint bench bench-fleet bench-learning
 
 demo: install
 	$(BIN)/kinlore train keycorridor
@@ -28,6 +28,10 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/curves.py
 	$(BIN)/python benchmarks/asynchronous.py
 	$(BIN)/python benchmarks/overhead.py
+
+bench-fleet: $(VENV)/.installed
+	$(BIN)/python benchmarks/calls.py
+	$(BIN)/python benchmarks/volunteers.py
 
 bench-learning: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/keycorridor.py

@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 from support import USER_CODE
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+if hasattr(os, "nice"):  # Just above a lent worker, which the other tests would otherwise starve.
+    os.nice(max(0, 9 - os.nice(0)))
 
 settings.register_profile(
     "seeded",

@@ -15,6 +15,7 @@ from support import learning_in
 from kinlore import WorkError
 from kinlore.base.sizes import MB
 from kinlore.base.tensors import pack, section, unpack
+from kinlore.config.keys import flatten
 from kinlore.coordinator import agent_store, corpus_store, steering
 from kinlore.coordinator.schema import attempts, units
 from kinlore.coordinator.scrutiny import scrutinise
@@ -267,3 +268,24 @@ def test_any_damage_to_a_file_is_refused_in_order_or_harmless(honest_results, da
         for claims in (kept[file] for file in kept if file.endswith(DISCOVERIES_FILE)):
             assert all(d.actions.dtype == np.int64 and len(d) for d in unpack_discoveries(claims))
         assert scrutinise(conf, manifest, kept, shelf, 1.0)[1] == kept
+
+
+@pytest.mark.parametrize(
+    ("env", "changes"),
+    [
+        ("Pendulum-v1", {"learner.lr": 0.03, "learner.epochs": 4, "learner.minibatch_size": 32}),
+        ("MiniGrid-DoorKey-5x5-v0", {"population.group_size": 2, "learner.network.memory": 4}),
+        ("toy_envs:Stairs-v0", {"learner.novelty.enabled": True, "env_steps": 12_000}),
+        ("toy_envs:Masked-v0", {"learner.algorithm": "a3c", "population.merge": False}),
+        ("toy_envs:AnySpaces-v0", {"env_kwargs": {"observation": "nested", "action": "box"}}),
+        ("toy_envs:Unseeded-v0", {"corpus.share": False}),
+        ("ALE/Pong-v5", {"env_steps": 400, "max_episode_steps": 30, "population.generations": 2}),
+        ("toy_envs:Stairs-v0", {"corpus.scout_share": 1, "env_steps": 6000}),
+    ],
+)
+def test_no_honest_result_is_refused(env, changes):
+    served = Served(env, {"slice_seconds": 1} | flatten(changes))
+    served.run(host := served.host(), served.host())
+    assert (served.status.state, host.status.failed) == ("done", 0)
+    assert {row.state for row in served.rows(attempts)} == {"done"}
+    assert served.status.env_steps == pytest.approx(served.status.budget, abs=8)

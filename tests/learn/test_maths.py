@@ -1,4 +1,5 @@
 import copy
+import threading
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from torch import distributions
 from kinlore.config.environment import Part
 from kinlore.envs.actions import Actions
 from kinlore.learn import maths
-from kinlore.learn.adam import FlatAdam
+from kinlore.learn.adam import AdamState, FlatAdam
 from kinlore.learn.encoders import GridEncoder
 from kinlore.learn.heads import CategoricalHead, GaussianHead
 from kinlore.learn.images import BoardEncoder
@@ -138,3 +139,20 @@ def test_a_board_of_small_codes_is_scaled_like_a_bright_image():
     dim.update_statistics(board)
     bright.update_statistics(board * 85)
     torch.testing.assert_close(dim(board), bright(board * 85))
+
+
+def test_adam_stays_finite_while_another_process_writes_its_moments():
+    weights, mean, square, gradient = torch.zeros(4, 1, 9000)
+    state, done = AdamState(weights, mean, square, np.zeros((1, 1), np.int64)), threading.Event()
+
+    def interfere():
+        while not done.is_set():
+            square.zero_().fill_(1e-3)
+
+    other = threading.Thread(target=interfere)
+    other.start()
+    for _ in range(30_000):
+        state.apply(gradient.zero_(), np.ones((1, 1)))
+    done.set()
+    other.join()
+    assert weights.isfinite().all()

@@ -1,10 +1,14 @@
 """Environments as a user might write them. Each shows one skill or one fault."""
 
 import ctypes
+import hashlib
 import os
 import random
+import signal
 import subprocess
 import sys
+import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import ClassVar
@@ -76,12 +80,18 @@ class Counter(gymnasium.Env):
         return np.array([self.count], np.float32), 1.0, *ending, {}
 
 
+def burn():
+    while True:
+        hashlib.sha256(bytes(2**20))  # It lets go of the interpreter's lock.
+
+
 class Faulty(Corridor):
     """Goes wrong on its third step, once the file `trigger` exists (or always, without one)."""
 
     def __init__(self, fault, trigger=None):
         super().__init__()
         self.fault, self.trigger, self.steps = fault, trigger, 0
+        self.hoard = []
         if fault == "hang in __init__":
             time.sleep(1000)
         if fault == "child":
@@ -112,6 +122,23 @@ class Faulty(Corridor):
                 return observation, reward, terminated, info
             case "print":
                 print("chatter")
+            case "full disk":
+                Path("/dev/full").write_bytes(b"a recording")
+            case "litter":
+                with Path(tempfile.gettempdir(), "litter").open("ab") as file:
+                    file.write(bytes(2**20))
+                time.sleep(0.01)
+            case "leak":
+                self.hoard.append(np.ones(2**21))
+                time.sleep(0.01)
+            case "sigkill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "threads" if not self.hoard:
+                self.hoard = [threading.Thread(target=burn, daemon=True) for _ in range(4)]
+                for thread in self.hoard:
+                    thread.start()
+            case "threads" | "slow":
+                time.sleep(0.005)
         return observation, reward, terminated, truncated, info
 
 

@@ -154,8 +154,8 @@ class PlainLines:
                     best = f"best discovery {number(scalars['corpus/best_return'])}, "
                 self._say(
                     f"{prefix}generation {generation.number}/{status.generations}: {best}corpus "
-                    f"{scalars['corpus/discoveries']:,.0f}, {count(generation.env_steps)} steps, "
-                    + pace
+                    f"{scalars['corpus/discoveries']:,.0f}, {count(generation.env_steps)} steps"
+                    + (f", {pace}" if study.steps_per_second else "")
                 )
             if self._named and status.state != "running":
                 self._say(f"{prefix}{status.state}. {status.error or ''}".rstrip())

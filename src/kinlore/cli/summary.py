@@ -9,6 +9,7 @@ from kinlore.base.sizes import size
 from kinlore.base.system import shell_line
 from kinlore.cli.options import DEFAULT_WORKSPACE
 from kinlore.cli.output import table
+from kinlore.coordinator.merging import MERGED
 from kinlore.coordinator.status import AgentStatus, Status
 
 _MOST_AGENTS_SHOWN = 20
@@ -95,7 +96,8 @@ def population_rows(
     rows = [["agent", "parent", "steps lived", "return", "success", "lr", "entropy"]]
     for agent in sorted(population, key=lambda agent: -agent.mean_return)[:most]:
         success = "-" if agent.success_rate is None else f"{agent.success_rate:.0%}"
-        parent = f"{len(agent.parents)} merged" if agent.parents[1:] else "".join(agent.parents)
+        is_merged = agent.agent.endswith(MERGED)
+        parent = f"{len(agent.parents)} merged" if is_merged else "".join(agent.parents[:1])
         rates = [f"{agent.hyperparameters[name]:.2g}" for name in ("lr", "entropy_coef")]
         rows.append(
             [

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Row, bindparam, func, select
 
 from kinlore.base.errors import InputError, brief, suggestion
 from kinlore.base.files import content_hash
+from kinlore.coordinator.prepared import Prepared
 from kinlore.coordinator.schema import accounts, tokens
 
 QUARANTINE_SECONDS = 24 * 3600
@@ -15,7 +16,12 @@ BANNED = 1e18
 # The third false result in a row is one too many. Twenty sound ones make up for one.
 _MOST_STRIKES, _FORGIVEN_FOR_A_RESULT = 2.5, 0.05
 
-_BY_TOKEN = select(tokens.c.account_id).where(tokens.c.digest == bindparam("digest"))
+_BY_TOKEN = Prepared(select(tokens.c.account_id).where(tokens.c.digest == bindparam("digest")))
+_FORGIVE = Prepared(
+    accounts.update()
+    .filter_by(id=bindparam("account"))
+    .values(strikes=func.max(0, accounts.c.strikes - _FORGIVEN_FOR_A_RESULT))
+)
 
 
 def invite(connection: Connection, name: str, now: float) -> str:
@@ -36,7 +42,7 @@ def revoke(connection: Connection, name: str) -> int:
 
 
 def authenticate(connection: Connection, token: str) -> int | None:
-    return connection.scalar(_BY_TOKEN, {"digest": _digest(token)})
+    return _BY_TOKEN.scalar(connection, digest=_digest(token))
 
 
 def find(connection: Connection, name: str) -> Row[Any]:
@@ -59,8 +65,7 @@ def strike(connection: Connection, account: int, what: str, now: float) -> bool:
 
 
 def forgive_a_little(connection: Connection, account: int) -> None:
-    fewer = func.max(0, accounts.c.strikes - _FORGIVEN_FOR_A_RESULT)
-    connection.execute(accounts.update().filter_by(id=account).values(strikes=fewer))
+    _FORGIVE.run(connection, account=account)
 
 
 def set_ban(connection: Connection, account: int, banned: bool, reason: str | None) -> None:

@@ -42,12 +42,26 @@ class Database:
     def reading(self) -> AbstractContextManager[Connection]:
         return self._transaction("BEGIN")
 
+    def glancing(self) -> AbstractContextManager[Connection]:
+        """For a single prepared query, which needs no transaction."""
+        return self._engine.connect()
+
     @contextmanager
     def writing(self, *, durably: bool = True) -> Iterator[Connection]:
         """A power cut may undo a commit that is not durable, but only whole, with those after."""
         # Threads queue here, since SQLite's own wait for its lock is a sleep.
         with self._writers, self._transaction("BEGIN IMMEDIATE", durably) as connection:
             yield connection
+
+    @contextmanager
+    def if_free(self) -> Iterator[bool]:
+        """Say whether no other thread is writing. If none is, none will until the block ends."""
+        free = self._writers.acquire(blocking=False)
+        try:
+            yield free
+        finally:
+            if free:
+                self._writers.release()
 
     def run_alone(self, statement: str, *parameters: str) -> None:
         """Run a statement that SQLite does not allow inside a transaction."""
@@ -64,7 +78,9 @@ class Database:
         try:
             with self._engine.begin() as connection:
                 driver = driver_of(connection)
-                driver.execute(f"PRAGMA synchronous = {synchronous}")
+                if connection.info.get("synchronous") != synchronous:
+                    driver.execute(f"PRAGMA synchronous = {synchronous}")
+                    connection.info["synchronous"] = synchronous
                 if begin:
                     driver.execute(begin)
                 yield connection

@@ -9,6 +9,7 @@ from sqlalchemy.dialects.sqlite import insert
 
 from kinlore.base.errors import InputError
 from kinlore.coordinator import accounts as account_store
+from kinlore.coordinator.prepared import Prepared
 from kinlore.coordinator.schema import accounts, hosts, speeds
 from kinlore.units.protocol import Profile
 
@@ -20,13 +21,28 @@ BARRED_UNTIL = func.coalesce(accounts.c.barred_until, 0).label("barred_until")
 WITH_STANDING = select(
     hosts, accounts.c.name.label("account"), BARRED_UNTIL, accounts.c.reason
 ).select_from(hosts.outerjoin(accounts))
-_BY_CALLER = WITH_STANDING.where(
-    hosts.c.identity == bindparam("identity"), hosts.c.account_id.is_(bindparam("account_id"))
+_BY_CALLER = Prepared(
+    WITH_STANDING.where(
+        hosts.c.identity == bindparam("identity"), hosts.c.account_id.is_(bindparam("account_id"))
+    )
 )
-_BY_ID = WITH_STANDING.where(hosts.c.id == bindparam("host_id"))
-_UPDATE = hosts.update().where(hosts.c.id == bindparam("host_id"))
-_SPEED = select(speeds.c.steps_per_second).filter_by(
-    study_id=bindparam("study_id"), host_id=bindparam("host_id"), kind=bindparam("kind")
+_BY_ID = Prepared(WITH_STANDING.where(hosts.c.id == bindparam("host_id")))
+_UPDATE = Prepared(hosts.update().where(hosts.c.id == bindparam("host_id")))
+_SPEED = Prepared(
+    select(speeds.c.steps_per_second).filter_by(
+        study_id=bindparam("study_id"), host_id=bindparam("host_id"), kind=bindparam("kind")
+    )
+)
+_NOTE_SPEED = Prepared(
+    insert(speeds).on_conflict_do_update(
+        list(speeds.primary_key),
+        set_={
+            "steps_per_second": (
+                speeds.c.steps_per_second + insert(speeds).excluded.steps_per_second
+            )
+            / 2
+        },
+    )
 )
 
 
@@ -68,17 +84,17 @@ def register(connection: Connection, caller: Caller, profile: Profile, now: floa
 
 def find(connection: Connection, caller: Caller) -> HostRow:
     names = {"identity": caller.identity, "account_id": caller.account}
-    if host := connection.execute(_BY_CALLER, names).first():
+    if host := _BY_CALLER.first(connection, **names):
         return host
     raise NotRegistered("This host has not registered.")
 
 
 def by_id(connection: Connection, host_id: int) -> HostRow | None:
-    return connection.execute(_BY_ID, {"host_id": host_id}).first()
+    return _BY_ID.first(connection, host_id=host_id)
 
 
 def update(connection: Connection, host_id: int, **values: Any) -> None:
-    connection.execute(_UPDATE, values | {"host_id": host_id})
+    _UPDATE.run(connection, **values, host_id=host_id)
 
 
 @lru_cache(maxsize=1024)
@@ -93,11 +109,10 @@ def why_barred(host: HostRow, now: float) -> str | None:
 
 
 def speed(connection: Connection, study_id: int, host_id: int, kind: str) -> float | None:
-    return connection.scalar(_SPEED, {"study_id": study_id, "host_id": host_id, "kind": kind})
+    return _SPEED.scalar(connection, study_id=study_id, host_id=host_id, kind=kind)
 
 
 def note_speed(connection: Connection, study_id: int, host_id: int, kind: str, rate: float) -> None:
-    key = {"study_id": study_id, "host_id": host_id, "kind": kind}
-    blended = {"steps_per_second": (speeds.c.steps_per_second + rate) / 2}
-    first = insert(speeds).values(**key, steps_per_second=rate)
-    connection.execute(first.on_conflict_do_update(list(key), set_=blended))
+    _NOTE_SPEED.run(
+        connection, study_id=study_id, host_id=host_id, kind=kind, steps_per_second=rate
+    )

@@ -12,6 +12,7 @@ from kinlore.coordinator.endings import Attempt
 from kinlore.coordinator.host_store import Caller, HostRow, OverLimit
 from kinlore.coordinator.measures import most_uploaded_bytes
 from kinlore.coordinator.placement import Offer, Placement
+from kinlore.coordinator.prepared import Prepared
 from kinlore.coordinator.schema import attempts, studies, units
 from kinlore.coordinator.study import Study
 from kinlore.coordinator.terms import Terms
@@ -37,15 +38,17 @@ _LONGEST_LEASE_FACTOR = 20
 _NOT_ITS_OWN = Failure.of("interrupted", "This host has no such attempt.")
 
 _WITH_UNIT = select(attempts, units.c.study_id, units.c.state.label("unit_state")).join(units)
-_HELD = _WITH_UNIT.where(attempts.c.host_id == bindparam("host_id"), attempts.c.state == "running")
-_OWN = _WITH_UNIT.where(
-    attempts.c.id == bindparam("id"), attempts.c.host_id == bindparam("host_id")
+_HELD = Prepared(
+    _WITH_UNIT.where(attempts.c.host_id == bindparam("host_id"), attempts.c.state == "running")
 )
-_UNIT = select(units).where(units.c.id == bindparam("unit_id"))
-_ADD_ATTEMPT = attempts.insert()
-_UPDATE_ATTEMPT = attempts.update().where(attempts.c.id == bindparam("attempt_id"))
-_UPDATE_UNIT = units.update().where(units.c.id == bindparam("unit_id"))
-_LEND = (
+_OWN = Prepared(
+    _WITH_UNIT.where(attempts.c.id == bindparam("id"), attempts.c.host_id == bindparam("host_id"))
+)
+_UNIT = Prepared(select(units).where(units.c.id == bindparam("unit_id")))
+_ADD_ATTEMPT = Prepared(attempts.insert())
+_UPDATE_ATTEMPT = Prepared(attempts.update().where(attempts.c.id == bindparam("attempt_id")))
+_UPDATE_UNIT = Prepared(units.update().where(units.c.id == bindparam("unit_id")))
+_LEND = Prepared(
     studies.update()
     .where(studies.c.id == bindparam("study_id"))
     .values(lent_seconds=studies.c.lent_seconds + bindparam("lent"))
@@ -80,7 +83,7 @@ class WorkspaceCoordinator:
                 return Idle(reason=reason, wait_seconds=_BARRED_WAIT)
             held = self._held(connection, host)
             if row := next((row for row in held if row.slot == slot), None):
-                unit = connection.execute(_UNIT, {"unit_id": row.unit_id}).one()
+                unit = _UNIT.first(connection, unit_id=row.unit_id)
                 terms = Terms.of(connection, row.study_id)
                 if _is_wanted(terms, row):
                     offer = Offer(terms, unit, row.target_env_steps, row.expected_seconds)
@@ -113,8 +116,8 @@ class WorkspaceCoordinator:
                 news |= {"deadline": self._deadline(terms, row.started_at, row.expected_seconds)}
                 if row.expected_seconds is None and row.unit_state == "running":
                     later = {"unit_id": row.unit_id, "copy_at": now + _UNTIMED_OVERDUE_SECONDS}
-                    connection.execute(_UPDATE_UNIT, later)
-            connection.execute(_UPDATE_ATTEMPT, news)
+                    _UPDATE_UNIT.run(connection, **later)
+            _UPDATE_ATTEMPT.run(connection, **news)
             if not terms.row.served:
                 Study.by_id(self._workspace, connection, row.study_id).count_time()
             return True
@@ -174,7 +177,7 @@ class WorkspaceCoordinator:
         return host
 
     def _held(self, connection: Connection, host: HostRow) -> Sequence[Row[Any]]:
-        rows, own = connection.execute(_HELD, {"host_id": host.id}).all(), self._caller.studies
+        rows, own = _HELD.all(connection, host_id=host.id), self._caller.studies
         return rows if own is None else [row for row in rows if row.study_id in own]
 
     def _load(self, connection: Connection, attempt: int) -> Attempt | None:
@@ -186,8 +189,8 @@ class WorkspaceCoordinator:
         overdue = _OVERDUE_FACTOR * expected + _OVERDUE_SECONDS if expected else None
         copy_at = now + (overdue or _UNTIMED_OVERDUE_SECONDS)
         leased = {"unit_id": unit.id, "state": "running", "leased": True, "copy_at": copy_at}
-        connection.execute(_UPDATE_UNIT, leased)
-        connection.execute(_LEND, {"study_id": unit.study_id, "lent": expected or 1.0})
+        _UPDATE_UNIT.run(connection, **leased)
+        _LEND.run(connection, study_id=unit.study_id, lent=expected or 1.0)
         needs = offer.terms.needs(unit.kind)
         attempt = {
             "unit_id": unit.id,
@@ -203,7 +206,7 @@ class WorkspaceCoordinator:
             "memory": needs.memory,
             "disk": needs.disk,
         }
-        return connection.execute(_ADD_ATTEMPT, attempt).lastrowid
+        return _ADD_ATTEMPT.run(connection, **attempt).lastrowid or 0
 
     def _deadline(self, terms: Terms, started_at: float, expected: float | None) -> float | None:
         """Progress moves it on, but not for ever. A trusted slot's worker watches it instead."""
@@ -235,7 +238,7 @@ class WorkspaceCoordinator:
 
 
 def _own(connection: Connection, host: HostRow, attempt: int) -> Row[Any] | None:
-    return connection.execute(_OWN, {"id": attempt, "host_id": host.id}).first()
+    return _OWN.first(connection, id=attempt, host_id=host.id)
 
 
 def _is_wanted(terms: Terms, attempt: Row[Any]) -> bool:

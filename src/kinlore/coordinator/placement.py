@@ -10,6 +10,7 @@ from sqlalchemy.dialects.sqlite import insert
 from kinlore.coordinator import host_store
 from kinlore.coordinator.fit import why_unfit
 from kinlore.coordinator.host_store import Caller, HostRow
+from kinlore.coordinator.prepared import Prepared
 from kinlore.coordinator.schema import attempts, shares, units
 from kinlore.coordinator.slices import slice_steps
 from kinlore.coordinator.terms import Terms
@@ -22,14 +23,14 @@ _WAIT_FOR_A_STUDY = 2.0
 _SHORTEST_WISH = 5.0  # For so many seconds at least, an account that asked still wants work.
 
 _OF_STUDY = units.c.study_id == bindparam("study_id")
-_READY = (
+_READY = Prepared(
     select(units)
     .where(_OF_STUDY, units.c.state == bindparam("state"), units.c.shared == bindparam("shared"))
     .where(units.c.copy_at <= bindparam("now"))
     .order_by(units.c.copy_at, units.c.id)
     .limit(bindparam("most"))
 )
-_HOSTS_ON_TRIAL = (
+_HOSTS_ON_TRIAL = Prepared(
     select(attempts.c.host_id)
     .distinct()
     .join(units)
@@ -37,13 +38,15 @@ _HOSTS_ON_TRIAL = (
     .where(units.c.copy_at > bindparam("now"), attempts.c.state == "running")
 )
 _SHARES = select(shares).filter_by(study_id=bindparam("study_id"))
-_SHARE = _SHARES.filter_by(account_id=bindparam("account_id"))
-_OTHER_WITH_LESS = _SHARES.where(
-    shares.c.account_id != bindparam("account_id"),
-    shares.c.asked_at > bindparam("since"),
-    func.iif(shares.c.round == bindparam("round"), shares.c.steps, 0) < bindparam("steps"),
-).limit(1)
-_NEW_SHARE = insert(shares).prefix_with("OR REPLACE")
+_SHARE = Prepared(_SHARES.filter_by(account_id=bindparam("account_id")))
+_OTHER_WITH_LESS = Prepared(
+    _SHARES.where(
+        shares.c.account_id != bindparam("account_id"),
+        shares.c.asked_at > bindparam("since"),
+        func.iif(shares.c.round == bindparam("round"), shares.c.steps, 0) < bindparam("steps"),
+    ).limit(1)
+)
+_NEW_SHARE = Prepared(insert(shares).prefix_with("OR REPLACE"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,8 +106,9 @@ class Placement:
         if not self.caller.trusted:
             waits = self._waits_for_trial(terms, unit.kind)
             if agents:
-                waits = waits or self._has_its_share(terms, steps)
-                self._note_share(terms, 0 if waits else steps)
+                had = self._steps_had(terms)
+                waits = waits or self._has_its_share(terms, had, steps)
+                self._note_share(terms, had if waits else had + steps)
             if waits:
                 return None
         expected = steps / speed if (speed := own or usual) and steps else None
@@ -114,7 +118,7 @@ class Placement:
         own, marks = {attempt.unit_id for attempt in self.held}, shunning_marks(self.host)
         wanted = {"study_id": terms.row.id, "state": state, "shared": shared, "now": self.now}
         for most in (1, _CANDIDATES):  # The first nearly always does.
-            found = self.connection.execute(_READY, wanted | {"most": most}).all()
+            found = _READY.all(self.connection, **wanted, most=most)
             for unit in found:
                 shunned = unit.shunned and any(unit.shunned.get(m, 0) > self.now for m in marks)
                 if unit.id not in own and not shunned:
@@ -134,25 +138,24 @@ class Placement:
         if terms.measures.of(kind).results >= TRIAL_RESULTS:
             return False
         wanted = {"study_id": terms.row.id, "now": self.now}
-        trying = self.connection.scalars(_HOSTS_ON_TRIAL, wanted).all()
-        return len(trying) >= TRIAL_HOSTS and self.host.id not in trying
+        trying = _HOSTS_ON_TRIAL.all(self.connection, **wanted)
+        return len(trying) >= TRIAL_HOSTS and (self.host.id,) not in trying
 
-    def _has_its_share(self, terms: Terms, steps: int) -> bool:
+    def _has_its_share(self, terms: Terms, had: int, steps: int) -> bool:
         """The account with the least always gets more, so that a round cannot be stuck."""
-        had = self._steps_had(terms)
         if not had or had + steps <= terms.row.round_steps / 2:
             return False
         since = self.now - max(_SHORTEST_WISH, 3 * _wait(terms))
         wanted = {"since": since, "round": terms.row.round, "steps": had} | self._share_key(terms)
-        return self.connection.execute(_OTHER_WITH_LESS, wanted).first() is not None
+        return _OTHER_WITH_LESS.first(self.connection, **wanted) is not None
 
     def _steps_had(self, terms: Terms) -> int:
-        share = self.connection.execute(_SHARE, self._share_key(terms)).first()
+        share = _SHARE.first(self.connection, **self._share_key(terms))
         return share.steps if share and share.round == terms.row.round else 0
 
     def _note_share(self, terms: Terms, steps: int) -> None:
-        news = {"round": terms.row.round, "steps": self._steps_had(terms) + steps}
-        self.connection.execute(_NEW_SHARE, self._share_key(terms) | news | {"asked_at": self.now})
+        news = {"round": terms.row.round, "steps": steps}
+        _NEW_SHARE.run(self.connection, **self._share_key(terms), **news, asked_at=self.now)
 
     def _share_key(self, terms: Terms) -> dict[str, Any]:
         return {"study_id": terms.row.id, "account_id": self.caller.account}

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import Row, bindparam, func, literal_column, select
 
 from kinlore.base.errors import WorkError
 from kinlore.coordinator import (
@@ -25,6 +25,7 @@ from kinlore.coordinator import (
     ranking,
     scouting,
 )
+from kinlore.coordinator.prepared import Prepared
 from kinlore.coordinator.schema import units
 from kinlore.coordinator.study import Study
 from kinlore.corpus.discovery import unpack_discoveries
@@ -38,12 +39,21 @@ from kinlore.units.conf import (
 
 Claim = tuple[str, str, int | None]  # A finder's name, its discoveries' blob, and its attempt.
 
+_OPEN = (units.c.study_id == bindparam("study_id")) & units.c.state.in_(
+    [literal_column(f"'{state}'") for state in ("waiting", "running", "failed")]
+)
+_ANY_OPEN = Prepared(select(units.c.id).where(_OPEN).limit(1))
+_OPEN_UNITS = Prepared(select(func.count()).where(_OPEN))
+
 
 def advance(study: Study) -> None:
     try:
-        while study.row.state == "running" and not _has_open_units(study):
+        while study.row.state == "running" and not _ANY_OPEN.first(
+            study.connection, study_id=study.id
+        ):
             with study.connection.begin_nested():
                 _next_round(study)
+                study.update(round_units=_OPEN_UNITS.scalar(study.connection, study_id=study.id))
     except WorkError as error:  # The round was undone, so resuming will try it again.
         study.update(state="failed", error=str(error))
 
@@ -51,12 +61,6 @@ def advance(study: Study) -> None:
 def verify_late(study: Study, unit: Row[Any], manifest: Manifest, attempt: int) -> None:
     """The discoveries of a result that its unit no longer needs join the open round."""
     _plan_verification(study, _claims(unit, manifest, attempt), "quickly")
-
-
-def _has_open_units(study: Study) -> bool:
-    open_states = units.c.state.in_(["waiting", "running", "failed"])
-    query = select(units.c.id).filter_by(study_id=study.id).where(open_states).limit(1)
-    return study.connection.scalar(query) is not None
 
 
 def _next_round(study: Study) -> None:

@@ -73,6 +73,7 @@ studies = Table(
     _zero("lent_seconds", Float),  # The study with the fewest is next to get a host.
     _zero("late_steps", BigInteger),
     Column("enlarge_to", Integer),
+    _zero("round_units", Integer),  # That the open round began with.
     _zero("round_steps", BigInteger),  # That its agents learn for in the open round.
     _zero("round_began_at", Float),
     Column("round_closes_at", Float),  # Set once most of its units are done.

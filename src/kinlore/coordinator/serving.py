@@ -2,10 +2,11 @@
 
 import math
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, literal_column, select
 
 from kinlore.coordinator import endings
 from kinlore.coordinator.endings import Attempt
+from kinlore.coordinator.prepared import Prepared
 from kinlore.coordinator.rounds import advance
 from kinlore.coordinator.schema import attempts, studies, units
 from kinlore.coordinator.study import Study
@@ -15,7 +16,19 @@ from kinlore.coordinator.workspace import Workspace
 _QUORUM = 0.8
 # The rest get this long, or this part of the round's length so far, to finish.
 _LEAST_GRACE_SECONDS, _GRACE_SHARE = 5.0, 0.1
-_OPEN = units.c.state.in_(["waiting", "running"])
+
+_OPEN = units.c.state.in_([literal_column("'waiting'"), literal_column("'running'")])
+_SERVED = select(studies).filter_by(served=True, state="running")
+_EXPIRED = Prepared(
+    select(attempts.c.id).where(
+        attempts.c.state == "running", attempts.c.deadline <= bindparam("now")
+    )
+)
+_SHARED = (
+    select(func.count()).select_from(units).filter_by(study_id=bindparam("study_id"), shared=True)
+)
+_STILL_OPEN = Prepared(_SHARED.where(_OPEN))
+_NEVER_LEASED = Prepared(_SHARED.filter_by(state="waiting", slice=0, leased=False))
 
 
 def reopen(workspace: Workspace) -> None:
@@ -33,49 +46,55 @@ def reopen(workspace: Workspace) -> None:
 
 def tick(workspace: Workspace) -> None:
     """Call about once a second."""
+    now = workspace.clock()
+    with workspace.database.writing(durably=False) as connection:
+        is_due = _EXPIRED.first(connection, now=now) is not None
+        for study in _served(workspace, connection):
+            study.count_time()
+            _plan_closing(study)
+            is_due |= _is_closing(study, now)
+    if not is_due:
+        return
     with workspace.database.writing() as connection:
         before = {study.id: study.row.generation for study in _served(workspace, connection)}
-        over = (attempts.c.state == "running") & (attempts.c.deadline <= workspace.clock())
-        for attempt in connection.scalars(select(attempts.c.id).where(over)).all():
+        for (attempt,) in _EXPIRED.all(connection, now=now):
             endings.expire(Attempt.load(workspace, connection, attempt))
             workspace.uploads(attempt).remove()
-        studies_now = _served(workspace, connection)
-        for study in studies_now:
-            study.count_time()
-            _close_if_due(study)
-    for study in studies_now:
+        after = _served(workspace, connection)
+        for study in after:
+            if _is_closing(study, now):
+                stragglers = units.update().filter_by(study_id=study.id, shared=True).where(_OPEN)
+                connection.execute(stragglers.values(state="missed"))
+                study.update(round_closes_at=None)
+                advance(study)
+    for study in after:
         if study.row.generation > before[study.id]:
             drop_unused_blobs(workspace, study.id)
 
 
 def _served(workspace: Workspace, connection: Connection) -> list[Study]:
-    query = select(studies).filter_by(served=True, state="running")
-    return [Study(workspace, connection, row) for row in connection.execute(query).all()]
+    return [Study(workspace, connection, row) for row in connection.execute(_SERVED).all()]
 
 
-def _close_if_due(study: Study) -> None:
+def _is_closing(study: Study, now: float) -> bool:
+    return study.row.round_closes_at is not None and now >= study.row.round_closes_at
+
+
+def _plan_closing(study: Study) -> None:
     row, now = study.row, study.workspace.clock()
+    if row.phase not in ("scout", "learn") or row.round_closes_at is not None:
+        return
     # The last round waits for all, so that the study spends its budget.
     is_last = row.phase == "learn" or study.settings.only_scouts
     is_last &= study.open_generation >= study.settings.population.generations
-    if row.phase not in ("scout", "learn") or is_last:
-        return
-    shared = (units.c.study_id == study.id) & units.c.shared
-    if row.round_closes_at is None:
-        if _has_quorum(study):
-            grace = max(_LEAST_GRACE_SECONDS, _GRACE_SHARE * (now - row.round_began_at))
-            study.update(round_closes_at=now + grace)
-    elif now >= row.round_closes_at:
-        study.connection.execute(units.update().where(shared, _OPEN).values(state="missed"))
-        advance(study)
+    if not is_last and _has_quorum(study):
+        grace = max(_LEAST_GRACE_SECONDS, _GRACE_SHARE * (now - row.round_began_at))
+        study.update(round_closes_at=now + grace)
 
 
 def _has_quorum(study: Study) -> bool:
     """Whether every unit has been leased, and about four in five have ended."""
-    count = select(func.count()).select_from(units).filter_by(study_id=study.id, shared=True)
-    first_slices = count.filter_by(slice=0)
-    if study.connection.scalar(first_slices.filter_by(state="waiting", leased=False)):
-        return False
-    total = study.connection.execute(first_slices.filter_by(round=study.row.round)).scalar_one()
-    still_open = study.connection.execute(count.where(_OPEN)).scalar_one()
-    return total - still_open >= math.floor(_QUORUM * total + 0.5)
+    connection, total = study.connection, study.row.round_units
+    still_open = _STILL_OPEN.scalar(connection, study_id=study.id)
+    most_have_ended = total - still_open >= math.floor(_QUORUM * total + 0.5)
+    return most_have_ended and not _NEVER_LEASED.scalar(connection, study_id=study.id)

@@ -11,6 +11,7 @@ from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
 from kinlore.coordinator.measures import Measures, needs_of
+from kinlore.coordinator.prepared import Prepared
 from kinlore.coordinator.schema import studies
 from kinlore.coordinator.slices import cut
 from kinlore.units.conf import Needs, UnitConf
@@ -23,8 +24,10 @@ _ALL: Select[Any] = select(
     *(type_coerce(studies.c[name], Text).label(name) for name in _PARSED),
     (studies.c.replays & (type_coerce(studies.c.baseline, Text) != "null")).label("replays"),
 )
-_RUNNING = _ALL.where(studies.c.state == "running").order_by(studies.c.lent_seconds, studies.c.id)
-_BY_ID = _ALL.where(studies.c.id == bindparam("study_id"))
+_RUNNING = Prepared(
+    _ALL.where(studies.c.state == "running").order_by(studies.c.lent_seconds, studies.c.id)
+)
+_BY_ID = Prepared(_ALL.where(studies.c.id == bindparam("study_id")))
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +36,12 @@ class Terms:
 
     @classmethod
     def of(cls, connection: Connection, study_id: int) -> Self:
-        return cls(connection.execute(_BY_ID, {"study_id": study_id}).one())
+        return cls(_BY_ID.first(connection, study_id=study_id))
 
     @classmethod
     def of_running(cls, connection: Connection) -> list[Self]:
         """The study that has been lent the least time comes first."""
-        return [cls(row) for row in connection.execute(_RUNNING)]
+        return [cls(row) for row in _RUNNING.all(connection)]
 
     @property
     def settings(self) -> Settings:

@@ -38,7 +38,8 @@ class AdamState(NamedTuple):
         if len(factors) > 1:
             rate, epsilon = upload(np.array(factors, np.float32).T[..., None], gradient.device)
         # The square comes first: a process that reads between the two then takes a shorter step.
-        self.square.lerp_(gradient * gradient, 1 - _SQUARE_DECAY)
+        # `lerp_` reads each value twice, and a write in between can leave it below zero.
+        self.square.mul_(_SQUARE_DECAY).addcmul_(gradient, gradient, value=1 - _SQUARE_DECAY)
         self.mean.lerp_(gradient, 1 - _MEAN_DECAY)
         spread = torch.sqrt(self.square, out=gradient).add_(epsilon)
         self.weights.addcdiv_(self.mean, spread.div_(rate))

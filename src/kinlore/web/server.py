@@ -63,10 +63,13 @@ async def _refuse(request: Request, error: Exception) -> Response:
 def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2048)
+        listening = socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, UnicodeError, TypeError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise InputError(f"Cannot listen on {brief(host)}, port {port}: {reason}.") from None
+    # Or each answer's body would wait 40 ms for the acknowledgement of its head.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
 
 
 @contextmanager

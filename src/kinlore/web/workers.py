@@ -1,7 +1,9 @@
 """The worker protocol's routes. Every caller here is a stranger with a token."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -19,13 +21,15 @@ from kinlore.units.protocol import PROTOCOL_VERSION, Lease
 from kinlore.web.guards import RateLimit, Refusal, declared_length, read_body, read_message
 
 MOST_MESSAGE_BYTES, MOST_RESULT_BYTES = MB // 4, 8 * MB
+_POLL_SECONDS = 0.001
 _IDENTITY = re.compile(r"[\w-]{1,64}", re.ASCII)
 
+_Answer = TypeVar("_Answer")
 _Handler = Callable[[Request, WorkspaceCoordinator], Awaitable[Record | bytes]]
 
 
 def add_routes(app: FastAPI, workspace: Workspace) -> None:
-    rate = RateLimit()
+    rate, app.state.workspace, app.state.queue = RateLimit(), workspace, asyncio.Lock()
 
     def add(method: str, path: str, handler: _Handler) -> None:
         async def endpoint(request: Request) -> Response:
@@ -48,7 +52,7 @@ def add_routes(app: FastAPI, workspace: Workspace) -> None:
 
 def _caller(request: Request, workspace: Workspace, rate: RateLimit) -> Caller:
     headers = request.headers
-    with workspace.database.reading() as connection:  # A reader does not wait for writers.
+    with workspace.database.glancing() as connection:  # A reader does not wait for writers.
         token = headers.get("authorization", "").removeprefix("Bearer ")
         account = accounts.authenticate(connection, token)
     if account is None:
@@ -71,6 +75,17 @@ def _attempt(request: Request) -> int:
     return int(number)
 
 
+async def _briefly(request: Request, call: Callable[..., _Answer], *arguments: int) -> _Answer:
+    """A short call costs less than handing it to a thread, so these queue in the event loop."""
+    state = request.app.state
+    async with state.queue:
+        while True:
+            with state.workspace.database.if_free() as free:
+                if free:
+                    return call(*arguments)
+            await asyncio.sleep(_POLL_SECONDS)
+
+
 async def _register(request: Request, coordinator: WorkspaceCoordinator) -> Record:
     profile = (await read_message(request, wire.Registration, MOST_MESSAGE_BYTES)).profile
     if profile.memory is None or profile.disk is None:
@@ -81,7 +96,7 @@ async def _register(request: Request, coordinator: WorkspaceCoordinator) -> Reco
 
 async def _claim(request: Request, coordinator: WorkspaceCoordinator) -> Record:
     claim = await read_message(request, wire.Claim, MOST_MESSAGE_BYTES)
-    answer = await run_in_threadpool(coordinator.claim, claim.slot)
+    answer = await _briefly(request, coordinator.claim, claim.slot)
     if isinstance(answer, Lease):
         return wire.ClaimAnswer(lease=answer)
     return wire.ClaimAnswer(idle=answer)
@@ -89,7 +104,7 @@ async def _claim(request: Request, coordinator: WorkspaceCoordinator) -> Record:
 
 async def _progress(request: Request, coordinator: WorkspaceCoordinator) -> Record:
     steps = (await read_message(request, wire.Progress, MOST_MESSAGE_BYTES)).env_steps
-    go_on = await run_in_threadpool(coordinator.progress, _attempt(request), steps)
+    go_on = await _briefly(request, coordinator.progress, _attempt(request), steps)
     return wire.ProgressAnswer(go_on=go_on)
 
 

@@ -41,6 +41,7 @@ def _add_columns() -> None:
             _zero("lent_seconds", sa.Float),
             _zero("late_steps", sa.BigInteger),
             sa.Column("enlarge_to", sa.Integer),
+            _zero("round_units", sa.Integer),
             _zero("round_steps", sa.BigInteger),
             _zero("round_began_at", sa.Float),
             sa.Column("round_closes_at", sa.Float),

@@ -1,0 +1,119 @@
+"""A server and lent computers as real processes, which get killed."""
+
+import contextlib
+import json
+import signal
+import socket
+import sqlite3
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from support import KINLORE, TINY, cli, cli_json, sets, status_of, wait_for_generation, wait_until
+
+STUDY = {"env_steps": 90_000, "population.generations": 8, "population.eval_episodes": 8}
+
+
+@pytest.fixture
+def start():
+    processes = []
+
+    def start_one(log, *words):
+        with Path(log).open("a") as file:
+            processes.append(
+                subprocess.Popen([*KINLORE, *map(str, words)], stdout=file, stderr=file)
+            )
+        return processes[-1]
+
+    yield start_one
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def sql(statement):
+    with contextlib.closing(sqlite3.connect("runs/kinlore.db")) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def test_a_study_learns_while_workers_and_the_server_are_killed(start, port):
+    tokens = {name: cli_json("invite", name)["token"] for name in ("ann", "bo")}
+
+    def serve():
+        return start("server.txt", "serve", "--port", port, "--workers", 0)
+
+    def join(name):
+        url = f"http://127.0.0.1:{port}"
+        return start(
+            f"{name}.txt", "join", url, "--token", tokens[name], "--dir", name, "--cpus", 1
+        )
+
+    server, first, second = serve(), join("ann"), join("bo")
+    assert cli_json("submit", "CartPole-v1", *sets(STUDY))["served"]
+    wait_for_generation(1)
+    family = psutil.Process(first.pid).children(recursive=True)
+    assert {process.nice() for process in [psutil.Process(first.pid), *family]} == {10}
+    first.kill()
+    first.wait()
+    first = join("ann")
+    wait_for_generation(3)
+    accepted = sql("SELECT id, credit FROM attempts WHERE state = 'done'")
+    server.kill()
+    server.wait()
+    server = serve()
+    wait_for_generation(5)
+    second.kill()  # For good.
+    wait_until(lambda: status_of().state != "running")
+
+    status, fleet = cli_json("status"), cli_json("hosts", "list")
+    assert (status["state"], status["best"]["mean_return"] > 200) == ("done", True), status
+    assert status["corpus"]["discoveries"] and status["env_steps"] == pytest.approx(90_000, abs=64)
+    assert set(accepted) <= set(sql("SELECT id, credit FROM attempts WHERE state = 'done'"))
+    [(steps, credit)] = sql("SELECT sum(env_steps), sum(credit) FROM attempts WHERE state = 'done'")
+    assert steps == status["env_steps"] + status["late_steps"]
+    assert sum(account["credit"] for account in fleet["accounts"]) == pytest.approx(
+        credit, abs=0.01
+    )
+    lent = [host for host in fleet["hosts"] if host["account"]]
+    assert [(host["done"] > 0, host["failed"]) for host in lent] == [(True, 0)] * 2
+    assert not any(process.is_running() and process.status() != "zombie" for process in family)
+    for process in (first, server):
+        process.send_signal(signal.SIGINT)
+        assert process.wait(20) == 130
+    assert "accepted" in Path("ann.txt").read_text()
+    assert "Traceback" not in "".join(file.read_text() for file in Path().glob("*.txt"))
+
+
+def test_an_owners_module_runs_only_when_allowed_and_their_paths_stay_home(start, port):
+    token, url = cli("invite", "ann").stdout.strip(), f"http://127.0.0.1:{port}"
+    settings = TINY | {"corpus.scout_share": 1, "env_kwargs.fault": "raise"}
+    start("server.txt", "serve", "--port", port, "--workers", 0)
+    wary = start("wary.txt", "join", url, "--token", token, "--dir", "wary")
+    cli("submit", "toy_envs:Faulty-v0", *sets(settings | {"env_kwargs.trigger": "broken"}))
+    wait_until(lambda: "--allow-env 'toy_envs'" in Path("wary.txt").read_text())
+    assert "None fits" in cli("status").stdout
+    assert (
+        "Another worker is using"
+        in cli("join", url, "--token", token, "--dir", "wary", code=2).stderr
+    )
+    Path("broken").touch()
+    start("bold.txt", "join", url, "--token", token, "--dir", "bold", "--allow-env", "toy_envs")
+    wait_until(lambda: sql("SELECT 1 FROM attempts WHERE state = 'failed'"))
+    found = cli_json("explain")
+    assert (found["cause"], '"<folder>/toy_envs.py"' in found["evidence"]) == ("env_error", True)
+    assert str(Path.cwd()) not in json.dumps(found)
+    assert cli_json("pause")["state"] == "paused"
+    cli("hosts", "ban", "ann", "--reason", "A test.")
+    wait_until(lambda: "banned this account. A test." in Path("wary.txt").read_text())
+    cli("invite", "ann", "--revoke")
+    assert (
+        "unknown or revoked" in cli("join", url, "--token", token, "--dir", "late", code=2).stderr
+    )
+    assert wary.poll() in (None, 2)
