@@ -15,6 +15,7 @@ from support import CORRIDOR, KINLORE, TINY, USER_CODE, Bench, cli, cli_json, se
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import kinlore
+from kinlore.api.lending import make_loan
 
 LEARNS = TINY | {
     "env_steps": 20_000,
@@ -291,3 +292,24 @@ def test_every_step_of_the_environment_is_counted():
     status = cli_json("train", "toy_envs:Audited", *sets(TINY | {"max_episode_steps": 30}))
     counted = status["env_steps"] + status["replay_steps"] + status["eval_steps"]
     assert Path("audit.txt").read_text().count("step") == counted
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"url": "localhost:8765"}, "not a server's URL"),
+        ({"token": "two words"}, "not a token"),
+        ({"memory": "10MB"}, "at least 128 MB"),
+        ({"gpu_list": "0,0"}, "twice"),
+        ({"gpu_list": "999"}, "names GPU 999"),
+        ({"per_gpu": 2}, "needs --gpus"),
+        ({"modules": ["nowhere"]}, "no module 'nowhere'"),
+        ({"folder": Path()}, "holds other files"),
+    ],
+)
+def test_join_refuses_bad_terms_before_it_writes_anything(options, message):
+    given = dict.fromkeys(("name", "cpus", "memory", "disk", "gpu_list", "per_gpu"))
+    given |= {"url": "http://127.0.0.1:1", "token": "t", "folder": Path("work"), "modules": []}
+    with pytest.raises(kinlore.InputError, match=message):
+        make_loan(**given | options)
+    assert not Path("work").exists()

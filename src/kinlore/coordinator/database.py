@@ -14,6 +14,7 @@ from kinlore.base.errors import InputError, WorkError, refuse_newer
 
 WORKSPACE_FORMAT = 3  # The newest migration's revision.
 _BUSY_SECONDS = 120
+_LOG_PAGES = 1000
 _MIGRATING = threading.Lock()  # Alembic keeps the connection in a global.
 
 
@@ -80,6 +81,9 @@ class Database:
                 driver = driver_of(connection)
                 if connection.info.get("synchronous") != synchronous:
                     driver.execute(f"PRAGMA synchronous = {synchronous}")
+                    # Copying the log into the database syncs too, so quick commits put it off.
+                    pages = _LOG_PAGES if synchronous == "FULL" else 16 * _LOG_PAGES
+                    driver.execute(f"PRAGMA wal_autocheckpoint = {pages}")
                     connection.info["synchronous"] = synchronous
                 if begin:
                     driver.execute(begin)
