@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo install test lint bench bench-fleet bench-learning
+.PHONY: demo install test test-boinc lint bench bench-fleet bench-learning
 
 demo: install
 	$(BIN)/kinlore train keycorridor
@@ -15,6 +15,15 @@ install: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-boinc: $(VENV)/.installed-dev $(VENV)/boinc/usr/bin/boinc
+	$(BIN)/pytest -m bundle
+
+# Debian's own client, unpacked and not installed, which would start a service.
+$(VENV)/boinc/usr/bin/boinc: | $(BIN)/python
+	mkdir -p $(VENV)/boinc
+	cd $(VENV)/boinc && apt-get download boinc-client libboinc7 libxss1 && \
+		for package in *.deb; do dpkg -x $$package .; done
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

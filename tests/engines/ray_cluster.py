@@ -1,23 +1,18 @@
 """Run in a network namespace of its own: train on two Ray nodes, kill one, and add another."""
 
-import fcntl
 import json
 import os
-import socket
 import sqlite3
-import struct
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+from isolation import bring_up_loopback_alone
 
 
 def keep_ray_on_loopback():
-    assert [name for _, name in socket.if_nameindex()] == ["lo"]
-    with socket.socket() as any_socket:
-        fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sh22x", b"lo", IFF_UP))
+    bring_up_loopback_alone()
     assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
     assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     import ray._private.node

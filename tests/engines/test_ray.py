@@ -1,13 +1,12 @@
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import zipfile
 from io import BytesIO
 from pathlib import Path
 
-from support import ROOT, Bench, cli, cli_json
+from isolation import run_isolated
+from support import Bench, cli, cli_json
 
 from kinlore.coordinator import agent_store
 from kinlore.engines.parcel import pack_code
@@ -28,13 +27,8 @@ def test_a_study_learns_on_nodes_that_come_and_go_and_ends_as_it_would_locally()
     with tempfile.TemporaryDirectory(prefix="ray") as scratch:  # Its sockets need a short path.
         variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         variables |= {"HOME": scratch, "RAY_TMPDIR": scratch, "TMPDIR": scratch}
-        script = [sys.executable, Path(__file__).with_name("ray_cluster.py"), json.dumps(SETTINGS)]
-        run = subprocess.run(
-            ["unshare", "-n" if os.geteuid() == 0 else "-rn", *script],
-            env=os.environ | variables | {"PYTHONPATH": str(ROOT / "tests")},
-            capture_output=True, text=True, timeout=400,
-        )  # fmt: skip
-    assert run.returncode == 0, run.stdout + run.stderr
+        script = Path(__file__).with_name("ray_cluster.py")
+        run = run_isolated(script, json.dumps(SETTINGS), seconds=400, **variables)
     status = json.loads(Path("status.json").read_text())
     assert (status["state"], status["best"]["mean_return"] > 150) == ("done", True)
     assert "was lost. Its units run again" in run.stderr

@@ -125,7 +125,7 @@ def test_a_server_that_has_forgotten_a_host_gets_it_again(site):
 
 def test_one_account_is_slowed_down_and_another_is_not():
     now = [0.0]
-    rate = RateLimit(lambda: now[0])
+    rate = RateLimit(clock=lambda: now[0])
     for _ in range(BURST):
         rate.spend(1)
     with pytest.raises(Refusal, match="requests a second"):

@@ -10,6 +10,7 @@ from pathlib import Path
 from kinlore.api.locate import folder_with
 from kinlore.base import resources, system
 from kinlore.base.errors import InputError, brief
+from kinlore.base.extras import has_extra
 from kinlore.base.sizes import GB, MB, parse_size, size
 from kinlore.config.record import Record
 from kinlore.coordinator.enrolment import check_label
@@ -65,7 +66,7 @@ def examine(folder: Path) -> HostReport:
             "learn": not pytorch.problem,
             "gpu": any(not card.problem for card in cards),
             "atari": "ale-py" in packages,
-            "ray": importlib.util.find_spec("ray") is not None,
+            "ray": has_extra("ray"),
         },
     )
 
@@ -82,7 +83,7 @@ def make_loan(
     check_label("name", name)
     memory_bytes = _amount(memory, "--memory", resources.memory()[0] // 2, _LEAST_MEMORY)
     disk_bytes = _amount(disk, "--disk", _DEFAULT_DISK, _LEAST_DISK)
-    indices, allowed = _parse_gpus(gpu_list), _find_modules(modules)
+    indices, allowed = _parse_gpus(gpu_list), find_modules(modules, "--allow-env")
     if per_gpu and not indices:
         raise InputError("--per-gpu needs --gpus.")
     slots = len(indices) * (per_gpu or 1) or min(cpus or max(cores // 2, 1), cores)
@@ -118,18 +119,17 @@ def _parse_gpus(text: str | None) -> list[int]:
     return indices
 
 
-def _find_modules(modules: Sequence[str]) -> dict[str, str | None]:
+def find_modules(modules: Sequence[str], option: str) -> dict[str, str | None]:
     if len(modules) > _MOST_MODULES:
-        raise InputError(f"--allow-env takes up to {_MOST_MODULES} modules.")
+        raise InputError(f"{option} takes up to {_MOST_MODULES} modules.")
     found = {}
     for module in modules:
         words = module.split(".")
         if not all(map(str.isidentifier, words)) or words[-1] == "py" or len(module) > 200:
-            raise InputError(f"--allow-env takes a module, such as my_env, not {brief(module)}.")
+            raise InputError(f"{option} takes a module, such as my_env, not {brief(module)}.")
         found[module] = folder_with(module, [str(Path.cwd())])
         if not found[module] and not importlib.util.find_spec(words[0]):
             raise InputError(
-                f"There is no module '{module}' in {Path.cwd()}, or among the installed packages. "
-                "A server never sends code: get it from the researcher."
+                f"There is no module '{module}' in {Path.cwd()}, or among the installed packages."
             )
     return found

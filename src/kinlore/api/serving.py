@@ -10,7 +10,9 @@ from sqlalchemy import Connection, select
 from kinlore.api.progress import Monitor, View
 from kinlore.api.saved import open_study
 from kinlore.base import system
+from kinlore.base.extras import require_extra
 from kinlore.coordinator import accounts, fleet, serving, steering
+from kinlore.coordinator.app_store import BoincFolder
 from kinlore.coordinator.enrolment import Application, check_label, enrol
 from kinlore.coordinator.schema import studies
 from kinlore.coordinator.status import Status, read_status
@@ -20,24 +22,25 @@ from kinlore.engines.local import run_for_server
 
 
 def serve(
-    path: Path,
-    host: str,
-    port: int,
-    workers: int | None,
-    view: View,
-    announce: Callable[[str], None],
-) -> None:
+    path: Path, host: str, port: int, workers: int | None, view: View,
+    announce: Callable[[str], None], *, public_url: str | None, name: str, invite_only: bool,
+) -> None:  # fmt: skip
     """`workers` slots learn and scout. The other cores, or one more slot, verify and evaluate."""
+    from kinlore.engines.remote import check_url
     from kinlore.web.server import answering, create_app, listen
 
+    check_label("name", name)
+    project = {"public_url": public_url and check_url(public_url), "name": name}
+    if BoincFolder(path).public_key.exists():
+        require_extra("boinc", "This workspace is a BOINC project, so serving it")
     cores = system.usable_cores()
     learning = max(cores - 1, 1) if workers is None else workers
     with listen(host, port) as listening, Workspace(path, create=True) as workspace:
-        name = f"[{host}]" if ":" in host else host
-        url = f"http://{name}:{listening.getsockname()[1]}"
+        address = f"[{host}]" if ":" in host else host
+        url = f"http://{address}:{listening.getsockname()[1]}"
         with workspace.serving():
             serving.reopen(workspace)
-            with answering(create_app(workspace), listening):
+            with answering(create_app(workspace, invite_only=invite_only, **project), listening):
                 announce(url)
                 follower = _Follower(workspace, view)
                 run_for_server(workspace, learning, max(cores, learning + 1), follower.report)

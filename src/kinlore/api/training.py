@@ -1,6 +1,5 @@
 """From a request to finished studies."""
 
-import importlib.util
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,6 +11,7 @@ from kinlore.api.progress import Monitor, PlainLines, View
 from kinlore.api.start import read_founder
 from kinlore.base import system
 from kinlore.base.errors import InputError, WorkError, brief
+from kinlore.base.extras import require_extra
 from kinlore.config.request import Request, read_request
 from kinlore.config.resolve import check, default_name, identity, resolve
 from kinlore.coordinator.enrolment import Application, check_label, enrol
@@ -119,11 +119,8 @@ def check_engine(engine: str, address: str | None) -> None:
         )
     if engine == "local" and address is not None:
         raise InputError("--address names a Ray cluster, so it needs --engine ray.")
-    if engine == "ray" and importlib.util.find_spec("ray") is None:
-        raise InputError(
-            "--engine ray needs the extra kinlore[ray]. Install what that adds with:\n"
-            "  python -m pip install 'ray>=2.40'"
-        )
+    if engine == "ray":
+        require_extra("ray", "--engine ray")
 
 
 def run_studies(

@@ -20,7 +20,8 @@ ENVIRONMENT = {
 
 def start(module: str, stderr: IO[bytes] | None, **variables: str) -> system.Child:
     # -P keeps the current folder, where a user may have a random.py, off the import path.
-    command = [sys.executable, "-P", "-u", "-m", module]
+    options = [] if getattr(sys, "frozen", False) else ["-P", "-u", "-m"]
+    command = [sys.executable, *options, module]
     return system.Child(command, os.environ | ENVIRONMENT | variables, stderr)
 
 

@@ -9,6 +9,7 @@ from typer import Exit, Option, Typer
 from kinlore.base.errors import InputError, WorkError
 from kinlore.cli import (
     agent_commands,
+    boinc_commands,
     explain_command,
     host_commands,
     serve_commands,
@@ -75,6 +76,14 @@ _corpus = Typer(no_args_is_help=True, rich_markup_mode=None, help="Export or imp
 _corpus.command("export")(workspace_commands.corpus_export)
 _corpus.command("import")(workspace_commands.corpus_import)
 app.add_typer(_corpus, name="corpus")
+
+_boinc = Typer(no_args_is_help=True, rich_markup_mode=None, help="Make the key and the BOINC apps.")
+_boinc.command("keygen")(boinc_commands.keygen)
+_boinc.command("bundle")(boinc_commands.bundle)
+_boinc.command("add")(boinc_commands.add)
+_boinc.command("list")(boinc_commands.list_apps)
+_boinc.command("withdraw")(boinc_commands.withdraw)
+app.add_typer(_boinc, name="boinc")
 
 _unit = Typer(no_args_is_help=True, rich_markup_mode=None, help="Run a single unit of work.")
 _unit.command("run")(workspace_commands.unit_run)

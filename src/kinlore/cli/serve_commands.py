@@ -38,6 +38,14 @@ def serve(
             show_default="all cores but one",
         ),
     ] = None,
+    url: Annotated[
+        str | None,
+        Option("--url", metavar="URL", help="As BOINC reaches it.", show_default="as it is called"),
+    ] = None,
+    name: Annotated[str, Option("--name", metavar="NAME", help="As BOINC shows it.")] = "kinlore",
+    invite_only: Annotated[
+        bool, Option("--invite-only", help="Let nobody make an account through BOINC.")
+    ] = False,
     workspace: WorkspaceDir = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
 ) -> None:
@@ -50,7 +58,17 @@ def serve(
         emit({"url": url}, f"Serving {workspace} at {url}\n{advice}", as_json)
         sys.stdout.flush()
 
-    serving.serve(workspace, host, port, workers, PlainLines(named=True), announce)
+    serving.serve(
+        workspace,
+        host,
+        port,
+        workers,
+        PlainLines(named=True),
+        announce,
+        public_url=url,
+        name=name,
+        invite_only=invite_only,
+    )
 
 
 def submit(
@@ -127,7 +145,7 @@ def invite(
     token = serving.invite(workspace, name)
     emit({"token": token, "account": name}, token, as_json)
     if not as_json:
-        say(f"Give it to {name}, who runs: kinlore join URL --token TOKEN")
+        say(f"Give it to {name}, for 'kinlore join URL --token TOKEN' or as a BOINC account key.")
 
 
 def hosts_list(workspace: WorkspaceDir = DEFAULT_WORKSPACE, as_json: AsJson = False) -> None:

@@ -30,7 +30,10 @@ def invite(connection: Connection, name: str, now: float) -> str:
     if account is None:
         added = accounts.insert().values(name=name, created_at=now).returning(accounts.c.id)
         account = connection.scalar(added)
-    token = secrets.token_hex(16)
+    return add_token(connection, account, secrets.token_hex(16))
+
+
+def add_token(connection: Connection, account: int | None, token: str) -> str:
     connection.execute(tokens.insert().values(digest=_digest(token), account_id=account))
     return token
 

@@ -22,7 +22,11 @@ def why_unfit(
         return None  # No other host may run it.
     if not trusted and (problem := _why_it_cannot_run(terms, kind, profile)):
         return problem
+    if profile.studies is not None and terms.row.name not in profile.studies:
+        return "the host's owner has not chosen it"
     needs = terms.needs(kind)
+    if profile.gpu_slots and profile.gpu_of(slot) and not needs.gpu_memory:
+        return f"its {kind} units would not use a GPU"
     for name, needed, lent in (
         ("memory", needs.memory, profile.memory),
         ("disk", needs.disk, profile.disk),
@@ -38,7 +42,7 @@ def why_unfit(
         return None
     if (gpu := profile.gpu_of(slot)) is None:
         return f"its {kind} units need a GPU, and the host lends none"
-    share = gpu.memory // -(-profile.slots // len(profile.gpus))
+    share = gpu.memory // -(-(profile.gpu_slots or profile.slots) // len(profile.gpus))
     if needs.gpu_memory > share or needs.compute_capability > gpu.capability:
         return (
             f"its {kind} units need {size(needs.gpu_memory)} on a GPU of compute capability "

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, select, true
 
 from kinlore.config.record import Record
 from kinlore.coordinator import accounts, host_store
@@ -17,7 +17,7 @@ from kinlore.coordinator.terms import Terms
 from kinlore.units.conf import Needs
 from kinlore.units.protocol import Profile
 
-ONLINE_SECONDS = 150.0
+ONLINE_SECONDS = 660.0  # A BOINC host may call only every ten minutes.
 _MOST_REASONS = 3
 
 
@@ -80,11 +80,18 @@ def read_fleet(study: Study) -> FleetStatus:
     )
 
 
-def read_hosts(connection: Connection, now: float) -> list[HostStatus]:
-    held = select(attempts.c.host_id, func.count()).filter_by(state="running")
+def read_hosts(connection: Connection, now: float, account: int | None = None) -> list[HostStatus]:
+    own = true() if account is None else hosts.c.account_id == account
+    held = (
+        select(attempts.c.host_id, func.count())
+        .filter_by(state="running")
+        .where(attempts.c.host_id.in_(select(hosts.c.id).where(own)))
+    )
     running = {host: count for host, count in connection.execute(held.group_by("host_id"))}  # noqa: C416
     rates: dict[int, dict[str, Any]] = {}
-    for row in connection.execute(select(speeds, studies.c.name).join(studies)):
+    for row in connection.execute(
+        select(speeds, studies.c.name).select_from(speeds.join(studies).join(hosts)).where(own)
+    ):
         rates.setdefault(row.host_id, {}).setdefault(row.name, {})[row.kind] = row.steps_per_second
     return [
         HostStatus(
@@ -101,7 +108,7 @@ def read_hosts(connection: Connection, now: float) -> list[HostStatus]:
             profile=profile,
             steps_per_second=rates.get(host.id, {}),
         )
-        for host in connection.execute(host_store.WITH_STANDING.order_by(hosts.c.id))
+        for host in connection.execute(host_store.WITH_STANDING.where(own).order_by(hosts.c.id))
     ]
 
 
@@ -132,7 +139,7 @@ def _problem(terms: Terms, kind: str, host: HostRow, now: float) -> str | None:
     if host_store.why_barred(host, now):
         return "the host is banned or in quarantine"
     profile = host_store.read_profile(host.profile)
-    slots = range(len(profile.gpus) or 1)
+    slots = sorted({*range(len(profile.gpus)), profile.slots - 1}, reverse=True)
     problems = [why_unfit(terms, kind, profile, slot, trusted=False) for slot in slots]
     return problems[0] if all(problems) else None
 

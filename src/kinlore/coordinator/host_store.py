@@ -1,5 +1,6 @@
 """The computers that run units, and how fast each is."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -62,6 +63,7 @@ class Caller:
     account: int | None = None  # None for a trusted host.
     studies: tuple[int, ...] | None = None  # Those that it works on. None: the served ones.
     learning_slots: int | None = None  # Its later slots take only what others may not.
+    reports: bool = True  # Whether it reports progress. A BOINC host does not.
 
     @property
     def trusted(self) -> bool:
@@ -69,8 +71,9 @@ class Caller:
 
 
 def register(connection: Connection, caller: Caller, profile: Profile, now: float) -> HostRow:
-    # A restart is how an owner says that a fault was mended.
-    news = {"profile": profile.model_dump_json(), "seen_at": now, "rests_until": 0}
+    news: dict[str, Any] = {"profile": profile.model_dump_json(), "seen_at": now}
+    if caller.reports:  # Restarting its worker is how an owner says that a fault was mended.
+        news["rests_until"] = 0
     try:
         update(connection, find(connection, caller).id, **news)
     except NotRegistered:
@@ -106,6 +109,12 @@ def why_barred(host: HostRow, now: float) -> str | None:
     if host.barred_until > now:
         return account_store.describe_bar(host.barred_until, host.reason)
     return "The operator has banned this host." if host.banned else None
+
+
+def recent_credit(host: HostRow, now: float, more: float = 0.0) -> float:
+    """Return its credit for a day, where older credit fades by half each week, as in BOINC."""
+    weeks = max(now - host.credited_at, 0) / (7 * 24 * 3600)
+    return host.recent_credit * 0.5**weeks + more * math.log(2) / 7
 
 
 def speed(connection: Connection, study_id: int, host_id: int, kind: str) -> float | None:

@@ -35,6 +35,8 @@ _REPORTS_PER_LEASE, _SHORTEST_REPORT_GAP, _LONGEST_REPORT_GAP = 20, 1.0, 30.0
 # An attempt is overdue after this many times its expected length, and so many seconds more.
 _OVERDUE_FACTOR, _OVERDUE_SECONDS, _UNTIMED_OVERDUE_SECONDS = 1.5, 10.0, 30.0
 _LONGEST_LEASE_FACTOR = 20
+# For a host that reports no progress.
+_SILENT_FACTOR, _SILENT_LEASE_SECONDS, _SILENT_START_SECONDS = 24, 6 * 3600.0, 60.0
 _NOT_ITS_OWN = Failure.of("interrupted", "This host has no such attempt.")
 
 _WITH_UNIT = select(attempts, units.c.study_id, units.c.state.label("unit_state")).join(units)
@@ -87,7 +89,7 @@ class WorkspaceCoordinator:
                 terms = Terms.of(connection, row.study_id)
                 if _is_wanted(terms, row):
                     offer = Offer(terms, unit, row.target_env_steps, row.expected_seconds)
-                    return self._lease(row.id, offer)
+                    return self._lease(row.id, offer, row.deadline)
                 endings.call_off(Attempt.load(self._workspace, connection, row.id))
                 held = [other for other in held if other is not row]
             if host.rests_until > now:
@@ -96,9 +98,13 @@ class WorkspaceCoordinator:
             chosen = Placement(connection, self._caller, host, slot, held, now).choose()
             if isinstance(chosen, Idle):
                 return chosen
-            return self._lease(self._begin(connection, host, slot, chosen), chosen)
+            deadline = self._deadline(chosen.terms, now, chosen.expected_seconds)
+            return self._lease(
+                self._begin(connection, host, slot, chosen, deadline), chosen, deadline
+            )
 
-    def progress(self, attempt: int, env_steps: int) -> bool:
+    def progress(self, attempt: int, env_steps: int | None) -> bool:
+        """A host that cannot say how far it is may ask with None."""
         with self._database.writing(durably=False) as connection:
             host, now = self._host(connection), self._clock()
             if (row := _own(connection, host, attempt)) is None:
@@ -110,6 +116,8 @@ class WorkspaceCoordinator:
             if not wanted:
                 endings.call_off(Attempt.load(self._workspace, connection, attempt))
                 return False
+            if env_steps is None:
+                return True
             news: dict[str, Any] = {"attempt_id": attempt, "heard_at": now}
             if env_steps > row.env_steps:
                 news |= {"env_steps": min(env_steps, row.target_env_steps)}
@@ -155,11 +163,8 @@ class WorkspaceCoordinator:
     def wants_blob(self, attempt: int, length: int, blob: str | None = None) -> bool:
         """Say, before it is read, whether a file is of use. Too large a one ends the attempt."""
         uploads = self._workspace.uploads(attempt)
-        with self._database.reading() as connection:
-            own = self._load(connection, attempt)
-        if own is None or not own.may_still_end or self._caller.trusted:
-            return own is not None and own.may_still_end
-        most = most_uploaded_bytes(own.conf, own.terms.measures)
+        if not (most := self.most_uploaded(attempt)) or self._caller.trusted:
+            return bool(most)
         # Each file counts for a block at least, or a host could send millions of tiny ones.
         if length + uploads.size(without=blob, least_each=2**16) <= most:
             return True
@@ -169,6 +174,18 @@ class WorkspaceCoordinator:
                 endings.refuse(own, message, NO_EVIDENCE)
         uploads.remove()
         raise TooLarge(message, "false_result")
+
+    def most_uploaded(self, attempt: int) -> int:
+        """Return how many bytes the attempt's files may have, which is 0 once it is over."""
+        with self._database.reading() as connection:
+            own = self._load(connection, attempt)
+        return most_uploaded_bytes(own.conf, own.terms.measures) if own and own.may_still_end else 0
+
+    def leases(self) -> dict[int, tuple[int, float | None]]:
+        """Return each busy slot's attempt, and its expected seconds."""
+        with self._database.writing(durably=False) as connection:
+            held = self._held(connection, self._host(connection))
+        return {row.slot: (row.id, row.expected_seconds) for row in held}
 
     def _host(self, connection: Connection) -> HostRow:
         host, now = host_store.find(connection, self._caller), self._clock()
@@ -184,10 +201,13 @@ class WorkspaceCoordinator:
         row = _own(connection, host_store.find(connection, self._caller), attempt)
         return Attempt.load(self._workspace, connection, attempt) if row else None
 
-    def _begin(self, connection: Connection, host: HostRow, slot: int, offer: Offer) -> int:
+    def _begin(
+        self, connection: Connection, host: HostRow, slot: int, offer: Offer, deadline: float | None
+    ) -> int:
         unit, now, expected = offer.unit, self._clock(), offer.expected_seconds
         overdue = _OVERDUE_FACTOR * expected + _OVERDUE_SECONDS if expected else None
         copy_at = now + (overdue or _UNTIMED_OVERDUE_SECONDS)
+        copy_at += 0 if self._caller.reports else _SILENT_START_SECONDS
         leased = {"unit_id": unit.id, "state": "running", "leased": True, "copy_at": copy_at}
         _UPDATE_UNIT.run(connection, **leased)
         _LEND.run(connection, study_id=unit.study_id, lent=expected or 1.0)
@@ -202,7 +222,7 @@ class WorkspaceCoordinator:
             "env_steps": 0,
             "target_env_steps": offer.target,
             "expected_seconds": expected,
-            "deadline": self._deadline(offer.terms, now, expected),
+            "deadline": deadline,
             "memory": needs.memory,
             "disk": needs.disk,
         }
@@ -214,10 +234,14 @@ class WorkspaceCoordinator:
             return None
         settings = terms.settings
         patience = endings.patience(settings)
+        if not self._caller.reports:  # Its owner may use it, or turn it off, for much of the time.
+            return started_at + max(
+                _SILENT_FACTOR * (expected or settings.slice_seconds), _SILENT_LEASE_SECONDS
+            )
         longest = _LONGEST_LEASE_FACTOR * max(expected or settings.slice_seconds, patience)
         return min(self._clock() + patience, started_at + longest)
 
-    def _lease(self, attempt: int, offer: Offer) -> Lease:
+    def _lease(self, attempt: int, offer: Offer, deadline: float | None) -> Lease:
         terms, trusted = offer.terms, self._caller.trusted
         span = 0 if trusted else min(offer.expected_seconds or 0, terms.settings.lease_seconds * 5)
         return Lease(
@@ -225,6 +249,7 @@ class WorkspaceCoordinator:
             unit=offer.unit.id,
             conf=terms.conf(offer.unit, offer.target, trusted=trusted),
             expected_seconds=offer.expected_seconds,
+            deadline=deadline,
             progress_seconds=min(
                 max(span / _REPORTS_PER_LEASE, _SHORTEST_REPORT_GAP), _LONGEST_REPORT_GAP
             ),

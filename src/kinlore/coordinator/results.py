@@ -71,6 +71,8 @@ def _reward(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> None:
     attempt.keep(evidence, succeeded=True)
     if host:
         totals = {"done": host.done + 1, "credit": host.credit + credit, "failures_in_a_row": 0}
+        now = study.workspace.clock()
+        totals |= {"recent_credit": host_store.recent_credit(host, now, credit), "credited_at": now}
         host_store.update(study.connection, host.id, **totals)
     # The survey and the founder are too unlike the rest of their kinds to measure them.
     if study.row.phase != "survey":

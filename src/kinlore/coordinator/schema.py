@@ -228,6 +228,9 @@ accounts = Table(
     _zero("strikes", Float),
     _zero("barred_until", Float),  # A quarantine ends; a ban does not.
     Column("reason", Text),
+    Column("login", Text),  # A keyed hash of the e-mail address that a volunteer signed up with.
+    Column("wishes", JSON),
+    Index("accounts_by_login", "login", unique=True),
 )
 
 tokens = Table(
@@ -251,6 +254,8 @@ hosts = Table(
     _zero("done", Integer),
     _zero("failed", Integer),
     _zero("credit", Float),
+    _zero("recent_credit", Float),  # For a day, as of `credited_at`.
+    _zero("credited_at", Float),
     UniqueConstraint("identity", "account_id"),
     Index("hosts_by_account", "account_id"),
 )
@@ -275,4 +280,22 @@ shares = Table(
     Column("steps", BigInteger, nullable=False),
     Column("asked_at", Float, nullable=False),
     PrimaryKeyConstraint("study_id", "account_id"),
+)
+
+boinc_hosts = Table(
+    "boinc_hosts",
+    metadata,
+    _owner("hosts", "host_id"),
+    Column("cpid", Text, nullable=False),
+    Column("sequence", BigInteger, nullable=False),  # Of its last request.
+    Column("apps", JSON),  # The versions that it has been sent.
+    PrimaryKeyConstraint("host_id"),
+)
+
+apps = Table(
+    "apps",
+    metadata,
+    Column("version", Integer, primary_key=True),
+    _zero("withdrawn", Boolean),
+    Column("build", JSON, nullable=False),
 )

@@ -16,6 +16,7 @@ from sqlalchemy import ColumnElement, select
 from kinlore.base.errors import InputError
 from kinlore.base.files import folder_name
 from kinlore.coordinator import agent_store, frontier_store
+from kinlore.coordinator.app_store import BoincFolder
 from kinlore.coordinator.blobs import Shelf
 from kinlore.coordinator.schema import agents, attempts, studies, units
 from kinlore.coordinator.study import Study, study_names
@@ -54,9 +55,13 @@ def drop_unused_blobs(workspace: Workspace, study_id: int) -> None:
 def drop_unused_uploads(workspace: Workspace) -> None:
     with workspace.database.writing() as connection:
         expected = connection.scalars(select(attempts.c.id).where(_unended(workspace)))
-        kept = {workspace.uploads(attempt).path for attempt in expected}
-        for folder in set(workspace.uploads(0).path.parent.glob("*")) - kept:
-            shutil.rmtree(folder, ignore_errors=True)
+        kept = set(map(str, expected))
+        for folder in workspace.uploads(0).path.parent.glob("*"):
+            if folder.name not in kept:
+                shutil.rmtree(folder, ignore_errors=True)
+        for file in BoincFolder(workspace.path).tasks.glob("[0-9]*"):
+            if file.stem not in kept:
+                file.unlink(missing_ok=True)
 
 
 def _unended(workspace: Workspace) -> ColumnElement[bool]:
@@ -107,6 +112,9 @@ def back_up(workspace: Workspace, target: Path) -> list[str]:
                 destination.execute("PRAGMA journal_mode = delete")
             for name in names:
                 _copy_blobs(Study.by_name(workspace, connection, name), target)
+        if (boinc := BoincFolder(workspace.path).path).is_dir():
+            passing = shutil.ignore_patterns("tasks", ".partial-*")
+            shutil.copytree(boinc, target / boinc.name, ignore=passing)
         if workspace.logs.is_dir():
             shutil.copytree(workspace.logs, target / workspace.logs.name)
         copy.replace(target / DATABASE_FILE)  # Last, so that a partial backup is no workspace.

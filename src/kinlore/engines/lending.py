@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from kinlore.base import locks, resources
+from kinlore.base.censor import censor_for
 from kinlore.base.errors import InputError, WorkError
 from kinlore.base.files import write_atomically
 from kinlore.base.sizes import MB
@@ -110,22 +111,10 @@ def _admit(loan: Loan, conf: UnitConf) -> UnitConf:
 
 
 def _censor(loan: Loan) -> Callable[[str], str]:
-    """Return what takes the owner's paths out of a text, as written or as Python quotes them."""
     places = {Path(__file__).parents[2]: "<code>", Path(sys.base_prefix): "<python>"}
     places |= {Path(sys.prefix): "<python>", Path.cwd(): "<folder>", loan.folder: "<work>"}
     places |= {Path(folder): "<folder>" for folder in loan.allowed.values() if folder}
-    with contextlib.suppress(RuntimeError):
-        places[Path.home()] = "~"
-    names = {
-        spelling: name
-        for place, name in places.items()
-        for path in (place, place.resolve())
-        if path != path.parent
-        for spelling in (str(path), path.as_posix(), str(path).replace("\\", "\\\\"))
-    }
-    longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    pattern = re.compile(f"({longest_first})(?![\\w-])")
-    return lambda text: pattern.sub(lambda match: names[match[1]], text)
+    return censor_for(places)
 
 
 def make_folder(folder: Path) -> Path:

@@ -7,6 +7,7 @@ from kinlore.base import resources
 from kinlore.coordinator import serving
 from kinlore.coordinator.host_store import LOCAL, Caller
 from kinlore.coordinator.leases import WorkspaceCoordinator
+from kinlore.coordinator.upkeep import drop_unused_uploads
 from kinlore.coordinator.workspace import Workspace
 from kinlore.engines.signals import deferred_signals
 from kinlore.units.protocol import Profile
@@ -16,6 +17,7 @@ from kinlore.worker.inspection import describe_system, package_versions, try_pyt
 from kinlore.worker.supervisor import Worker
 
 REPORT_SECONDS = 0.5
+_SWEEP_SECONDS = 600.0
 
 
 def run_locally(
@@ -31,8 +33,14 @@ def run_for_server(
 ) -> None:
     """Keep the served studies' time, and do their trusted work, until a signal comes."""
 
+    swept_at = time.monotonic()
+
     def tick() -> None:
+        nonlocal swept_at
         serving.tick(workspace)
+        if time.monotonic() - swept_at > _SWEEP_SECONDS:
+            swept_at = time.monotonic()
+            drop_unused_uploads(workspace)
         report()
 
     # With its memory stated, a unit that does not fit the server is left to other hosts.

@@ -52,7 +52,7 @@ def why_not_allowed(settings: Settings, source: Source, allowed: Collection[str]
         if not any(f"{module}.".startswith(f"{own}.") for own in allowed):
             return (
                 f"it runs {brief(name)} in a way that is not on the built-in list, and the "
-                f"host's owner has not passed --allow-env {brief(module)}"
+                f"host lacks --allow-env {brief(module)}, or a BOINC app that includes that"
             )
     return None
 

@@ -1,6 +1,7 @@
 """A group of a `learn` unit's agents: from their inputs, through checkpoints, to their outputs."""
 
 import contextlib
+import sys
 from collections.abc import Sequence
 
 from kinlore.base.errors import WorkError
@@ -107,6 +108,10 @@ class Lesson:
                 self.trainer.load_states([section(str(i), arrays) for i in range(len(self.pupils))])
                 self.trainer.add_to_tallies(arrays, header["sums"])
                 self.trainer.steps_taken = header["steps_taken"]
+                print(
+                    f"Resumed from a checkpoint at {self.trainer.steps_taken} steps.",
+                    file=sys.stderr,
+                )
 
     def _inherit(self, pupil: Pupil, blank: dict[str, Array]) -> dict[str, Array]:
         def read(blob: str) -> dict[str, Array]:

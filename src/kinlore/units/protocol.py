@@ -36,6 +36,10 @@ class Profile(Record):
     memory: Amount | None = None
     disk: Amount | None = None
     gpus: tuple[Gpu, ...] = Field((), max_length=MAX_SLOTS)  # Slots are dealt among them in turn.
+    gpu_slots: int | None = Field(
+        None, ge=0, le=MAX_SLOTS
+    )  # If only the first have one, and need it.
+    studies: tuple[Label, ...] | None = Field(None, max_length=1000)  # If its owner chose some.
     packages: dict[Label, Label] = Field(default_factory=dict, max_length=32)  # Their versions.
     allowed_modules: tuple[Label, ...] = Field((), max_length=100)
 
@@ -45,7 +49,8 @@ class Profile(Record):
         return self.memory is not None
 
     def gpu_of(self, slot: int) -> Gpu | None:
-        return self.gpus[slot % len(self.gpus)] if self.gpus else None
+        has_one = self.gpus and (self.gpu_slots is None or slot < self.gpu_slots)
+        return self.gpus[slot % len(self.gpus)] if has_one else None
 
 
 class Lease(Record):
@@ -54,6 +59,7 @@ class Lease(Record):
     conf: UnitConf
     expected_seconds: Seconds | None = None
     progress_seconds: Seconds = 1.0  # How often to report.
+    deadline: float | None = None  # By the coordinator's clock, unless progress moves it.
 
 
 class Idle(Record):

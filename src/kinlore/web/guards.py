@@ -2,12 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
 from fastapi import Request
 from pydantic import ValidationError
-from starlette.requests import ClientDisconnect
 
 from kinlore.base.errors import printable
 from kinlore.base.sizes import size
@@ -16,6 +15,7 @@ from kinlore.config.record import Record
 _Message = TypeVar("_Message", bound=Record)
 REQUESTS_PER_SECOND, BURST = 100, 500
 _SILENCE_SECONDS = 60
+_MOST_CALLERS = 100_000
 
 
 class Refusal(Exception):
@@ -25,18 +25,28 @@ class Refusal(Exception):
 
 
 class RateLimit:
-    """A bucket of tokens for each account. Only the event loop may use it."""
+    """A bucket of tokens for each account or address. Only the event loop may use it."""
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock, self._buckets = clock, dict[int, tuple[float, float]]()
+    def __init__(
+        self, per_second: float = REQUESTS_PER_SECOND, burst: int = BURST,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:  # fmt: skip
+        self._per_second, self._burst, self._clock = per_second, burst, clock
+        self._buckets: dict[int | str, tuple[float, float]] = {}
 
-    def spend(self, account: int) -> None:
+    def spend(self, caller: int | str) -> None:
         now = self._clock()
-        tokens, then = self._buckets.get(account, (BURST, now))
-        tokens = min(BURST, tokens + (now - then) * REQUESTS_PER_SECOND)
+        tokens, then = self._buckets.pop(caller, (self._burst, now))
+        tokens = min(self._burst, tokens + (now - then) * self._per_second)
+        self._buckets[caller] = tokens - (tokens >= 1), now
+        if len(self._buckets) > _MOST_CALLERS:
+            del self._buckets[next(iter(self._buckets))]
         if tokens < 1:
-            raise Refusal(429, f"An account may make {REQUESTS_PER_SECOND} requests a second.")
-        self._buckets[account] = tokens - 1, now
+            raise Refusal(429, f"One caller may make {self._per_second:g} such requests a second.")
+
+
+def caller_address(request: Request) -> str:
+    return request.client.host if request.client else ""
 
 
 def declared_length(request: Request) -> int:
@@ -50,18 +60,26 @@ async def read_body(request: Request, most: int) -> bytes:
     too_large = f"This request may have {size(most)}."
     if declared_length(request) > most:
         raise Refusal(413, too_large)
-    body, loop = bytearray(), asyncio.get_running_loop()
-    try:
-        async with asyncio.timeout(_SILENCE_SECONDS) as timeout:
-            async for piece in request.stream():
-                body += piece
-                if len(body) > most:
-                    raise Refusal(413, too_large)
-                if piece:
-                    timeout.reschedule(loop.time() + _SILENCE_SECONDS)
-    except (TimeoutError, ClientDisconnect):
-        raise Refusal(408, "The request's body did not arrive.") from None
+    body = bytearray()
+    async for piece in body_pieces(request):
+        body += piece
+        if len(body) > most:
+            raise Refusal(413, too_large)
     return bytes(body)
+
+
+async def body_pieces(request: Request) -> AsyncIterator[bytes]:
+    more = True
+    while more:
+        try:
+            async with asyncio.timeout(_SILENCE_SECONDS):
+                event = await request.receive()
+        except TimeoutError:
+            event = {}
+        if event.get("type") != "http.request":
+            raise Refusal(408, "The request's body did not arrive.")
+        more = event.get("more_body", False)
+        yield event.get("body", b"")
 
 
 async def read_message(request: Request, kind: type[_Message], most: int) -> _Message:

@@ -5,19 +5,21 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from kinlore.base.errors import InputError, KinloreError, WorkError, brief
+from kinlore.base.extras import has_extra
 from kinlore.coordinator.host_store import NotRegistered, OverLimit
 from kinlore.coordinator.leases import TooLarge
 from kinlore.coordinator.workspace import Workspace
 from kinlore.engines import wire
 from kinlore.units.protocol import Unreachable
 from kinlore.web import workers
-from kinlore.web.guards import Refusal
+from kinlore.web.guards import RateLimit, Refusal
 
 _STATUSES = {
     OverLimit: 400,
@@ -31,18 +33,22 @@ _GREETING = """This is a kinlore server. To lend it a computer, get a token from
 """
 
 
-def create_app(workspace: Workspace) -> FastAPI:
-    # FastAPI's own pages would load scripts from elsewhere.
-    app = FastAPI(openapi_url=None)
-    workers.add_routes(app, workspace)
+def create_app(workspace: Workspace, **project: Any) -> FastAPI:
+    """`project` has what the operator says of the BOINC project."""
+    app, rate = FastAPI(openapi_url=None), RateLimit()  # Its own pages load scripts from elsewhere.
+    workers.add_routes(app, workspace, rate)
 
     @app.get("/healthz")
     async def healthz() -> Response:
         return JSONResponse({"status": "ok"})
 
-    @app.get("/")
-    async def greeting() -> Response:
-        return PlainTextResponse(_GREETING)
+    if has_extra("boinc"):
+        from kinlore.web.boinc.project import Project
+        from kinlore.web.boinc.routes import add_routes
+
+        add_routes(app, Project(workspace, rate, **project))
+    else:
+        app.add_route("/", lambda request: PlainTextResponse(_GREETING))
 
     for kind in (Refusal, KinloreError, OSError):
         app.add_exception_handler(kind, _refuse)

@@ -28,8 +28,8 @@ _Answer = TypeVar("_Answer")
 _Handler = Callable[[Request, WorkspaceCoordinator], Awaitable[Record | bytes]]
 
 
-def add_routes(app: FastAPI, workspace: Workspace) -> None:
-    rate, app.state.workspace, app.state.queue = RateLimit(), workspace, asyncio.Lock()
+def add_routes(app: FastAPI, workspace: Workspace, rate: RateLimit) -> None:
+    app.state.workspace, app.state.queue = workspace, asyncio.Lock()
 
     def add(method: str, path: str, handler: _Handler) -> None:
         async def endpoint(request: Request) -> Response:

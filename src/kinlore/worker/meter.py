@@ -4,6 +4,7 @@ It has a thread of its own, so that the limits hold while the worker waits for a
 """
 
 import contextlib
+import itertools
 import shutil
 import threading
 import time
@@ -81,6 +82,7 @@ class Meter:
         self._uses: dict[int, Use] = {}  # By the slot's process id.
         self._own = resources.use_of([psutil.Process()], with_ended_children=False)
         self._disk_used, self._cpu_unpaid, self._cpu_debt = 0, 0.0, 0.0
+        self._pausing, self._paused = threading.Lock(), False
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._thread.start()
@@ -95,6 +97,12 @@ class Meter:
             self._read(slot)
             self._gauges.pop(slot, None)
 
+    def set_paused(self, paused: bool) -> None:
+        with self._pausing:
+            self._paused = paused
+            families = resources.families([pid for slot in self._slots if (pid := slot.pid)])
+            _signal(list(itertools.chain(*families.values())), "suspend" if paused else "resume")
+
     def close(self) -> None:
         self._closed.set()
         self._thread.join()
@@ -102,6 +110,8 @@ class Meter:
     def _watch(self) -> None:
         limits, looked_at = self._limits, time.monotonic()
         while not self._closed.wait(_LIMITED_SECONDS if limits else _UNLIMITED_SECONDS):
+            if self._paused:
+                continue
             families = resources.families([pid for slot in self._slots if (pid := slot.pid)])
             self._disk_used = resources.folder_size(self._home) if limits else 0
             with self._lock:
@@ -192,7 +202,8 @@ class Meter:
             resources.confine(processes, cpus)
         _signal(processes, "suspend")
         self._closed.wait(min(self._cpu_debt / cpus, _LONGEST_PAUSE_SECONDS))
-        _signal(processes, "resume")
+        with self._pausing:
+            _signal(processes, "suspend" if self._paused else "resume")
 
 
 def _signal(processes: Sequence[psutil.Process], action: str) -> None:

@@ -80,6 +80,10 @@ class Worker:
             self._retry_at = now + max(wait, _FIRST_RETRY_SECONDS) * random.uniform(0.5, 1)
             self._listener.waiting(str(error))
 
+    def set_paused(self, paused: bool) -> None:
+        """Freeze or thaw every slot's processes. Do not call `work` while they are frozen."""
+        self._meter.set_paused(paused)
+
     def stop(self) -> None:
         """Let running units save their work, then end every slot."""
         try:

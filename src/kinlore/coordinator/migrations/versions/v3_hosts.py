@@ -1,4 +1,4 @@
-"""Accounts, hosts, leases with deadlines, and each attempt's evidence."""
+"""Accounts, hosts, leases with deadlines, each attempt's evidence, and BOINC's apps."""
 
 from typing import Any
 
@@ -86,7 +86,10 @@ def _add_tables() -> None:
         _zero("strikes", sa.Float),
         _zero("barred_until", sa.Float),
         sa.Column("reason", sa.Text),
+        sa.Column("login", sa.Text),
+        sa.Column("wishes", sa.JSON),
     )
+    op.create_index("accounts_by_login", "accounts", ["login"], unique=True)
     op.create_table(
         "tokens", sa.Column("digest", sa.Text, primary_key=True), _owner("accounts", "account_id")
     )
@@ -103,6 +106,8 @@ def _add_tables() -> None:
         _zero("done", sa.Integer),
         _zero("failed", sa.Integer),
         _zero("credit", sa.Float),
+        _zero("recent_credit", sa.Float),
+        _zero("credited_at", sa.Float),
         sa.UniqueConstraint("identity", "account_id"),
     )
     op.create_index("hosts_by_account", "hosts", ["account_id"])
@@ -122,4 +127,18 @@ def _add_tables() -> None:
         _given("steps", sa.BigInteger),
         _given("asked_at", sa.Float),
         sa.PrimaryKeyConstraint("study_id", "account_id"),
+    )
+    op.create_table(
+        "boinc_hosts",
+        _owner("hosts", "host_id"),
+        _given("cpid", sa.Text),
+        _given("sequence", sa.BigInteger),
+        sa.Column("apps", sa.JSON),
+        sa.PrimaryKeyConstraint("host_id"),
+    )
+    op.create_table(
+        "apps",
+        sa.Column("version", sa.Integer, primary_key=True),
+        _zero("withdrawn", sa.Boolean),
+        _given("build", sa.JSON),
     )

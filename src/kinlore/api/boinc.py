@@ -1,0 +1,160 @@
+"""Make a workspace a BOINC project: its key, and its apps."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from sqlalchemy import select
+
+from kinlore.api import app_build, signing
+from kinlore.api.app_build import Bundle
+from kinlore.api.freezing import freeze
+from kinlore.api.lending import find_modules
+from kinlore.api.locate import folder_with
+from kinlore.base.errors import InputError
+from kinlore.base.files import check_output, write_atomically
+from kinlore.coordinator import app_store
+from kinlore.coordinator.app_store import ROLES, App, BoincFolder
+from kinlore.coordinator.schema import studies
+from kinlore.coordinator.study import Study
+from kinlore.coordinator.workspace import Workspace
+from kinlore.envs.imports import named_modules
+from kinlore.units.allowance import why_not_allowed
+
+
+def keygen(path: Path, key_file: Path | None) -> Path:
+    folder = BoincFolder(path)
+    key_file = key_file or folder.private_key
+    for file in (key_file, folder.public_key):
+        if file.exists():
+            raise InputError(
+                f"{file} exists, and a key is never replaced: clients keep the first that they "
+                "get, and would refuse every app signed with another."
+            )
+    if key_file != folder.private_key:
+        check_output(key_file)
+    with Workspace(path, create=True):
+        folder.path.mkdir(exist_ok=True)
+        public = signing.public_text(signing.create_key(key_file))
+        write_atomically(folder.public_key, public.encode())
+    return key_file
+
+
+def bundle(
+    path: Path, key_file: Path | None, include: Sequence[str], output: Path | None,
+    say: Callable[[str], None],
+) -> App | None:  # fmt: skip
+    """With `output`, write the app there, signed if there is a key. Otherwise register it."""
+    key_file = _private_key(path, key_file, needed=output is None)
+    if key_file and not output:
+        _check_is_the_projects(path, signing.public_text(signing.read_key(key_file)))
+    elif key_file:
+        signing.read_key(key_file)
+    if output:
+        check_output(output)
+    app_build.this_platform()
+    modules = _modules_of_studies(path) | find_modules(include, "--include")
+    if modules:
+        say(f"The app will hold your code, which volunteers can read: {', '.join(modules)}.")
+    with tempfile.TemporaryDirectory(prefix="kinlore-") as scratch:
+        built = app_build.describe(*freeze(Path(scratch), modules, say), modules)
+        built = _signed(built, key_file) if key_file else built
+        if output is None:
+            return _register(path, built)
+        app_build.write_bundle(built, output)
+    return None
+
+
+def add(path: Path, file: Path, key_file: Path | None) -> App:
+    """An app that is not signed yet is signed here."""
+    with tempfile.TemporaryDirectory(prefix="kinlore-") as scratch:
+        built = app_build.read_bundle(file, Path(scratch))
+        if key_file or not built.public_key:
+            built = _signed(built, _private_key(path, key_file, needed=True))
+        return _register(path, built)
+
+
+def withdraw(path: Path, version: int) -> App:
+    with Workspace(path) as workspace:
+        with workspace.database.writing() as connection:
+            app = app_store.withdraw(connection, version)
+            unused = set(map(app.file_name, ROLES)) - app_store.files_in_use(connection)
+        for name in unused:
+            (BoincFolder(path).apps / name).unlink(missing_ok=True)
+    return app
+
+
+def list_apps(path: Path) -> list[tuple[App, bool]]:
+    """Return each with whether it is the one that is sent."""
+    with Workspace(path) as workspace, workspace.database.reading() as connection:
+        sent = app_store.current(connection).values()
+        return [(app, app in sent) for app in app_store.every(connection)]
+
+
+def _private_key(path: Path, given: Path | None, *, needed: bool) -> Path | None:
+    folder = BoincFolder(path)
+    if given or folder.private_key.exists():
+        return given or folder.private_key
+    if needed:
+        advice = (
+            "Name it with --key" if folder.public_key.exists() else "Run 'kinlore boinc keygen'"
+        )
+        raise InputError(f"There is no private key in {folder.path} to sign with. {advice}.")
+    return None
+
+
+def _signed(built: Bundle, key_file: Path | None) -> Bundle:
+    assert key_file
+    key = signing.read_key(key_file)
+    files = {role: getattr(built.build, role) for role in ROLES}
+    signed = {
+        r: f.model_copy(update={"signature": signing.sign(key, f.md5)}) for r, f in files.items()
+    }
+    return built._replace(
+        build=built.build.model_copy(update=signed), public_key=signing.public_text(key)
+    )
+
+
+def _check_is_the_projects(path: Path, public: str) -> None:
+    known = BoincFolder(path).public_key
+    if known.exists() and known.read_text() != public:
+        raise InputError(f"That key is not the one in {known}, so clients would refuse the app.")
+
+
+def _register(path: Path, built: Bundle) -> App:
+    folder, public = BoincFolder(path), built.public_key or ""
+    _check_is_the_projects(path, public)
+    for file in (built.build.launcher, built.build.archive):
+        if not signing.is_signed(public, file.md5, file.signature or ""):
+            raise InputError("The app's signature is wrong: it was changed after it was signed.")
+    with Workspace(path, create=True) as workspace:
+        folder.apps.mkdir(parents=True, exist_ok=True)
+        if not folder.public_key.exists():  # The private key was made elsewhere, and stays there.
+            write_atomically(folder.public_key, public.encode())
+        # Copied first, so that a running server does not wait for it.
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.apps) as staging:
+            for role in ROLES:
+                shutil.copyfile(getattr(built, role), Path(staging, role))
+            with workspace.database.writing() as connection:
+                app = app_store.add(connection, built.build)
+                for role in ROLES:
+                    Path(staging, role).replace(folder.apps / app.file_name(role))
+    return app
+
+
+def _modules_of_studies(path: Path) -> dict[str, str | None]:
+    """Return what the unfinished submitted studies run beyond the built-in list."""
+    if not Workspace.exists(path):
+        return {}
+    query = (
+        select(studies).filter_by(served=True).where(studies.c.state.not_in(["done", "cancelled"]))
+    )
+    with Workspace(path) as workspace, workspace.database.reading() as connection:
+        recipes = [Study(workspace, connection, row).recipe for row in connection.execute(query)]
+    return {
+        module: folder_with(module, recipe.source.folders)
+        for recipe in recipes
+        if why_not_allowed(recipe.settings, recipe.source, ())
+        for module in named_modules(recipe.settings, recipe.source)
+    }

@@ -1,0 +1,27 @@
+"""Optional parts, and the command that installs each."""
+
+import importlib.util
+
+from kinlore.base.errors import InputError
+
+# Each module, and what pip calls it.
+_EXTRAS = {
+    "ray": {"ray": "'ray>=2.40'"},
+    "boinc": {
+        "cryptography": "'cryptography>=47'",
+        "defusedxml": "defusedxml",
+        "PyInstaller": "'pyinstaller>=6.10'",
+    },
+}
+
+
+def has_extra(name: str) -> bool:
+    return all(map(importlib.util.find_spec, _EXTRAS[name]))
+
+
+def require_extra(name: str, purpose: str) -> None:
+    if not has_extra(name):
+        raise InputError(
+            f"{purpose} needs the extra kinlore[{name}]. Install what that adds with:\n"
+            f"  python -m pip install {' '.join(_EXTRAS[name].values())}"
+        )

@@ -1,0 +1,1 @@
+"""The BOINC project: their protocol, in front of the same coordinator."""

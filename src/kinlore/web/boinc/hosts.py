@@ -1,0 +1,162 @@
+"""What a host lends, from its request, its owner's wishes, and the apps that can run on it."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element
+
+from kinlore.base.sizes import MB, size
+from kinlore.coordinator.app_store import App, Build
+from kinlore.coordinator.volunteers import Wishes
+from kinlore.units.protocol import MAX_SLOTS, Gpu, Profile
+from kinlore.web.boinc.markup import number, text
+
+# Each task's launcher and worker, beside its slot.
+TASK_MEMORY, TASK_DISK = 128 * MB, 64 * MB
+_CARD = "coprocs/coproc_cuda/"
+_PREFERENCE = "working_global_preferences/global_preferences/"
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    profile: Profile
+    cpu_app: App | None
+    gpu_app: App | None
+    problems: list[str]  # Why it has no app of one kind or the other.
+
+    def app_of(self, slot: int) -> App | None:
+        return self.gpu_app if self.profile.gpu_of(slot) else self.cpu_app
+
+
+def read_offer(
+    request: Element, wishes: Wishes, apps: Mapping[tuple[str, str], App], had: Collection[int]
+) -> Offer:
+    """`had` are the versions whose files the host has already."""
+    card, disk, problems = _card(request), _disk(request), []
+    chosen: dict[str, App] = {}
+    for plan_class in ["cuda"] * bool(wishes.gpu and card) + [""] * wishes.cpu:
+        found = _choose(request, apps, plan_class, card)
+        if isinstance(found, App):
+            needed = TASK_DISK + (0 if found.version in had else found.build.disk)
+            if needed <= disk:
+                chosen[plan_class], disk = found, disk - needed + TASK_DISK
+                continue
+            found = f"The app needs {size(needed)} of disk, and BOINC may use {size(disk)} more."
+        problems.append(found)
+    if not chosen and not problems:
+        problems.append("Your account page allows no kind of task that this computer can run.")
+    share = min(max(_preference(request, "max_ncpus_pct") or 100, 0), 100) / 100
+    cores = max(1, int(number(request, "host_info/p_ncpus", 1) * share))
+    cards = max(1, int(number(request, _CARD + "count"))) if "cuda" in chosen else 0
+    memory = _memory(request)
+    slots = min(cards + cores * ("" in chosen), wishes.most_tasks or MAX_SLOTS)
+    # More tasks than can ever fit would only set memory aside for their launchers.
+    slots = max(1, min(slots, memory // (4 * TASK_MEMORY), disk // (2 * TASK_DISK)))
+    builds = [app.build for app in chosen.values()]
+    profile = Profile(
+        name=text(request, "host_info/domain_name") or "unnamed",
+        system=f"BOINC on {text(request, 'host_info/os_name', 100)}",
+        slots=slots,
+        memory=_roughly(memory - slots * TASK_MEMORY),
+        disk=_roughly(disk - slots * TASK_DISK),
+        gpus=(card,) * min(cards, slots) if card else (),
+        gpu_slots=min(cards, slots),
+        studies=wishes.studies,
+        packages={
+            n: v
+            for b in builds
+            for n, v in b.packages.items()
+            if all(n in o.packages for o in builds)
+        },
+        allowed_modules=[
+            m for b in builds[:1] for m in b.modules if all(m in o.modules for o in builds)
+        ],
+    )
+    return Offer(profile, chosen.get(""), chosen.get("cuda"), problems)
+
+
+def wants_work(request: Element, *, on_gpu: bool) -> bool:
+    if on_gpu:
+        return any(number(request, _CARD + name) > 0 for name in ("req_secs", "req_instances"))
+    if request.find("cpu_req_secs") is None:
+        return number(request, "work_req_seconds") > 0
+    return any(number(request, name) > 0 for name in ("cpu_req_secs", "cpu_req_instances"))
+
+
+def _choose(
+    request: Element, apps: Mapping[tuple[str, str], App], plan_class: str, card: Gpu | None
+) -> App | str:
+    own = text(request, "platform_name")
+    platforms = [own, *(text(other, "name") for other in request.iterfind("alt_platform"))]
+    found = [apps[key] for platform in platforms if (key := (platform, plan_class)) in apps]
+    if not found:
+        kind = "GPU" if plan_class else "CPU"
+        return f"This project has no {kind} app for {own or 'your platform'}."
+    problems = [_why_it_would_crash(request, app.build, card) for app in found]
+    return next(
+        (app for app, problem in zip(found, problems, strict=True) if not problem), None
+    ) or str(problems[0])
+
+
+def _why_it_would_crash(request: Element, build: Build, card: Gpu | None) -> str | None:
+    features = text(request, "host_info/p_features", 10_000).lower().replace(".", "_").split()
+    if missing := [name for name in build.cpu_features if name not in features]:
+        return f"The app needs a processor with {', '.join(missing)}."
+    system = text(request, "host_info/os_version", 1000)
+    libc = re.search(r"libc ([0-9]{1,3})\.([0-9]{1,3})", system)
+    if build.glibc and ("musl" in system or (libc and (int(libc[1]), int(libc[2])) < build.glibc)):
+        has = libc[0] if libc else "musl"
+        return f"The app needs glibc {build.glibc[0]}.{build.glibc[1]}, and this system has {has}."
+    if build.plan_class and card:
+        if number(request, _CARD + "cudaVersion") < build.cuda * 1000:
+            return f"The GPU app needs a driver for CUDA {build.cuda:g}."
+        if not build.capabilities[0] <= card.capability <= build.capabilities[1]:
+            return f"The GPU app is not built for compute capability {card.capability}."
+    return None
+
+
+def _card(request: Element) -> Gpu | None:
+    total = number(request, _CARD + "totalGlobalMem")
+    if total <= 0:
+        return None
+    available = number(request, _CARD + "available_ram")
+    capability = number(request, _CARD + "major") + number(request, _CARD + "minor") / 10
+    return Gpu(
+        index=0,
+        name=text(request, _CARD + "name"),
+        memory=int(available if 0 < available < total else total),
+        capability=min(max(capability, 0), 1000),
+    )
+
+
+def _preference(request: Element, name: str) -> float:
+    return number(request, _PREFERENCE + name) or number(
+        request, f"working_global_preferences/{name}"
+    )
+
+
+def _memory(request: Element) -> int:
+    """A task that is over the limit for a computer in use would wait until its owner leaves."""
+    limits = [_preference(request, f"ram_max_used_{state}_pct") for state in ("busy", "idle")]
+    percent = min([limit for limit in limits if 0 < limit <= 100] or [50])
+    return max(0, int(number(request, "host_info/m_nbytes") * percent / 100))
+
+
+def _disk(request: Element) -> int:
+    """Return how much more the project may use."""
+    room = [number(request, "host_info/d_free") - _preference(request, "disk_min_free_gb") * 2**30]
+    used = number(request, "disk_usage/d_boinc_used_total")
+    if gigabytes := _preference(request, "disk_max_used_gb"):
+        room.append(gigabytes * 2**30 - used)
+    if percent := _preference(request, "disk_max_used_pct"):
+        room.append(number(request, "host_info/d_total", 2**59) * percent / 100 - used)
+    if share := number(request, "disk_usage/d_project_share"):
+        room.append(share - number(request, "disk_usage/d_boinc_used_project"))
+    return int(min(max(0, min(room)), 2**59))
+
+
+def _roughly(amount: int) -> int:
+    """Round down to a few bits, so that a host's record does not change with every request."""
+    step = 2 ** max(0, int(math.log2(amount)) - 5) if amount > 0 else 1
+    return max(amount, 0) // step * step

@@ -1,0 +1,154 @@
+"""Answer one scheduler request: take its reports, abort what is not needed, and send work."""
+
+import itertools
+from xml.etree.ElementTree import Element
+
+from kinlore.coordinator import app_store, host_store, volunteers
+from kinlore.coordinator.app_store import App
+from kinlore.coordinator.leases import WorkspaceCoordinator
+from kinlore.units.causes import CAUSES
+from kinlore.units.protocol import Idle
+from kinlore.web.boinc import markup, reports, tasks
+from kinlore.web.boinc.hosts import Offer, read_offer, wants_work
+from kinlore.web.boinc.markup import Markup, message, tag
+from kinlore.web.boinc.project import Project
+
+_MOST_TASKS = 2048  # In one request. The client reports the rest again.
+_SHORTEST_DELAY, _LONGEST_DELAY, _DELAY_SHARE = 2.0, 600.0, 0.1  # Of a unit's length.
+_REASON_DELAY, _REFUSED_DELAY = 20.0, 600.0
+
+
+def refusal(project: Project, reason: str, delay: float = _REFUSED_DELAY) -> Markup:
+    return _reply(project, delay, [message(reason)])
+
+
+def _reply(project: Project, delay: float, parts: list[Markup], **fields: object) -> Markup:
+    """With a next call always set, the client's own back-off never holds it off."""
+    return tag(
+        "scheduler_reply",
+        parts,
+        scheduler_version=720,
+        project_name=project.name,
+        request_delay=max(1, round(delay / 4)),
+        next_rpc_delay=round(delay),
+        dont_use_dcf=True,
+        **fields,
+    )
+
+
+class Exchange:
+    def __init__(self, project: Project, url: str, request: Element, account: int) -> None:
+        self._project, self._url, self._request, self._account = project, url, request, account
+        self._parts: list[Markup] = []
+        self._waits: list[float] = []
+        workspace, claimed = project.workspace, int(markup.number(request, "hostid"))
+        cpid, sequence = (
+            markup.text(request, "host_info/host_cpid"),
+            markup.number(request, "rpc_seqno"),
+        )
+        with workspace.database.writing() as connection:
+            now = workspace.clock()
+            caller, self._host = volunteers.identify(
+                connection, account, claimed, cpid, int(sequence), now
+            )
+            self._owner = volunteers.by_id(connection, account)
+            self._apps = app_store.current(connection)
+            self._known_profile = host_store.find(connection, caller).profile
+        self._is_new = claimed != self._host.host_id
+        self._coordinator = WorkspaceCoordinator(workspace, caller)
+
+    def answer(self) -> Markup:
+        self._take_reports()
+        wishes, had = volunteers.wishes_of(self._owner), set(self._host.apps or ())
+        offer = read_offer(self._request, wishes, self._apps, had)
+        if offer.profile.model_dump_json() != self._known_profile:
+            self._coordinator.register(offer.profile)
+        sent = self._send_work(offer, self._abort_the_needless())
+        workspace = self._project.workspace
+        if not had.issuperset(sent):
+            with workspace.database.writing() as connection:
+                volunteers.note_apps(connection, self._host.host_id, had | sent.keys())
+        with workspace.database.reading() as connection:
+            user = volunteers.credit_of(connection, workspace.clock(), account_id=self._account)
+            host = volunteers.credit_of(connection, workspace.clock(), id=self._host.host_id)
+        key = self._project.folder.public_key
+        needs_key = key.exists() and not markup.text(self._request, "code_sign_key")
+        apps = [part for app in sent.values() for part in tasks.describe_app(app, self._url)]
+        return _reply(
+            self._project,
+            min(max(min(self._waits, default=_LONGEST_DELAY), _SHORTEST_DELAY), _LONGEST_DELAY),
+            [*dict.fromkeys(apps), *self._parts],
+            user_name=self._owner.name,
+            hostid=self._host.host_id if self._is_new else None,  # Told again, it would start over.
+            user_total_credit=f"{user[0]:f}",
+            user_expavg_credit=f"{user[1]:f}",
+            host_total_credit=f"{host[0]:f}",
+            host_expavg_credit=f"{host[1]:f}",
+            code_sign_key=f"\n{key.read_text()}" if needs_key else None,
+        )
+
+    def _take_reports(self) -> None:
+        """Even that of an unknown task is acknowledged, or it would come for ever."""
+        for report in itertools.islice(self._request.iterfind("result"), _MOST_TASKS):
+            name = markup.text(report, "name")
+            self._parts.append(tag("result_ack", name=name))
+            attempt = self._project.attempt_of_task(name)
+            if attempt is None or not self._coordinator.most_uploaded(attempt):
+                continue
+            file = self._project.file(attempt, "out")
+            failure = reports.settle(self._coordinator, attempt, report, file)
+            self._project.forget_files(attempt)
+            if failure and failure.blame != "none":
+                cause = failure.cause if failure.cause in CAUSES else "unknown"
+                advice = CAUSES[cause].advice if CAUSES[cause].blame == "host" else ""
+                first_line = failure.message.strip().partition("\n")[0][:300]
+                self._parts.append(message(f"Task {name} failed ({cause}). {first_line} {advice}"))
+
+    def _abort_the_needless(self) -> set[int]:
+        """Return the attempts that the host says it still has."""
+        held = set()
+        for other in itertools.islice(
+            self._request.iterfind("other_results/other_result"), _MOST_TASKS
+        ):
+            name = markup.text(other, "name")
+            attempt = self._project.attempt_of_task(name)
+            if attempt is not None and self._coordinator.progress(attempt, None):
+                held.add(attempt)
+            else:
+                self._parts.append(tag("result_abort", name=name))
+        return held
+
+    def _send_work(self, offer: Offer, held: set[int]) -> dict[int, App]:
+        """A lease that the host does not know of was lost on the way, so it is sent again."""
+        leased, sent, reasons, refused = self._coordinator.leases(), {}, [], set()
+        # A late task has lost its lease, but still takes up a core.
+        room = offer.profile.slots - len(held)
+        for slot in sorted(range(offer.profile.slots), key=lambda slot: slot not in leased):
+            attempt, expected = leased.get(slot, (None, None))
+            app, on_gpu = offer.app_of(slot), offer.profile.gpu_of(slot) is not None
+            if attempt in held:
+                self._waits.append(_DELAY_SHARE * (expected or 60))
+            elif (
+                app
+                and room > 0
+                and on_gpu not in refused
+                and wants_work(self._request, on_gpu=on_gpu)
+            ):
+                lease = self._coordinator.claim(slot)
+                if isinstance(lease, Idle):
+                    refused.add(on_gpu)
+                    reasons.append(lease.reason or "No unit is waiting just now.")
+                    self._waits.append(
+                        max(lease.wait_seconds, _REASON_DELAY if lease.reason else 0)
+                    )
+                    continue
+                arguments = self._project, self._url, self._coordinator, lease, offer.profile
+                self._parts += tasks.describe_task(*arguments, slot, app)
+                self._waits.append(_DELAY_SHARE * (lease.expected_seconds or 60))
+                sent[app.version], room = app, room - 1
+        if not sent and any(wants_work(self._request, on_gpu=kind) for kind in (False, True)):
+            full = [f"It has the {len(held)} tasks that it can run at once."] * (room <= 0)
+            # The CPU's reason goes first, as the likelier to matter.
+            why = dict.fromkeys(full or [*reasons[::-1], *offer.problems[::-1]])
+            self._parts.append(message(" ".join(["No work was sent.", *why])))
+        return sent

@@ -1,0 +1,20 @@
+"""Pages from templates, in which everybody's text stays text."""
+
+from typing import Any
+
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader
+
+from kinlore.base.sizes import size
+
+_TEMPLATES = Environment(loader=PackageLoader("kinlore.web"), autoescape=True, trim_blocks=True)
+_TEMPLATES.filters["size"] = size
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "form-action 'self'; frame-ancestors 'none'",
+    "cache-control": "no-store",
+}
+
+
+def page(template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+    return HTMLResponse(_TEMPLATES.get_template(template).render(values), status, _HEADERS)

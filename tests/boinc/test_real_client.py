@@ -1,0 +1,52 @@
+"""The frozen app, built by an installed wheel, under the unmodified client.
+
+To try a change to the server alone, set KINLORE_TEST_APP to what `boinc bundle --include toy_envs
+-o FILE` wrote.
+"""
+
+import json
+import os
+import re
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from installing import install, run, wheel
+from isolation import run_isolated
+from support import cli_json
+
+pytestmark = pytest.mark.bundle
+
+
+def test_a_stock_client_attaches_works_survives_and_earns_credit():
+    install(wheel)
+    run("env/bin/kinlore", "boinc", "keygen")
+    built = os.environ.get("KINLORE_TEST_APP")
+    run(
+        "env/bin/kinlore",
+        "boinc",
+        *(["add", built] if built else ["bundle", "--include", "toy_envs"]),
+    )
+    with tempfile.TemporaryDirectory() as home:
+        Path(home).chmod(0o755)
+        script = Path(__file__).with_name("with_client.py")
+        log = run_isolated(script, Path(sys.prefix, "boinc"), home, seconds=1500).stdout
+
+    with closing(sqlite3.connect("runs/kinlore.db")) as connection:
+        lent = connection.execute(
+            "SELECT name, kind, attempts.state, credit, record FROM attempts "
+            "JOIN units ON units.id = unit_id JOIN studies ON studies.id = study_id "
+            "LEFT JOIN evidence ON attempt_id = attempts.id WHERE shared"
+        ).fetchall()
+    assert {row[1:3] for row in lent} == {("scout", "done"), ("learn", "done")}, log
+    resumed = [json.loads(row[4])["log"] for row in lent if row[0] == "slow"]
+    assert ["Resumed from a checkpoint" in each for each in resumed] == [True, True], log
+    quick, slow = (cli_json("status", "--study", name) for name in ("quick", "slow"))
+    assert (quick["generation"], slow["generation"], slow["env_steps"]) == (1, 2, 8000)
+    assert quick["corpus"]["discoveries"]
+    shown = re.search(r"user_total_credit: ([\d.]+)", Path("projects.txt").read_text())[1]
+    assert float(shown) == pytest.approx(sum(row[3] for row in lent)) and float(shown) > 0
+    assert "Traceback" not in log
