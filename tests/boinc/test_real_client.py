@@ -18,6 +18,8 @@ from installing import install, run, wheel
 from isolation import run_isolated
 from support import cli_json
 
+from kinlore.web.boinc.hosts import TASK_DISK
+
 pytestmark = pytest.mark.bundle
 
 
@@ -30,6 +32,8 @@ def test_a_stock_client_attaches_works_survives_and_earns_credit():
         "boinc",
         *(["add", built] if built else ["bundle", "--include", "toy_envs"]),
     )
+    (launcher,) = Path("runs/boinc/apps").glob("*launcher*")
+    assert launcher.stat().st_size < TASK_DISK / 3  # It unpacks itself in every slot.
     with tempfile.TemporaryDirectory() as home:
         Path(home).chmod(0o755)
         script = Path(__file__).with_name("with_client.py")
@@ -45,7 +49,7 @@ def test_a_stock_client_attaches_works_survives_and_earns_credit():
     resumed = [json.loads(row[4])["log"] for row in lent if row[0] == "slow"]
     assert ["Resumed from a checkpoint" in each for each in resumed] == [True, True], log
     quick, slow = (cli_json("status", "--study", name) for name in ("quick", "slow"))
-    assert (quick["generation"], slow["generation"], slow["env_steps"]) == (1, 2, 8000)
+    assert (quick["generation"], slow["generation"], slow["env_steps"]) == (1, 2, 19_200)
     assert quick["corpus"]["discoveries"]
     shown = re.search(r"user_total_credit: ([\d.]+)", Path("projects.txt").read_text())[1]
     assert float(shown) == pytest.approx(sum(row[3] for row in lent)) and float(shown) > 0

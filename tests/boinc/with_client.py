@@ -18,7 +18,7 @@ URL = "http://127.0.0.1:8765/"
 QUICK = {"env_steps": 30_000, "population.size": 2, "population.generations": 1}
 QUICK |= {"corpus.solved_seeds": 2, "population.eval_episodes": 4}
 SLOW = {
-    "env_steps": 8000,
+    "env_steps": 19_200,
     "population.generations": 2,
     "plain_ppo": True,
     "env_kwargs.fault": "slow",
@@ -66,7 +66,7 @@ class Client:
         variables = [f"{name}={value}" for name, value in self.variables.items()]
         variables = [each.replace(str(self.data.parent), "/mnt") for each in variables]
         client = ["/mnt/client/usr/bin/boinc", "--dir", "/mnt/data", "--no_priority_change"]
-        command = ["setpriv", *ids, "env", "-i", *variables, *client, "--allow_multiple_clients"]
+        command = ["setpriv", *ids, "env", "-i", *variables, *client, "--no_gpus"]
         with Path("client.txt").open("a") as log:
             self.process = subprocess.Popen(
                 ["unshare", "-m", "sh", "-c", script, self.data.parent, *command],
@@ -126,15 +126,12 @@ def volunteer(client):
         wait_until(lambda paused=paused: (slot.status() == psutil.STATUS_STOPPED) == paused, 30)
     client.prefer()
     client.command("--read_global_prefs_override")
-    client.command("--task", URL, name, "suspend")
-    time.sleep(3)
-    client.command("--task", URL, name, "resume")
-    # That paused it in memory. With this it must leave, and come back from its checkpoint.
+    checkpointed = re.compile(r"CPU time at last checkpoint: (?!0\.0+\b)")
+    wait_until(lambda: time.sleep(0.3) or checkpointed.search(client.command("--get_tasks")))
     family = client.family()
-    client.command("--quit")
-    client.process.wait(60)
-    assert not any(map(is_alive, family))
-    client.start()
+    client.command("--task", URL, name, "suspend")
+    wait_until(lambda: not any(map(is_alive, family)), 20)
+    client.command("--task", URL, name, "resume")
     wait_until(lambda: sql("SELECT 1 FROM studies WHERE name = 'slow' AND generation = 1"), 300)
 
     name = client.task(0.1)

@@ -24,8 +24,10 @@ _VERSIONED = ("kinlore", "torch", "numpy", "gymnasium", "minigrid", "ale_py")
 _UNNEEDED = (
     *("tensorboard", "ray", "sqlalchemy", "fastapi", "IPython", "tkinter", "cryptography"),
     *("pytest", "_pytest", "hypothesis", "mypy", "kinlore.api"),
+    *("matplotlib", "pandas", "scipy", "sklearn", "cv2", "jax"),
 )
-_SCIENTIFIC = ("matplotlib", "pandas", "scipy", "sklearn", "cv2", "jax")
+# A service may have no writable temporary folder, so the launcher unpacks itself in the slot.
+_LAUNCHER_OPTIONS = ("--onefile", "--runtime-tmpdir=.", "--exclude-module=kinlore.api")
 _LEFT_OUT = ("_internal/torch/test/", "_internal/torch/include/", "_internal/torch/bin/")
 
 
@@ -35,8 +37,7 @@ def freeze(
     """Return the launcher, the archive, and the versions that the frozen worker reports."""
     say("Freezing the app with PyInstaller. This takes a few minutes.")
     with ThreadPoolExecutor(1) as pool:
-        # A service may have no writable temporary folder, so it unpacks itself in the slot.
-        small = pool.submit(_build, scratch, "launcher", "launcher.py", "-F", "--runtime-tmpdir=.")
+        small = pool.submit(_build, scratch, "launcher", "launcher.py", *_LAUNCHER_OPTIONS)
         _build(scratch, envelope.PROGRAM, "frozen.py", *_worker_options(modules))
         small.result()
     folder = scratch / "dist" / envelope.PROGRAM
@@ -64,8 +65,18 @@ def _worker_options(modules: Mapping[str, str | None]) -> list[str]:
     options += [f"--collect-all={name.partition('.')[0]}" for name in modules]
     options += [f"--copy-metadata={name}" for name in installed]
     options += [f"--paths={folder}" for folder in modules.values() if folder]
-    unneeded = _UNNEEDED + (() if modules else _SCIENTIFIC)  # A researcher's code may use those.
+    unneeded = sorted(set(_UNNEEDED) - _loaded_by(modules))
     return options + [f"--exclude-module={name}" for name in unneeded]
+
+
+def _loaded_by(modules: Mapping[str, str | None]) -> set[str]:
+    script = (
+        "import importlib, json, sys; modules = json.loads(sys.argv[1]); "
+        "sys.path[:0] = filter(None, modules.values()); "
+        "list(map(importlib.import_module, modules)); print(); print(*sys.modules)"
+    )
+    names = _run([sys.executable, "-P", "-c", script, json.dumps(modules)], "Importing your code")
+    return set(names.splitlines()[-1].split())
 
 
 def _build(scratch: Path, name: str, script: str, *options: str) -> None:

@@ -176,5 +176,5 @@ def _print(line: str) -> None:
 def opening_line(status: Status, where: str) -> str:
     if status.state == "done":
         return f"The study {status.name} is done already. A larger env_steps extends it."
-    verb = f"Resuming at {count(status.env_steps)} steps:" if status.units.done else "Starting"
+    verb = f"Resuming at {count(status.env_steps)} steps:" if status.env_steps else "Starting"
     return f"{verb} {status.name}, {status.env} for {count(status.budget)} steps on {where}."
