@@ -40,6 +40,7 @@ bench: $(VENV)/.installed-bench
 
 bench-fleet: $(VENV)/.installed
 	$(BIN)/python benchmarks/calls.py
+	$(BIN)/python benchmarks/browsing.py
 	$(BIN)/python benchmarks/volunteers.py
 
 bench-learning: $(VENV)/.installed-bench

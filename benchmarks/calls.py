@@ -11,9 +11,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
 from duel import heading, ratios, row, spread
 from scoring import describe_machine
 from stand_ins import Project, finish
@@ -87,17 +87,21 @@ def exchange(port: int, requests: Sequence[bytes]) -> tuple[float, list[dict]]:
     return rate, [json.loads(answers[number]) for number in range(len(requests))]
 
 
+@contextmanager
+def serving(path: Path) -> Iterator[int]:
+    """Give the port of a real `kinlore serve`."""
+    command = [sys.executable, "-m", "kinlore", "serve", "--port=0", "--workers=0", "-w", path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            port = int(server.stdout.readline().rpartition(b":")[2])
+            time.sleep(5)
+            yield port
+        finally:
+            server.terminate()
+
+
 def over_http(fleet: Fleet) -> None:
-    command = ["serve", "--port=0", "--workers=0", "-w", str(fleet.path)]
-    server = subprocess.Popen(
-        [sys.executable, "-m", "kinlore", *command],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-    )
-    try:
-        port = int(server.stdout.readline().rpartition(b":")[2])
-        time.sleep(5)
-        psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[-1:])
+    with serving(fleet.path) as port:
         empty, claims, reports = [], [], []
         for _ in range(ROUNDS):
             empty.append(
@@ -113,9 +117,6 @@ def over_http(fleet: Fleet) -> None:
             assert all(answer["go_on"] for answer in answers)
             reports.append(rate)
             fleet.give_back(attempts)
-    finally:
-        server.terminate()
-        server.wait()
     heading("Over HTTP", "Requests/s", "Of an empty route's", "Target")
     row("/healthz", spread(empty), "", "")
     for name, rates in (("claim", claims), ("progress", reports)):

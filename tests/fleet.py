@@ -76,7 +76,10 @@ class Host:
 
 
 class Served:
-    def __init__(self, env="toy_envs:Corridor-v0", settings=NO_CORPUS, path="runs"):
+    def __init__(
+        self, env="toy_envs:Corridor-v0", settings=NO_CORPUS, path="runs", secret="seeded"
+    ):
+        self._secret = secret
         self.now, self._numbers = 1000.0, itertools.count()
         self.workspace = Workspace(Path(path), create=True, clock=lambda: self.now)
         self.server = Host(self, Caller("server", learning_slots=0))
@@ -85,6 +88,8 @@ class Served:
     def submit(self, application):
         with self.workspace.database.writing() as connection:
             study_id, _ = enrol(self.workspace, connection, application, served=True)
+            if self._secret:
+                Study.by_id(self.workspace, connection, study_id).update(secret=self._secret)
         self.server.work()
         return study_id
 

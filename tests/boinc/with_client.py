@@ -15,7 +15,7 @@ from isolation import bring_up_loopback_alone
 from support import KINLORE, cli, sets, wait_until
 
 URL = "http://127.0.0.1:8765/"
-QUICK = {"env_steps": 30_000, "population.size": 2, "population.generations": 1}
+QUICK = {"env_steps": 200_000, "population.size": 2, "population.generations": 1}
 QUICK |= {"corpus.solved_seeds": 2, "population.eval_episodes": 4}
 SLOW = {
     "env_steps": 19_200,
@@ -23,7 +23,7 @@ SLOW = {
     "plain_ppo": True,
     "env_kwargs.fault": "slow",
 }
-SLOW |= {"learner.num_envs": 4, "learner.rollout_steps": 16, "population.eval_episodes": 1}
+SLOW |= {"learner.num_envs": 4, "learner.rollout_steps": 40, "population.eval_episodes": 1}
 OPTIONS = {"dont_contact_ref_site": 1, "no_info_fetch": 1, "skip_cpu_benchmarks": 1, "ncpus": 2}
 PREFERENCES = {"run_if_user_active": 1, "run_on_batteries": 1, "suspend_cpu_usage": 0}
 

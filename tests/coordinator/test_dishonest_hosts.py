@@ -108,7 +108,7 @@ def test_another_hosts_attempt_cannot_be_read_ended_or_answered():
 def test_a_host_learns_no_folder_and_no_seed_that_ranks():
     seeds = []
     for path in ("one", "two"):
-        served = Served(path=path)
+        served = Served(path=path, secret=None)
         host = served.host()
         assert host.claim().conf.source.folders == ()
         assert host.work() is None

@@ -57,7 +57,8 @@ def test_a_host_without_pytorch_or_much_memory_still_scouts():
 def test_units_share_their_hosts_memory_and_one_account_cannot_inflate_what_they_need():
     served = Served(settings=WIDE)
     host = served.host(slots=3, memory=GB)
-    for account, peak in (("a", 400 * MB), ("liar", 2**50), ("b", 410 * MB)):
+    for account, peak in (("liar", 2**50), ("a", 400 * MB), ("b", 410 * MB)):
+        assert served.status.fleet.needs.memory < 512 * MB
         witness = served.host(account)
         failure = Failure.of("out_of_memory", "")
         witness.coordinator.fail(witness.claim().attempt, failure, Evidence(peak_resident=peak))

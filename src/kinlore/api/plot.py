@@ -7,8 +7,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from kinlore.api.results import Group
 from kinlore.base.errors import InputError
+from kinlore.coordinator.comparison import Group
 
 _FORMATS = ("png", "svg", "pdf")
 _MOST_PANELS = 24

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from kinlore.api.figures import count, duration, number
+from kinlore.base.figures import count, duration, number
 from kinlore.base.files import folder_name
 from kinlore.coordinator import corpus_store
 from kinlore.coordinator.status import (

@@ -13,9 +13,10 @@ from kinlore.base.tensors import Array, pack, prefixed, section, unpack
 from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
-from kinlore.coordinator import agent_store
+from kinlore.coordinator import agent_store, corpus_store
 from kinlore.coordinator.study import Study
 from kinlore.coordinator.workspace import Workspace
+from kinlore.corpus.discovery import Discovery
 from kinlore.envs.batch import EnvRecipe
 
 AGENT_FORMAT = 2
@@ -97,3 +98,13 @@ def from_file(path: Path) -> SavedAgent:
     if saved.header.source.folders:
         raise InputError(f"The agent {path} names folders to import from, which no export does.")
     return saved
+
+
+def read_discovery(path: Path, study_name: str | None, number: int) -> tuple[EnvRecipe, Discovery]:
+    with open_study(path, study_name) as study:
+        if discovery := corpus_store.by_id(study, number):
+            return study.recipe, discovery
+    raise InputError(
+        f"The study '{study.name}' has no discovery {number}. 'kinlore search --in discoveries' "
+        "gives their numbers."
+    )

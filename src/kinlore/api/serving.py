@@ -27,7 +27,7 @@ def serve(
 ) -> None:  # fmt: skip
     """`workers` slots learn and scout. The other cores, or one more slot, verify and evaluate."""
     from kinlore.engines.remote import check_url
-    from kinlore.web.server import answering, create_app, listen
+    from kinlore.web.server import answering, create_app, listen, url_of
 
     check_label("name", name)
     project = {"public_url": public_url and check_url(public_url), "name": name}
@@ -35,15 +35,16 @@ def serve(
         require_extra("boinc", "This workspace is a BOINC project, so serving it")
     cores = system.usable_cores()
     learning = max(cores - 1, 1) if workers is None else workers
-    with listen(host, port) as listening, Workspace(path, create=True) as workspace:
-        address = f"[{host}]" if ":" in host else host
-        url = f"http://{address}:{listening.getsockname()[1]}"
-        with workspace.serving():
-            serving.reopen(workspace)
-            with answering(create_app(workspace, invite_only=invite_only, **project), listening):
-                announce(url)
-                follower = _Follower(workspace, view)
-                run_for_server(workspace, learning, max(cores, learning + 1), follower.report)
+    with (
+        listen(host, port) as listening,
+        Workspace(path, create=True) as workspace,
+        workspace.serving(),
+    ):
+        serving.reopen(workspace)
+        with answering(create_app(workspace, invite_only=invite_only, **project), listening):
+            announce(url_of(host, listening))
+            follower = _Follower(workspace, view)
+            run_for_server(workspace, learning, max(cores, learning + 1), follower.report)
 
 
 class _Follower:

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from kinlore.api.results import Group, StudyResult
 from kinlore.coordinator import agent_store
+from kinlore.coordinator.comparison import Group, StudyResult
 from kinlore.coordinator.study import Study
 
 

@@ -1,7 +1,10 @@
 """Both ends of a child process that runs one of kinlore's own programs."""
 
+import contextlib
 import os
+import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
@@ -23,6 +26,19 @@ def start(module: str, stderr: IO[bytes] | None, **variables: str) -> system.Chi
     options = [] if getattr(sys, "frozen", False) else ["-P", "-u", "-m"]
     command = [sys.executable, *options, module]
     return system.Child(command, os.environ | ENVIRONMENT | variables, stderr)
+
+
+def run(module: str, arguments: Sequence[str], stderr: IO[bytes], seconds: float) -> int:
+    """Return its exit status. If it has not ended in time, it is killed with its descendants."""
+    running = system.Child(
+        [sys.executable, "-P", "-m", module, *arguments], os.environ | ENVIRONMENT, stderr
+    )
+    try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            running.process.communicate(timeout=seconds)
+    finally:
+        status = running.kill()
+    return status
 
 
 def take_pipes() -> tuple[IO[bytes], IO[bytes]]:

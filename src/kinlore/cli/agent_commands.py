@@ -37,8 +37,8 @@ def evaluate(
 ) -> None:
     """Score an agent afresh in the real environment, with a 95% interval."""
     from kinlore.api import errands
-    from kinlore.api.figures import number
     from kinlore.api.saved import from_workspace
+    from kinlore.base.figures import number
     from kinlore.config.request import parse_assignments
 
     changes = parse_assignments(assignments or [])
@@ -67,33 +67,36 @@ def watch(
     ] = Path("agent.gif"),
     episodes: Annotated[int, Option(metavar="N", min=1, max=100, help="How many episodes.")] = 1,
     agent: AgentName = None,
+    discovery: Annotated[
+        int | None, Option(metavar="N", min=1, max=2**62, help="Replay this discovery instead.")
+    ] = None,
     seed: EpisodeSeed = None,
     study: StudyName = None,
     workspace: WorkspaceDir = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
 ) -> None:
     """Record an agent at play, as an animated GIF."""
-    from kinlore.api.figures import number
-    from kinlore.api.saved import from_workspace
+    from kinlore.api.saved import from_workspace, read_discovery
+    from kinlore.base.figures import number
     from kinlore.base.files import check_output, write_output
 
     if output.suffix.lower() != ".gif":
         raise InputError(f"watch writes a GIF, so {output} must end in .gif.")
     check_output(output)
-    saved = from_workspace(workspace, study, agent)
+    if discovery and (agent or seed is not None or episodes > 1):
+        raise InputError("A discovery has its own seed and actions: give --discovery alone.")
     with contextlib.redirect_stdout(sys.stderr):  # The environment may print.
-        from kinlore.api.recording import record
+        from kinlore.api.recording import record, record_discovery
 
-        recording = record(saved, episodes, seed)
+        if discovery:
+            recording = record_discovery(*read_discovery(workspace, study, discovery))
+        else:
+            saved = from_workspace(workspace, study, agent)
+            recording, agent = record(saved, episodes, seed), saved.header.agent
     write_output(output, recording.gif)
-    text = (
-        f"Wrote {output}: {saved.header.agent} earned {', '.join(map(number, recording.returns))}."
-    )
-    emit(
-        {"file": str(output), "agent": saved.header.agent, "returns": recording.returns},
-        text,
-        as_json,
-    )
+    earned = ", ".join(map(number, recording.returns))
+    text = f"Wrote {output}: {agent or f'discovery {discovery}'} earned {earned}."
+    emit({"file": str(output), "agent": agent, "returns": recording.returns}, text, as_json)
 
 
 def export(

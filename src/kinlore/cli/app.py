@@ -10,6 +10,7 @@ from kinlore.base.errors import InputError, WorkError
 from kinlore.cli import (
     agent_commands,
     boinc_commands,
+    browse_commands,
     explain_command,
     host_commands,
     serve_commands,
@@ -54,6 +55,9 @@ app.command()(agent_commands.evaluate)
 app.command()(agent_commands.watch)
 app.command()(agent_commands.export)
 app.command()(workspace_commands.results)
+app.command()(browse_commands.dashboard)
+# A query may begin with a minus sign.
+app.command(context_settings={"ignore_unknown_options": True})(browse_commands.search)
 app.command()(explain_command.explain)
 app.command()(workspace_commands.delete)
 app.command()(workspace_commands.backup)

@@ -11,8 +11,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from kinlore.api.figures import count, number
 from kinlore.api.progress import PlainLines, Progress, View, opening_line
+from kinlore.base.figures import count, number
 from kinlore.cli.summary import describe_score, population_rows
 from kinlore.coordinator.status import Status
 

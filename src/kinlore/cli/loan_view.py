@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from kinlore.api.figures import count, duration
 from kinlore.base.errors import printable
+from kinlore.base.figures import count, duration
 from kinlore.base.sizes import size
 from kinlore.engines.lending import Loan
 from kinlore.units.causes import CAUSES

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kinlore.api.figures import count, duration, number
-from kinlore.api.results import Estimate, Group
+from kinlore.base.figures import count, duration, number
 from kinlore.base.sizes import size
 from kinlore.base.system import shell_line
 from kinlore.cli.options import DEFAULT_WORKSPACE
 from kinlore.cli.output import table
+from kinlore.coordinator.comparison import Estimate, Group
 from kinlore.coordinator.merging import MERGED
 from kinlore.coordinator.status import AgentStatus, Status
 

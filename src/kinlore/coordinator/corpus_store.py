@@ -20,7 +20,13 @@ _ROOM_FOR_SCOUTED_STEPS = 5000
 _MOST_IMITATED_BYTES = 128 * 2**20  # Of observations, for the scouted and again for the recent.
 
 
-def add(study: Study, found: list[Discovery], origin: str, finder: str | None) -> int:
+def add(
+    study: Study,
+    found: list[Discovery],
+    origin: str,
+    finder: str | None,
+    attempt: int | None = None,
+) -> int:
     """Return how many were new."""
     rows = []
     for discovery in found:
@@ -35,6 +41,7 @@ def add(study: Study, found: list[Discovery], origin: str, finder: str | None) -
                 "total": discovery.total,
                 "origin": origin,
                 "finder": finder,
+                "attempt_id": attempt,
                 "grew_from": discovery.grew_from,
                 "env_version": study.facts.version,
                 "generation": study.open_generation,
@@ -96,6 +103,10 @@ def to_imitate(study: Study, unit_steps: int, finders: Collection[str] | None) -
 
 def everything(study: Study) -> Iterator[Discovery]:
     return _read(study, _query(study, None).order_by(discoveries.c.id))
+
+
+def by_id(study: Study, discovery: int) -> Discovery | None:
+    return next(_read(study, _query(study, None).filter_by(id=discovery)), None)
 
 
 def _query(study: Study, finders: Collection[str] | None) -> Select[Any]:

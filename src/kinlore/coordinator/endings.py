@@ -91,8 +91,16 @@ class Attempt:
         if record.peak_resident and self.host:
             kind, measures = self.unit.kind, self.study.measures
             witness = shunning_marks(self.host)[self.account is not None]
-            measure = measures.of(kind).with_peak(witness, record)
+            measure = measures.of(kind)
+            if not measure.peaks and self.account is not None and self._has_other_accounts():
+                # It then takes a second account to raise the needs, and so to turn hosts away.
+                measure = measure.with_peak("the estimate", NO_EVIDENCE)
+            measure = measure.with_peak(witness, record)
             self.study.update(measures=measures.having(kind, measure).plain())
+
+    def _has_other_accounts(self) -> bool:
+        others = select(hosts.c.id).where(hosts.c.account_id != self.account).limit(1)
+        return self.study.connection.scalar(others) is not None
 
 
 def may_still_end(attempt: Row[Any], now: float) -> bool:

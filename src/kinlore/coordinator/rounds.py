@@ -183,18 +183,20 @@ def _take_verdict(study: Study, unit: Row[Any], manifest: Manifest) -> None:
             return
     elif objection and unit.generation != study.row.code_changed_in:
         _give_up_corpus(study, f"a discovery was rejected because {objection}")
-    _take_verified(study, unit.finder, manifest)
+    _take_verified(study, unit.finder, manifest, unit.claimed_by)
 
 
-def _take_verified(study: Study, finder: str, manifest: Manifest) -> None:
+def _take_verified(study: Study, finder: str, manifest: Manifest, attempt: int | None) -> None:
     proved = unpack_discoveries(study.shelf.get(manifest.files[DISCOVERIES_FILE]))
     if scouting.is_scout(finder):
         frontier_store.take(study, finder, manifest)
         finder = manifest.record_holder.partition("-")[2] if manifest.record_holder else finder
-        corpus_store.add(study, proved, "scout", finder)
+        corpus_store.add(study, proved, "scout", finder, attempt)
     else:
         parent = agent_store.by_id(study, agent_store.find(study, finder).parents[-1]).name
-        corpus_store.add(study, [replace(d, grew_from=parent) for d in proved], "agent", finder)
+        corpus_store.add(
+            study, [replace(d, grew_from=parent) for d in proved], "agent", finder, attempt
+        )
 
 
 def _give_up_corpus(study: Study, problem: str) -> None:

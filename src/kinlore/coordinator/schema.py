@@ -17,6 +17,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 metadata = MetaData()
@@ -124,6 +125,7 @@ discoveries = Table(
     Column("grew_from", Text),
     Column("env_version", Text, nullable=False),  # With which it was replayed.
     Column("generation", Integer, nullable=False),
+    Column("attempt_id", Integer),  # That claimed it.
     UniqueConstraint("study_id", "digest"),
     Index("discoveries_by_origin", "study_id", "origin"),
     Index("discoveries_by_return", "study_id", "total"),
@@ -208,6 +210,7 @@ attempts = Table(
     Index("attempts_by_unit", "unit_id"),
     Index("attempts_by_deadline", "state", "deadline"),
     Index("attempts_by_host", "host_id", "state"),
+    Index("attempts_that_failed", "state", sqlite_where=text("state = 'failed'")),
     sqlite_autoincrement=True,
 )
 
@@ -267,7 +270,7 @@ speeds = Table(
     _owner("hosts", "host_id"),
     Column("kind", Text, nullable=False),
     Column("steps_per_second", Float, nullable=False),
-    PrimaryKeyConstraint("study_id", "host_id", "kind"),
+    PrimaryKeyConstraint("host_id", "study_id", "kind"),
 )
 
 # How much of a round's learning each account has been given, and when it last asked for more.

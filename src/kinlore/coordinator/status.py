@@ -82,17 +82,24 @@ class GenerationRecord(Record):
     scalars: dict[str, float]
 
 
-def read_status(study: Study) -> Status:
+def state_of(study: Study) -> str:
+    return "paused" if study.row.state == "running" and _is_abandoned(study) else study.row.state
+
+
+def _is_abandoned(study: Study) -> bool:
+    """Its process is gone, perhaps without the time to say so."""
+    return not study.row.served and not study.workspace.is_held(study.name)
+
+
+def read_status(study: Study, most_agents: int | None = None) -> Status:
     row, connection, settings = study.row, study.connection, study.settings
     by_state = (
         select(units.c.state, func.count()).filter_by(study_id=study.id).group_by(units.c.state)
     )
     counts: dict[str, Any] = {state: count for state, count in connection.execute(by_state)}  # noqa: C416
-    state = row.state
+    state = state_of(study)
     counts["failed"] = counts.get("failed", 0) + counts.pop("stopped", 0)
-    if state != "done" and not row.served and not study.workspace.is_held(study.name):
-        # Its process is gone, perhaps without the time to say so.
-        state = "paused" if state == "running" else state
+    if state != "done" and _is_abandoned(study):
         counts["waiting"] = counts.get("waiting", 0) + counts.pop("running", 0)
     discoveries, best_return = corpus_store.summary(study)
     best = agent_store.best(study)
@@ -117,7 +124,7 @@ def read_status(study: Study) -> Status:
         device=row.device,
         a3c=_a3c_status(living),
         best=_agent_status(study, best) if best else None,
-        population=tuple(_agent_status(study, agent) for agent in living),
+        population=tuple(_agent_status(study, agent) for agent in living[:most_agents]),
         corpus=CorpusStatus(discoveries=discoveries, best_return=best_return),
         units=UnitCounts(**counts),
         served=row.served,

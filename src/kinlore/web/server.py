@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 
 from kinlore.base.errors import InputError, KinloreError, WorkError, brief
 from kinlore.base.extras import has_extra
@@ -19,6 +20,7 @@ from kinlore.coordinator.workspace import Workspace
 from kinlore.engines import wire
 from kinlore.units.protocol import Unreachable
 from kinlore.web import workers
+from kinlore.web.dashboard.routes import Dashboard
 from kinlore.web.guards import RateLimit, Refusal
 
 _STATUSES = {
@@ -27,10 +29,7 @@ _STATUSES = {
     Unreachable: wire.FILE_MISSING,
     TooLarge: 413,
 }
-_GREETING = """This is a kinlore server. To lend it a computer, get a token from its operator:
-
-    kinlore join THIS_URL --token TOKEN
-"""
+_SWITCH_SECONDS = 0.0005
 
 
 def create_app(workspace: Workspace, **project: Any) -> FastAPI:
@@ -48,8 +47,25 @@ def create_app(workspace: Workspace, **project: Any) -> FastAPI:
 
         add_routes(app, Project(workspace, rate, **project))
     else:
-        app.add_route("/", lambda request: PlainTextResponse(_GREETING))
+        app.add_route("/", _to_studies)
+    Dashboard(workspace, public=True, has_home=has_extra("boinc")).add_routes(app)
+    # Each of a claim's queries lets go of the interpreter, and must soon get it back from a page.
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    return _refusing_in_json(app)
 
+
+def create_dashboard(workspace: Workspace, *, public: bool) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.add_route("/", _to_studies)
+    Dashboard(workspace, public=public).add_routes(app)
+    return _refusing_in_json(app)
+
+
+async def _to_studies(request: Request) -> Response:
+    return RedirectResponse("studies")
+
+
+def _refusing_in_json(app: FastAPI) -> FastAPI:
     for kind in (Refusal, KinloreError, OSError):
         app.add_exception_handler(kind, _refuse)
     return app
@@ -76,6 +92,10 @@ def listen(host: str, port: int) -> socket.socket:
     # Or each answer's body would wait 40 ms for the acknowledgement of its head.
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listening
+
+
+def url_of(host: str, listening: socket.socket) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{listening.getsockname()[1]}"
 
 
 @contextmanager

@@ -5,13 +5,16 @@ from typing import Any
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader
 
+from kinlore.base.figures import count, duration, moment, number
 from kinlore.base.sizes import size
+from kinlore.base.system import describe_exit
 
 _TEMPLATES = Environment(loader=PackageLoader("kinlore.web"), autoescape=True, trim_blocks=True)
-_TEMPLATES.filters["size"] = size
+_TEMPLATES.filters |= {"size": size, "brief": count, "number": number, "exit": describe_exit}
+_TEMPLATES.filters |= {"duration": duration, "moment": moment}
 _HEADERS = {
-    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
-    "form-action 'self'; frame-ancestors 'none'",
+    "content-security-policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "cache-control": "no-store",
 }
 

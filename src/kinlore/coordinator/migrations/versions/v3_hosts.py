@@ -29,6 +29,8 @@ def upgrade() -> None:
     op.create_index("units_to_lease", "units", ["study_id", "state", "shared", "copy_at"])
     op.create_index("attempts_by_deadline", "attempts", ["state", "deadline"])
     op.create_index("attempts_by_host", "attempts", ["host_id", "state"])
+    failed = sa.text("state = 'failed'")
+    op.create_index("attempts_that_failed", "attempts", ["state"], sqlite_where=failed)
     _add_tables()
 
 
@@ -46,6 +48,7 @@ def _add_columns() -> None:
             _zero("round_began_at", sa.Float),
             sa.Column("round_closes_at", sa.Float),
         ],
+        "discoveries": [sa.Column("attempt_id", sa.Integer)],
         "units": [
             _zero("shared", sa.Boolean),
             _zero("slice", sa.Integer),
@@ -117,7 +120,7 @@ def _add_tables() -> None:
         _owner("hosts", "host_id"),
         _given("kind", sa.Text),
         _given("steps_per_second", sa.Float),
-        sa.PrimaryKeyConstraint("study_id", "host_id", "kind"),
+        sa.PrimaryKeyConstraint("host_id", "study_id", "kind"),
     )
     op.create_table(
         "shares",

@@ -1,0 +1,27 @@
+"""Search a workspace, and show it in a browser."""
+
+import ipaddress
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from kinlore.coordinator.search.run import search
+from kinlore.coordinator.workspace import Workspace
+
+
+def search_workspace(path: Path, among: str, query: str, limit: int) -> list[dict[str, Any]]:
+    with Workspace(path) as workspace, workspace.database.reading() as connection:
+        return search(workspace, connection, among, query, limit=limit)
+
+
+def show_dashboard(path: Path, host: str, port: int, announce: Callable[[str], None]) -> None:
+    """It may be opened before the first study. Beyond loopback it hides what a server hides."""
+    from kinlore.web.server import answering, create_dashboard, listen, url_of
+
+    with listen(host, port) as listening, Workspace(path, create=True) as workspace:
+        is_own = ipaddress.ip_address(listening.getsockname()[0]).is_loopback
+        with answering(create_dashboard(workspace, public=not is_own), listening):
+            announce(url_of(host, listening))
+            while True:
+                time.sleep(3600)

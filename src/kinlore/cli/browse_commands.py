@@ -1,0 +1,65 @@
+"""`search` and `dashboard`."""
+
+import sys
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from kinlore.base.errors import printable
+from kinlore.base.figures import moment, number
+from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, WorkspaceDir
+from kinlore.cli.output import emit, say, table
+
+_COLUMNS = {
+    "studies": "name env state seed generation return tags created",
+    "agents": "name study generation steps_lived return success lr",
+    "discoveries": "id study return length seed origin finder host",
+    "attempts": "id study kind state cause host created",
+    "hosts": "id name account state slots done failed credit",
+}
+
+
+def search(
+    query: Annotated[
+        str, Argument(metavar="QUERY", help="In Lucene's syntax: 'env:cart* seed:[1 TO 3]'.")
+    ],
+    among: Annotated[
+        str, Option("--in", metavar="KIND", help=f"{', '.join(_COLUMNS)}.")
+    ] = "studies",
+    limit: Annotated[int, Option(metavar="N", min=1, max=10**6, help="The most results.")] = 1000,
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Find studies, agents, discoveries, attempts or hosts."""
+    from kinlore.api.browsing import search_workspace
+
+    found = search_workspace(workspace, among, query, limit + 1)
+    names = _COLUMNS[among].split()
+    rows = [[_cell(name, item[name]) for name in names] for item in found[:limit]]
+    emit(found[:limit], table([names, *rows]) if rows else "Nothing matches.", as_json)
+    if len(found) > limit:
+        say(f"These are the first {limit:,}. --limit gives more.")
+
+
+def _cell(name: str, value: Any) -> str:
+    if name == "created":
+        return moment(value)
+    if value is None or isinstance(value, float):
+        return number(value)
+    return printable(", ".join(value) if isinstance(value, list) else str(value))
+
+
+def dashboard(
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 picks one.")] = 8766,
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Show the workspace in a browser, live and read-only, until Ctrl-C."""
+    from kinlore.api.browsing import show_dashboard
+
+    def announce(url: str) -> None:
+        emit({"url": url}, f"The dashboard of {workspace} is at {url}", as_json)
+        sys.stdout.flush()
+
+    show_dashboard(workspace, host, port, announce)

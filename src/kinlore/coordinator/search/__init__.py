@@ -1,0 +1,1 @@
+"""Lucene queries over a workspace, compiled to SQL whose values are all bound."""

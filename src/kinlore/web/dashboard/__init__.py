@@ -1,0 +1,1 @@
+"""Read-only pages over a workspace, and the same data as JSON."""
