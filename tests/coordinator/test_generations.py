@@ -199,8 +199,14 @@ def test_evaluation_decides_whether_the_merged_agent_lives(merged_return, start)
             until=lambda lease: lease.conf.task.kind == "evaluate" or learning_in(2)(lease)
         )
     ).conf.generation == 1:
-        scores = {"return": (returns[lease.conf.task.agent],) * lease.conf.task.episodes}
-        bench.coordinator.submit(lease.attempt, Manifest(episodes=scores))
+        task = lease.conf.task
+        scores = {
+            name: {"return": (returns[name],) * task.episodes}
+            for name in (task.agent, *task.rivals)
+        }
+        bench.coordinator.submit(
+            lease.attempt, Manifest(episodes=scores.pop(task.agent), rivals=scores)
+        )
     expected = bench.read(lambda study: agent_store.find(study, start))
     assert lease.conf.task.agents[0].weights == expected.checkpoint
     merged = next(agent for agent in bench.status.population if agent.agent == "g1-merged")

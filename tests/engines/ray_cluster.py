@@ -32,7 +32,7 @@ def main():
     keep_ray_on_loopback()
     import ray
     from ray.cluster_utils import Cluster
-    from support import wait_for_generation, wait_until
+    from support import TINY, cli_json, sets, wait_for_generation, wait_until
 
     import kinlore
 
@@ -54,6 +54,8 @@ def main():
             wait_until(lambda: is_busy(doomed))
             cluster.remove_node(doomed, allow_graceful=False)
             Path("status.json").write_text(study.result().model_dump_json())
+        again = ["CartPole-v1", *sets(TINY), "--engine=ray", "--workers=1", "-w", "by-address"]
+        assert cli_json("train", *again, "--address", cluster.address)["state"] == "done"
     finally:
         ray.shutdown()
         cluster.shutdown()

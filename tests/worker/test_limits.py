@@ -5,13 +5,14 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from fleet import Served
 from support import ROOT, SOURCE, cli_json, wait_until
 
-from kinlore import InputError
+from kinlore import InputError, WorkError
 from kinlore.api.explanation import explain_attempt
 from kinlore.api.lending import examine
 from kinlore.base import resources
@@ -19,6 +20,7 @@ from kinlore.base.sizes import GB, MB, parse_size
 from kinlore.config.environment import Registration, Source
 from kinlore.config.resolve import check
 from kinlore.coordinator.schema import attempts
+from kinlore.engines import lending
 from kinlore.units.allowance import why_not_allowed
 from kinlore.units.protocol import Evidence, Gpu, Sample, Unreachable
 from kinlore.worker import gpus
@@ -258,3 +260,11 @@ def test_an_amount_needs_a_number_and_a_unit(text):
     assert [parse_size(good, "") for good in ("1.5GB", " 1536 mib", "1536M")] == [1536 * MB] * 3
     with pytest.raises(InputError, match="--memory takes an amount"):
         parse_size(text, "--memory")
+
+
+def test_a_worker_does_not_take_a_servers_word_for_what_it_may_import():
+    conf = Lent().host.claim().conf.model_copy(update={"source": Source(folders=("/etc",))})
+    with pytest.raises(WorkError, match="--allow-env 'toy_envs'"):
+        lending._admit(SimpleNamespace(allowed={}), conf)
+    allowing = SimpleNamespace(allowed={"toy_envs": "/own"})
+    assert lending._admit(allowing, conf).source.folders == ("/own",)

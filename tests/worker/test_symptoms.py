@@ -78,7 +78,7 @@ def test_a_slots_own_failures_are_read_in_the_same_way():
     assert diagnose_exit(0, "player says: out of memory").cause == "env_error"
     failure = diagnose_error(LINES["out_of_memory"][0])
     assert (failure.cause, failure.blame) == ("out_of_memory", "host")
-    assert diagnose_error("KeyError: 'a'").blame == "unit"
+    assert diagnose_error("KeyError: 'a'").blame == "unknown"
 
 
 def test_explain_reads_a_log_as_windows_saves_it():
@@ -87,3 +87,7 @@ def test_explain_reads_a_log_as_windows_saves_it():
     assert (found["cause"], found["blame"]) == ("disk_full", "host")
     assert "Free space" in found["advice"]
     assert "Cannot read" in cli("explain", "--log", "absent.txt", code=2).stderr
+
+
+def test_a_log_that_was_pasted_from_a_web_page_keeps_its_cause():
+    assert find_cause("No\u00a0space left\u00a0on device")[0] == "disk_full"

@@ -34,7 +34,6 @@ class UnitCounts(Record):
     running: int = 0
     done: int = 0
     failed: int = 0
-    missed: int = 0  # Their generation closed without them.
 
 
 class A3CStatus(Record):
@@ -67,6 +66,7 @@ class Status(Record):
     population: tuple[AgentStatus, ...]
     corpus: CorpusStatus
     units: UnitCounts
+    missed_units: int  # Their round closed without them.
     served: bool
     fleet: FleetStatus
     warnings: tuple[str, ...]
@@ -126,6 +126,7 @@ def read_status(study: Study, most_agents: int | None = None) -> Status:
         best=_agent_status(study, best) if best else None,
         population=tuple(_agent_status(study, agent) for agent in living[:most_agents]),
         corpus=CorpusStatus(discoveries=discoveries, best_return=best_return),
+        missed_units=counts.pop("missed", 0),
         units=UnitCounts(**counts),
         served=row.served,
         fleet=read_fleet(study),

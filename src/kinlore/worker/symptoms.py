@@ -109,7 +109,7 @@ def find_cause(log: str) -> tuple[str, str | None]:
     warnings: list[str] = []
     is_source = False
     for whole in log.splitlines():
-        line = whole[:_LONGEST_LINE]
+        line = re.sub(r"\s", " ", whole[:_LONGEST_LINE])  # A forum or a mail may have changed them.
         # A traceback quotes source, which may name any error. Only an assertion is its own message.
         quoted = is_source and line[:1].isspace() and not line.lstrip().startswith("assert ")
         is_source = bool(_FRAME.match(line))
