@@ -37,6 +37,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/curves.py
 	$(BIN)/python benchmarks/asynchronous.py
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/suite.py
 
 bench-fleet: $(VENV)/.installed
 	$(BIN)/python benchmarks/calls.py

@@ -5,13 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kinlore.api.agent import load_agent
+    from kinlore.api.fitting.manager import DataPipelineManager
     from kinlore.api.training import train
     from kinlore.base.errors import InputError, KinloreError, WorkError
 
-__all__ = ["InputError", "KinloreError", "WorkError", "load_agent", "train"]
+__all__ = ["DataPipelineManager", "InputError", "KinloreError", "WorkError", "load_agent", "train"]
 
 # Loaded on first use, so that importing kinlore starts nothing and leaves PyTorch alone.
-_HOMES = {"load_agent": "kinlore.api.agent", "train": "kinlore.api.training"}
+_HOMES = {
+    "DataPipelineManager": "kinlore.api.fitting.manager",
+    "load_agent": "kinlore.api.agent",
+    "train": "kinlore.api.training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -301,7 +301,7 @@ def test_every_step_of_the_environment_is_counted():
         ({"token": "two words"}, "not a token"),
         ({"memory": "10MB"}, "at least 128 MB"),
         ({"gpu_list": "0,0"}, "twice"),
-        ({"gpu_list": "999"}, "names GPU 999"),
+        ({"gpu_list": "999"}, "no GPU 999"),
         ({"per_gpu": 2}, "needs --gpus"),
         ({"modules": ["nowhere"]}, "no module 'nowhere'"),
         ({"folder": Path()}, "holds other files"),

@@ -28,6 +28,21 @@ def is_busy(node):
         return connection.execute(query, ("running", f"ray {node.node_id}")).fetchall()
 
 
+def fit_a_model_of_this_script():
+    import torch
+
+    import kinlore
+
+    class Line(torch.nn.Linear):
+        def forward(self, inputs):
+            return super().forward(inputs) + 1
+
+    inputs = torch.linspace(-1, 1, 64)[:, None]
+    manager = kinlore.DataPipelineManager((inputs, 3 * inputs), workspace="models")
+    manager.add_model("line", Line(1, 1), loss="mse", epochs=200, lr=0.1)
+    return manager.run(1, engine="ray")["line"].loss
+
+
 def main():
     keep_ray_on_loopback()
     import ray
@@ -56,6 +71,7 @@ def main():
             Path("status.json").write_text(study.result().model_dump_json())
         again = ["CartPole-v1", *sets(TINY), "--engine=ray", "--workers=1", "-w", "by-address"]
         assert cli_json("train", *again, "--address", cluster.address)["state"] == "done"
+        Path("loss.txt").write_text(str(fit_a_model_of_this_script()))
     finally:
         ray.shutdown()
         cluster.shutdown()

@@ -32,6 +32,7 @@ def test_a_study_learns_on_nodes_that_come_and_go_and_ends_as_it_would_locally()
     status = json.loads(Path("status.json").read_text())
     assert (status["state"], status["best"]["mean_return"] > 150) == ("done", True)
     assert "was lost. Its units run again" in run.stderr
+    assert float(Path("loss.txt").read_text()) < 1e-3
     nodes = cli_json("hosts", "list")["hosts"]
     assert [(node["done"] > 0, node["failed"]) for node in nodes] == [(True, 0)] * 3
 

@@ -123,14 +123,18 @@ def check_engine(engine: str, address: str | None) -> None:
         require_extra("ray", "--engine ray")
 
 
-def run_studies(
-    applications: Sequence[Application], path: Path, workers: int | None, view: View,
-    engine: str = "local", address: str | None = None,
-) -> list[Status]:  # fmt: skip
+def check_workers(workers: int | None) -> None:
     if workers is not None and (type(workers) is not int or not 1 <= workers <= MAX_WORKERS):
         raise InputError(
             f"workers must be a whole number from 1 to {MAX_WORKERS}, not {brief(workers)}."
         )
+
+
+def run_studies(
+    applications: Sequence[Application], path: Path, workers: int | None, view: View,
+    engine: str = "local", address: str | None = None,
+) -> list[Status]:  # fmt: skip
+    check_workers(workers)
     first = applications[0]
     opened = (
         _on_ray(first, workers, view, address) if engine == "ray" else _here(first, workers, view)

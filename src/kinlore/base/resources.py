@@ -3,6 +3,8 @@
 import contextlib
 import math
 import os
+import platform
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -92,3 +94,10 @@ def confine(processes: Sequence[psutil.Process], cpus: float) -> None:
             else:
                 for thread in process.threads():
                     os.sched_setaffinity(thread.id, cores)
+
+
+def processor_name() -> str:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
+            return found[1]
+    return platform.processor() or platform.machine()

@@ -9,6 +9,7 @@ from typer import Exit, Option, Typer
 from kinlore.base.errors import InputError, WorkError
 from kinlore.cli import (
     agent_commands,
+    bench_command,
     boinc_commands,
     browse_commands,
     explain_command,
@@ -69,6 +70,7 @@ app.command()(serve_commands.cancel)
 app.command()(serve_commands.invite)
 app.command()(host_commands.join)
 app.command()(host_commands.doctor)
+app.command()(bench_command.bench)
 
 _hosts = Typer(no_args_is_help=True, rich_markup_mode=None, help="List, ban or release hosts.")
 _hosts.command("list")(serve_commands.hosts_list)

@@ -7,8 +7,9 @@ from typer import Argument, Option
 
 from kinlore.base.extras import require_extra
 from kinlore.base.sizes import size
+from kinlore.base.tables import table
 from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, File, WorkspaceDir
-from kinlore.cli.output import emit, say, table
+from kinlore.cli.output import emit, say
 
 if TYPE_CHECKING:
     from kinlore.coordinator.app_store import App

@@ -7,8 +7,9 @@ from typer import Argument, Option
 
 from kinlore.base.errors import printable
 from kinlore.base.figures import moment, number
+from kinlore.base.tables import table
 from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, WorkspaceDir
-from kinlore.cli.output import emit, say, table
+from kinlore.cli.output import emit, say
 
 _COLUMNS = {
     "studies": "name env state seed generation return tags created",

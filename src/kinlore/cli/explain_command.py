@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from kinlore.base.errors import InputError, printable
+from kinlore.base.tables import table
 from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, StudyName, WorkspaceDir
-from kinlore.cli.output import emit, table
+from kinlore.cli.output import emit
 
 if TYPE_CHECKING:
     from kinlore.units.protocol import Evidence

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from kinlore.base.sizes import size
-from kinlore.cli.output import table
+from kinlore.base.tables import table
 from kinlore.coordinator.fleet import AccountStatus, HostStatus
 
 if TYPE_CHECKING:

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from kinlore.api.fitting.report import describe_models
 from kinlore.base.figures import count, duration, number
 from kinlore.base.sizes import size
 from kinlore.base.system import shell_line
+from kinlore.base.tables import table
 from kinlore.cli.options import DEFAULT_WORKSPACE
-from kinlore.cli.output import table
 from kinlore.coordinator.comparison import Estimate, Group
 from kinlore.coordinator.merging import MERGED
 from kinlore.coordinator.status import AgentStatus, Status
@@ -27,6 +28,9 @@ def describe_state(status: Status) -> str:
 
 def describe_status(status: Status) -> str:
     best, corpus, state = status.best, status.corpus, describe_state(status)
+    if status.models:
+        state = "paused; its script resumes it" if status.state == "paused" else state
+        return f"Study  {status.name} ({state})\n\n{describe_models(status.models)}"
     rows = [
         ["Study", f"{status.name} ({state})"],
         ["Environment", status.env],

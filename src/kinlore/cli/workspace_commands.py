@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from kinlore.base.tables import table
 from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, File, StudyName, WorkspaceDir
-from kinlore.cli.output import emit, table
+from kinlore.cli.output import emit
 
 _MOST_REJECTIONS_SHOWN = 100
 

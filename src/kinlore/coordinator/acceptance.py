@@ -8,7 +8,9 @@ from kinlore.coordinator.blobs import Shelf
 from kinlore.units.conf import (
     DISCOVERIES_FILE,
     FRONTIER_FILE,
+    MODEL_FILE,
     EvaluateTask,
+    FitTask,
     LearnTask,
     Manifest,
     Pupil,
@@ -44,6 +46,8 @@ def is_complete(conf: UnitConf, manifest: Manifest) -> bool:
         case VerifyTask():
             complete = DISCOVERIES_FILE in manifest.files
             complete &= bool(task.reports) == (FRONTIER_FILE in manifest.files)
+        case FitTask():
+            complete = manifest.env_steps == steps and MODEL_FILE in manifest.files
         case EvaluateTask():
             played = [manifest.episodes, *manifest.rivals.values()]
             complete = all(len(each.get("return", ())) == task.episodes for each in played)

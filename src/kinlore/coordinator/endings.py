@@ -215,7 +215,7 @@ def _count_failure(attempt: Attempt, failure: Failure) -> None:
         hopeless |= failure.blame != "host" or on_this_host >= MOST_ALIKE
     if hopeless:
         _give_up(attempt, failure, len(failures))
-    elif (host.identity, host.account_id) != (host_store.LOCAL, None):
+    elif attempt.account or host.identity not in (host_store.LOCAL, host_store.LOCAL_MODELS):
         of_account = sum(each.account_id == attempt.account for each in failures)
         marks = shunning_marks(host)[: 2 if attempt.account and of_account > 1 else 1]
         until = now + _SHUNNING_SECONDS * 2 ** (len(failures) - 1)
@@ -224,13 +224,17 @@ def _count_failure(attempt: Attempt, failure: Failure) -> None:
 
 def _give_up(attempt: Attempt, failure: Failure, failures: int) -> None:
     study, unit = attempt.study, attempt.unit
-    # A stranger's claims must not be able to fail a study by way of their verifier.
-    if attempt.account is None and not (study.row.served and unit.kind == "verify"):
+    # A stranger's claims must not fail a study by way of their verifier, nor one model the rest.
+    stops_alone = unit.kind == "fit" or (study.row.served and unit.kind == "verify")
+    if attempt.account is None and not stops_alone:
         attempt.update_unit(state="failed")
         if study.row.state == "running":
             study.update(state="failed", error=failure.message)
         return
     attempt.update_unit(state="stopped")
+    if unit.kind == "fit":  # Its own line in the status says so.
+        advance(study)
+        return
     outcome = ", and its agents keep their parents' weights" if unit.kind == "learn" else ""
     study.notify(
         f"stopped {unit.kind}: {failure.cause}",

@@ -16,7 +16,7 @@ from kinlore.config.resolve import ADJUSTABLE
 from kinlore.config.settings import Settings
 from kinlore.coordinator import breeding, endings, frontier_store, steering
 from kinlore.coordinator.schema import studies, units
-from kinlore.coordinator.study import Study
+from kinlore.coordinator.study import FIT_PHASE, Study
 from kinlore.coordinator.workspace import Workspace
 from kinlore.units.probe import Probe
 
@@ -81,6 +81,10 @@ def enrol(
         if start:
             workspace.shelf(study_id).put(start.weights)
     study = Study.by_id(workspace, connection, study_id)
+    if study.row.phase == FIT_PHASE:
+        raise InputError(
+            f"The study '{study.name}' trains supervised models. Choose another --name."
+        )
     if study.row.state == "cancelled":
         raise InputError(
             f"The study '{study.name}' was cancelled. Choose another --name, or delete it."

@@ -8,6 +8,7 @@ from sqlalchemy import Row
 from kinlore.base.sizes import size
 from kinlore.coordinator.terms import Terms
 from kinlore.units.allowance import why_not_allowed
+from kinlore.units.conf import Needs
 from kinlore.units.protocol import Profile
 
 _PACKAGES = ("gymnasium", "minigrid", "ale-py")
@@ -15,7 +16,7 @@ _PACKAGES = ("gymnasium", "minigrid", "ale-py")
 
 def why_unfit(
     terms: Terms, kind: str, profile: Profile, slot: int, *, trusted: bool,
-    shared: bool = True, held: Sequence[Row[Any]] = (),
+    shared: bool = True, held: Sequence[Row[Any]] = (), needs: Needs | None = None,
 ) -> str | None:  # fmt: skip
     """`held` are the host's running attempts, which have their share of it."""
     if trusted and not shared and terms.row.served:
@@ -24,7 +25,7 @@ def why_unfit(
         return problem
     if profile.studies is not None and terms.row.name not in profile.studies:
         return "the host's owner has not chosen it"
-    needs = terms.needs(kind)
+    needs = needs or terms.needs(kind)
     if profile.gpu_slots and profile.gpu_of(slot) and not needs.gpu_memory:
         return f"its {kind} units would not use a GPU"
     for name, needed, lent in (

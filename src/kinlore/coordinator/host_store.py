@@ -15,7 +15,8 @@ from kinlore.coordinator.schema import accounts, hosts, speeds
 from kinlore.units.protocol import Profile
 
 HostRow = Row[Any]
-LOCAL = "local"  # The host of `train`, which has no other to send a failed unit to.
+# The hosts of `train` and of a script's models, which have no other to send a failed unit to.
+LOCAL, LOCAL_MODELS = "local", "local models"
 MOST_HOSTS_OF_AN_ACCOUNT = 10_000
 
 BARRED_UNTIL = func.coalesce(accounts.c.barred_until, 0).label("barred_until")

@@ -211,7 +211,7 @@ class WorkspaceCoordinator:
         leased = {"unit_id": unit.id, "state": "running", "leased": True, "copy_at": copy_at}
         _UPDATE_UNIT.run(connection, **leased)
         _LEND.run(connection, study_id=unit.study_id, lent=expected or 1.0)
-        needs = offer.terms.needs(unit.kind)
+        needs = offer.terms.needs_of(unit)
         attempt = {
             "unit_id": unit.id,
             "host": host_store.read_profile(host.profile).name,

@@ -79,6 +79,16 @@ def needs_of(kind: str, settings: Settings, facts: EnvFacts, measures: Measures)
     return gpu.model_copy(update={"memory": memory, "disk": disk})
 
 
+def needs_of_model(model_memory: int, settings: Settings) -> Needs:
+    on_gpu = settings.learner.device.startswith("cuda")
+    return Needs(
+        memory=_PYTORCH_BYTES + model_memory,
+        disk=model_memory,
+        gpu_memory=(GB + model_memory) * on_gpu,
+        compute_capability=_OLDEST_CAPABILITY * on_gpu,
+    )
+
+
 def most_uploaded_bytes(conf: UnitConf, measures: Measures) -> int:
     """Return a size that all of an honest result's files together stay under."""
     if not isinstance(conf.task, LearnTask):

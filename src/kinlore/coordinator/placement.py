@@ -95,9 +95,6 @@ class Placement:
         copies = state == "running"
         if (copies and not terms.row.served) or not (unit := self._unit(terms, state, shared)):
             return None
-        if problem := self._why_unfit(terms, unit.kind, shared):
-            self._reasons.append(f"The study '{terms.row.name}' does not fit: {problem}.")
-            return None
         steps, agents = unit.target_env_steps - unit.start_env_steps, unit.task.get("agents", ())
         usual = terms.measures.of(unit.kind).steps_per_second
         own = host_store.speed(self.connection, terms.row.id, self.host.id, unit.kind)
@@ -121,17 +118,23 @@ class Placement:
             found = _READY.all(self.connection, **wanted, most=most)
             for unit in found:
                 shunned = unit.shunned and any(unit.shunned.get(m, 0) > self.now for m in marks)
-                if unit.id not in own and not shunned:
+                if unit.id in own or shunned:
+                    continue
+                if (problem := self._why_unfit(terms, unit.kind, unit)) is None:
                     return unit
+                self._reasons.append(f"The study '{terms.row.name}' does not fit: {problem}.")
+                if unit.kind != "fit":  # Only models differ in what they need.
+                    return None
             if not found:
                 break
         return None
 
-    def _why_unfit(self, terms: Terms, kind: str, shared: bool = True) -> str | None:
-        profile, trusted = host_store.read_profile(self.host.profile), self.caller.trusted
+    def _why_unfit(self, terms: Terms, kind: str, unit: Row[Any] | None = None) -> str | None:
         return why_unfit(
-            terms, kind, profile, self.slot, trusted=trusted, shared=shared, held=self.held
-        )
+            terms, kind, host_store.read_profile(self.host.profile), self.slot, held=self.held,
+            trusted=self.caller.trusted, shared=unit is None or unit.shared,
+            needs=terms.needs_of(unit) if unit else None,
+        )  # fmt: skip
 
     def _waits_for_trial(self, terms: Terms, kind: str) -> bool:
         """A study that is broken should waste the time of a few hosts, not of all."""

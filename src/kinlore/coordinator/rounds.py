@@ -27,7 +27,7 @@ from kinlore.coordinator import (
 )
 from kinlore.coordinator.prepared import Prepared
 from kinlore.coordinator.schema import units
-from kinlore.coordinator.study import Study
+from kinlore.coordinator.study import FIT_PHASE, Study
 from kinlore.corpus.discovery import unpack_discoveries
 from kinlore.units.conf import (
     DISCOVERIES_FILE,
@@ -64,6 +64,9 @@ def verify_late(study: Study, unit: Row[Any], manifest: Manifest, attempt: int) 
 
 
 def _next_round(study: Study) -> None:
+    if study.row.phase == FIT_PHASE:
+        study.update(state="done")
+        return
     phase, planned = study.row.phase, study.round_units()
     finished = disproof.drop_barred(study, [unit for unit in planned if unit.state == "done"])
     if phase == "learn":

@@ -10,6 +10,7 @@ from kinlore.config.record import Record
 from kinlore.coordinator import agent_store, corpus_store
 from kinlore.coordinator.agent_store import AgentRow
 from kinlore.coordinator.fleet import FleetStatus, read_fleet
+from kinlore.coordinator.model_status import ModelStatus, read_models
 from kinlore.coordinator.schema import attempts, generations, notices, units
 from kinlore.coordinator.study import Study
 
@@ -64,6 +65,7 @@ class Status(Record):
     a3c: A3CStatus | None
     best: AgentStatus | None
     population: tuple[AgentStatus, ...]
+    models: tuple[ModelStatus, ...]  # Of a supervised study.
     corpus: CorpusStatus
     units: UnitCounts
     missed_units: int  # Their round closed without them.
@@ -125,6 +127,7 @@ def read_status(study: Study, most_agents: int | None = None) -> Status:
         a3c=_a3c_status(living),
         best=_agent_status(study, best) if best else None,
         population=tuple(_agent_status(study, agent) for agent in living[:most_agents]),
+        models=tuple(read_models(study)),
         corpus=CorpusStatus(discoveries=discoveries, best_return=best_return),
         missed_units=counts.pop("missed", 0),
         units=UnitCounts(**counts),

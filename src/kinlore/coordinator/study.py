@@ -17,6 +17,8 @@ from kinlore.corpus.survey import Baseline
 from kinlore.envs.batch import EnvRecipe
 from kinlore.units.conf import Task
 
+FIT_PHASE = "fit"  # The only one of a study of supervised models.
+
 # Built once, since building a statement costs more than running it.
 _UPDATE = studies.update().where(studies.c.id == bindparam("study_id")).returning(studies)
 _BY_ID = select(studies).where(studies.c.id == bindparam("study_id"))

@@ -10,7 +10,7 @@ from kinlore.base.seeds import TRAINING, consecutive_seeds, twin_seeds
 from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
-from kinlore.coordinator.measures import Measures, needs_of
+from kinlore.coordinator.measures import Measures, needs_of, needs_of_model
 from kinlore.coordinator.prepared import Prepared
 from kinlore.coordinator.schema import studies
 from kinlore.coordinator.slices import cut
@@ -62,6 +62,11 @@ class Terms:
     def needs(self, kind: str) -> Needs:
         return _needs(kind, self.row.settings, self.row.facts, self.row.measures)
 
+    def needs_of(self, unit: Row[Any]) -> Needs:
+        if unit.kind == "fit":
+            return needs_of_model(unit.task["memory"], self.settings)
+        return self.needs(unit.kind)
+
     def conf(self, unit: Row[Any], target: int, *, trusted: bool) -> UnitConf:
         """Return the unit as far as `target`. A stranger learns no folder of this machine."""
         row, steps = self.row, target - unit.start_env_steps
@@ -75,7 +80,7 @@ class Terms:
             "settings": self.settings,
             "source": self.source,
             "facts": self.facts,
-            "needs": self.needs(unit.kind),
+            "needs": self.needs_of(unit),
         }
         if not trusted:
             seeds = consecutive_seeds(TRAINING, _ASSIGNED_SEEDS, row.secret, unit.id)

@@ -1,16 +1,16 @@
 """The local engine: one worker in this process, calling the coordinator directly."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from kinlore.base import resources
 from kinlore.coordinator import serving
-from kinlore.coordinator.host_store import LOCAL, Caller
+from kinlore.coordinator.host_store import LOCAL, LOCAL_MODELS, Caller
 from kinlore.coordinator.leases import WorkspaceCoordinator
 from kinlore.coordinator.upkeep import drop_unused_uploads
 from kinlore.coordinator.workspace import Workspace
 from kinlore.engines.signals import deferred_signals
-from kinlore.units.protocol import Profile
+from kinlore.units.protocol import Gpu, Profile
 from kinlore.worker import gpus
 from kinlore.worker.homes import StudyFolders
 from kinlore.worker.inspection import describe_system, package_versions, try_pytorch
@@ -26,6 +26,19 @@ def run_locally(
     """Run the studies until none is running. The caller must hold them."""
     caller = Caller(LOCAL, studies=tuple(studies))
     _run(workspace, caller, _profile(LOCAL, slots), report, lambda worker: worker.busy)
+
+
+def run_models_locally(
+    workspace: Workspace, study: int, slots: int, cards: Sequence[Gpu], models: Mapping[str, bytes],
+    report: Callable[[], None],
+) -> None:  # fmt: skip
+    """Models differ in size, so only as many run at once as fit the memory."""
+    lent = {"memory": resources.memory()[0], "gpus": tuple(cards)}
+    profile, caller = (
+        _profile(LOCAL_MODELS, slots).model_copy(update=lent),
+        Caller(LOCAL_MODELS, studies=(study,)),
+    )
+    _run(workspace, caller, profile, report, lambda worker: worker.busy, models)
 
 
 def run_for_server(
@@ -56,11 +69,12 @@ def _profile(name: str, slots: int) -> Profile:
 
 def _run(
     workspace: Workspace, caller: Caller, profile: Profile, report: Callable[[], None],
-    goes_on: Callable[[Worker], bool],
+    goes_on: Callable[[Worker], bool], models: Mapping[str, bytes] | None = None,
 ) -> None:  # fmt: skip
     with deferred_signals() as signals:
         coordinator = WorkspaceCoordinator(workspace, caller)
-        worker, next_report = Worker(coordinator, profile, StudyFolders(workspace.units)), 0.0
+        worker = Worker(coordinator, profile, StudyFolders(workspace.units), models=models)
+        next_report = 0.0
         try:
             while not signals:
                 worker.work()

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,6 +71,7 @@ class Driver:
     most_slots: int | None
     wants_gpus: bool
     warn: Callable[[str], None]
+    models: Mapping[str, bytes] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._actors: dict[str, _Actor] = {}
@@ -134,7 +135,7 @@ class Driver:
             num_cpus=slots,
             num_gpus=min(int(has.get("GPU", 0)), slots) if takes_gpus else 0,
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
-        ).remote(slots, self.parcel)  # fmt: skip
+        ).remote(slots, self.parcel, self.models)  # fmt: skip
         caller = Caller(f"ray {node}", studies=tuple(self.study_ids))
         coordinator = WorkspaceCoordinator(self.workspace, caller)
         self._actors[node] = _Actor(node, handle, slots, coordinator, handle.exchange.remote(None))

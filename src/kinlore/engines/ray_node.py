@@ -6,6 +6,7 @@ import shutil
 import socket
 import tempfile
 import threading
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -33,9 +34,10 @@ class Answer(NamedTuple):
 
 
 class Node:
-    def __init__(self, slots: int, parcel: bytes) -> None:
+    def __init__(self, slots: int, parcel: bytes, models: Mapping[str, bytes]) -> None:
         import ray
 
+        self._models = models
         self._calls: queue.SimpleQueue[Call | Exception | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._stopping = False
@@ -85,7 +87,10 @@ class Node:
             packages=package_versions(),
         )
         worker = Worker(
-            cast(Coordinator, _Relay(self)), profile, SlotFolders(folder, slots, "", admit)
+            cast(Coordinator, _Relay(self)),
+            profile,
+            SlotFolders(folder, slots, "", admit),
+            models=self._models,
         )
         try:
             while not self._stopping:

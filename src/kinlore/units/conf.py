@@ -83,7 +83,28 @@ class EvaluateTask(Record):
         return [self.checkpoint, *self.rivals.values()]
 
 
-Task = LearnTask | ScoutTask | VerifyTask | EvaluateTask
+class FitTask(Record):
+    """The model itself travels beside the unit, in memory."""
+
+    kind: Literal["fit"] = "fit"
+    name: str
+    data: Hash
+    loss: str
+    epochs: int
+    lr: float
+    batch_size: int
+    seed: int
+    structure: Hash  # Of its layers and its code.
+    first_weights: Hash
+    parameters: int
+    weight_bytes: int
+    memory: int  # That the model and the data take.
+
+    def inputs(self) -> list[str]:
+        return [self.data]
+
+
+Task = LearnTask | ScoutTask | VerifyTask | EvaluateTask | FitTask
 
 
 class Needs(Record):
@@ -100,6 +121,7 @@ class UnitConf(Record):
     study: str
     generation: int
     # For `learn`, steps lived, summed over its agents. For `scout`, the most that it may take.
+    # For `fit`, the samples that it sees.
     start_env_steps: int = 0
     target_env_steps: int = 0
     replays: bool = False  # Whether the environment has shown that it replays from a seed.
@@ -158,6 +180,7 @@ class Manifest(Record):
 
 DISCOVERIES_FILE = "discoveries.safetensors"
 FRONTIER_FILE = "frontier.safetensors"
+MODEL_FILE = "model.safetensors"
 
 
 def checkpoint_file(agent: str) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kinlore.base.stopwatch import Stopwatch
-from kinlore.units.conf import EvaluateTask, LearnTask, Manifest, ScoutTask, VerifyTask
+from kinlore.units.conf import EvaluateTask, FitTask, LearnTask, Manifest, ScoutTask, VerifyTask
 from kinlore.units.control import Control
 from kinlore.units.folder import UnitFolder
 from kinlore.units.job import Job
@@ -11,7 +11,9 @@ from kinlore.units.scout import run_scout
 from kinlore.units.verify import run_verify
 
 
-def run_unit(path: Path, control: Control, core_limit: int = 1) -> Manifest:
+def run_unit(
+    path: Path, control: Control, core_limit: int = 1, model: bytes | None = None
+) -> Manifest:
     watch = control.watch = Stopwatch()
     folder = UnitFolder(path)
     conf = folder.read_conf()
@@ -29,6 +31,11 @@ def run_unit(path: Path, control: Control, core_limit: int = 1) -> Manifest:
                 from kinlore.units.evaluate import run_evaluate
 
             manifest = run_evaluate(job, task)
+        case FitTask():
+            with control.loading():
+                from kinlore.units.fit import run_fit
+
+            manifest = run_fit(job, task, model)
         case ScoutTask():
             watch.switch("searching")
             manifest = run_scout(job, task)

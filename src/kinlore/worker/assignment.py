@@ -1,7 +1,9 @@
 """One attempt on its host: from a lease, through a slot, to the coordinator's answer."""
 
+import base64
 import contextlib
 import time
+from collections.abc import Mapping
 from typing import Self
 
 from kinlore.base.errors import WorkError
@@ -52,7 +54,14 @@ class Assignment:
         expected = self.lease.expected_seconds
         return expected and max(expected - (self.gauge.wall_seconds if self.gauge else 0), 0)
 
-    def start(self, coordinator: Coordinator, meter: Meter, cores: int, host: Profile) -> None:
+    def start(
+        self,
+        coordinator: Coordinator,
+        meter: Meter,
+        cores: int,
+        host: Profile,
+        models: Mapping[str, bytes],
+    ) -> None:
         lease, folder, home = self.lease, self._folder, self._home
         try:
             conf, gpu = _on_own_gpu(home.admit(lease.conf), host, self.index)
@@ -60,6 +69,8 @@ class Assignment:
             home.remember(self.index, lease)
             self.gauge = meter.begin(self.slot, home.own_folder(self.index, lease), gpu)
             job = {"unit": str(folder.path), "cores": cores}
+            if conf.task.kind == "fit" and conf.task.name in models:
+                job["model"] = base64.b64encode(models[conf.task.name]).decode()
             self.slot.start(job, folder.log, conf.settings.stall_seconds)
         except Unreachable:
             raise

@@ -75,6 +75,8 @@ class StudyFolders:
         return None
 
     def outgoing(self, folder: UnitFolder, failure: Failure) -> Failure:
+        if folder.path.name.startswith("fit-"):  # Only its script has the model.
+            return failure
         rerun = shell_line(["kinlore", "unit", "run", str(folder.path)])
         message = f"{failure.message}\n\nTo run just this unit again: {rerun}"
         return failure.model_copy(update={"message": message})
@@ -83,7 +85,12 @@ class StudyFolders:
         return text
 
     def tidy(self, slot: int, lease: Lease, outcome: Outcome) -> None:
-        if outcome == "accepted":
+        if lease.conf.task.kind == "fit":  # Its data is stored once, on the study's shelf.
+            folder = self.own_folder(slot, lease)
+            shutil.rmtree(
+                folder if outcome == "accepted" else folder / "inputs", ignore_errors=True
+            )
+        elif outcome == "accepted":
             folder = self.own_folder(slot, lease)
             last = folder.with_name(f"last-{lease.conf.task.kind}")
             shutil.rmtree(last, ignore_errors=True)

@@ -50,7 +50,7 @@ def working_gpus(indices: Sequence[int]) -> list[Gpu]:
     for index in indices:
         if index not in present:
             found = f"only {', '.join(map(str, present))}" if present else "no NVIDIA GPU"
-            raise InputError(f"--gpus names GPU {index}, but the driver reports {found}.")
+            raise InputError(f"There is no GPU {index}: the driver reports {found}.")
     for index in indices:
         if (verdict := try_pytorch(present[index])).problem:
             raise InputError(

@@ -1,5 +1,6 @@
 """The program of a slot: take jobs from the worker, one at a time, until the pipe closes."""
 
+import base64
 import faulthandler
 import json
 import os
@@ -94,7 +95,9 @@ def _run(job: Message, control: Control) -> Any:
 
     control.pulse()
     if "unit" in job:
-        run_unit(Path(job["unit"]), control, job["cores"])
+        run_unit(
+            Path(job["unit"]), control, job["cores"], base64.b64decode(job.get("model", "")) or None
+        )
         return None
     if "on_gpu" in job:
         return check_pytorch(job["on_gpu"])

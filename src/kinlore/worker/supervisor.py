@@ -4,7 +4,7 @@ import contextlib
 import random
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kinlore.base.errors import KinloreError
 from kinlore.units.control import STOP_GRACE_SECONDS
@@ -35,7 +35,10 @@ class Worker:
     def __init__(
         self, coordinator: Coordinator, profile: Profile, home: Home,
         limits: Limits | None = None, listener: Listener | None = None,
+        models: Mapping[str, bytes] | None = None,
     ) -> None:  # fmt: skip
+        """`models` are for `fit` units. Only the process that made them can give them."""
+        self._models = models or {}
         self._coordinator, self._profile, self._home = coordinator, profile, home
         self._listener = listener or Listener()
         self._news = threading.Event()
@@ -136,7 +139,7 @@ class Worker:
                 return
             if (cores := self._cores(assignment)) > free:
                 return
-            assignment.start(self._coordinator, self._meter, cores, self._profile)
+            assignment.start(self._coordinator, self._meter, cores, self._profile, self._models)
 
     def _claim(self) -> Assignment | None:
         now, refused = time.monotonic(), set()

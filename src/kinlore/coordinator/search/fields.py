@@ -118,7 +118,13 @@ def _discoveries() -> Target:
 
 def _attempts() -> Target:
     seconds = attempts.c.ended_at - attempts.c.started_at
-    shown = _of_kind("number", attempts, "id") | _OF_STUDY | _of_kind("text", units, "kind")
+    shown = (
+        _of_kind("number", attempts, "id")
+        | _OF_STUDY
+        | _of_kind(
+            "text", units, "kind", model=func.iif(units.c.kind == "fit", units.c.finder, None)
+        )
+    )
     shown |= _of_kind("text", attempts, "state", "host", "cause", "blame", account=accounts.c.name)
     shown |= _of_kind("time", attempts, created=attempts.c.started_at)
     shown |= _of_kind("number", attempts, "host_id", "env_steps", "credit", seconds=seconds)
@@ -131,7 +137,7 @@ def _attempts() -> Target:
         attempts,
         source,
         shown,
-        ("study", "kind", "state", "host", "account", "cause", "message", "log"),
+        ("study", "kind", "model", "state", "host", "account", "cause", "message", "log"),
         _of_kind("text", attempts, "message", log=log.scalar_subquery()),
     )
 

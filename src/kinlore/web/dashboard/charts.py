@@ -135,6 +135,15 @@ def family(agents: Items) -> Figure | None:
     )
 
 
+def models(trained: Items) -> Figure | None:
+    done = [model for model in trained if model["loss"] is not None]
+    names = [html.escape(model["name"], quote=False) for model in done]
+    dots = {"mode": "markers+text" if len(done) <= 12 else "markers", "textposition": "top center"}
+    points = [(model["seconds"], model["loss"]) for model in done]
+    trace = _line("", points, text=names, marker={"size": 10}, cliponaxis=False, **dots)
+    return _figure([trace], "seconds", "loss", showlegend=False)
+
+
 def growth(generations: Items) -> Figure | None:
     points = _scalar(generations, "env_steps", "corpus/discoveries")
     trace = _line(

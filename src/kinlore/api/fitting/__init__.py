@@ -1,0 +1,1 @@
+"""Train many supervised models on the same workers, and price the hardware."""
