@@ -142,6 +142,8 @@ def volunteer(client):
     next(client.data.rglob("libtorch_cpu.so")).write_bytes(b"damaged")
     client.start()
     wait_for_all_studies()
+    # The client takes a second or two to read the reply to its last report.
+    wait_until(lambda: time.sleep(0.3) or "name:" not in client.command("--get_tasks"))
     Path("projects.txt").write_text(client.command("--get_project_status"))
 
 
