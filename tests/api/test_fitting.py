@@ -208,6 +208,11 @@ def test_the_arithmetic_of_a_published_case():
     assert round(run.models_per_minute_per_usd, 6) == 0.003727
     Path("saved.csv").write_bytes(pricing.to_csv(run).replace(b",", b";"))
     assert pricing.from_csv(Path("saved.csv")) == run
+    Path("saved.csv").write_text(Path("saved.csv").read_text().replace(".", ","))
+    assert pricing.from_csv(Path("saved.csv")) == run
+    Path("saved.csv").write_text(Path("saved.csv").read_text().replace("1588,71", "long"))
+    with pytest.raises(InputError, match="column 'total_seconds' cannot hold 'long'"):
+        pricing.from_csv(Path("saved.csv"))
 
 
 def test_bench_trains_thirty_different_models_and_compares_saved_runs():

@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 import sys
 
@@ -9,6 +10,8 @@ from kinlore import InputError, WorkError
 from kinlore.units.control import Control, Stopped
 from kinlore.units.run import run_unit
 
+TIMES = {"seconds", "phases"}
+
 
 @pytest.fixture
 def folder():
@@ -17,20 +20,62 @@ def folder():
 
 
 def test_a_stopped_unit_goes_on_from_its_checkpoint_to_the_same_result(folder):
-    whole, stops = run_unit(folder.path, Control()), 0
-    while True:
-        try:
-            resumed = run_unit(folder.path, StopAt(2))
-            break
-        except Stopped:
-            stops += 1
-            assert stops < 10, "it starts over each time"
+    whole = run_unit(folder.path, Control())
+    resumed, stops = run_in_pieces(folder, 2)
     assert stops >= 2
     assert (resumed.files, resumed.metrics, resumed.env_steps) == (
         whole.files,
         whole.metrics,
         whole.env_steps,
     )
+
+
+def run_in_pieces(folder, safe_points):
+    """Return the manifest, and the number of stops."""
+    for stops in range(200):
+        with contextlib.suppress(Stopped):
+            return run_unit(folder.path, StopAt(safe_points)), stops
+    pytest.fail("it starts over each time")
+
+
+def scouting_unit(env, env_steps):
+    """The second round's, so that it goes on from a verified frontier if the first left one."""
+    only = {"corpus.scout_share": 1, "population.size": 1, "population.generations": 2}
+    bench = Bench(env, only | {"env_steps": env_steps, "max_episode_steps": 200})
+    lease = bench.run(until=lambda lease: lease.conf.task.kind == "scout" and bench.tasks("verify"))
+    return bench.lay_out(lease)
+
+
+@pytest.mark.parametrize(
+    ("env", "env_steps"),
+    [
+        ("MiniGrid-DoorKey-8x8-v0", 40_000),
+        ("MiniGrid-KeyCorridorS6R3-v0", 20_000),
+        ("MountainCar-v0", 20_000),
+        ("Pendulum-v1", 20_000),
+        ("ALE/MontezumaRevenge-v5", 3_000),
+    ],
+)
+def test_a_stopped_scout_goes_on_from_its_checkpoint_to_the_same_result(env, env_steps):
+    folder = scouting_unit(env, env_steps)
+    whole = run_unit(folder.path, Control())
+    resumed, stops = run_in_pieces(folder, 3)
+    assert stops >= 2 and whole.files
+    assert resumed.model_dump(exclude=TIMES) == whole.model_dump(exclude=TIMES)
+
+
+def test_a_scout_keeps_no_checkpoint_past_its_limit_and_ignores_a_damaged_one(monkeypatch):
+    folder = scouting_unit("MiniGrid-KeyCorridorS6R3-v0", 20_000)
+    whole = run_unit(folder.path, Control())
+    with pytest.raises(Stopped):
+        run_unit(folder.path, StopAt(3))
+    (saved,) = folder.checkpoints.iterdir()
+    saved.write_bytes(b"damaged")
+    monkeypatch.setattr("kinlore.units.expedition._MOST_CHECKPOINT_BYTES", 100)
+    with pytest.raises(Stopped):
+        run_unit(folder.path, StopAt(3))
+    assert saved.read_bytes() == b"damaged"
+    assert run_unit(folder.path, Control()).files == whole.files
 
 
 def test_conf_is_plain_yaml_with_the_steps_and_every_setting(folder):

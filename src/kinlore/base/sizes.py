@@ -17,6 +17,8 @@ def parse_size(text: str, option: str) -> int:
 
 
 def size(amount: float) -> str:
+    if 0 < amount < 100 * 1024:
+        return f"{amount / 1024:.1f} KB"
     if amount < 10 * MB:
         return f"{amount / MB:.1f} MB"
     return f"{amount / MB:.0f} MB" if amount < 1000 * MB else f"{amount / GB:,.1f} GB"

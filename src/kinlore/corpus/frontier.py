@@ -1,8 +1,9 @@
 """A frontier: the best known way to each cell of one seed, and how often each was seen."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable, Mapping
+from dataclasses import astuple, dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -132,26 +133,53 @@ class Frontier:
 
     def to_bytes(self, env: BatchEnv) -> bytes:
         """Pack a frontier whose ways are all verified."""
-        ways = [way for way in self.ways if way]
-        arrays = self.counts() | {"reached": np.array([way is not None for way in self.ways])}
-        arrays["details"] = np.flatnonzero(self._details).astype(np.uint32)
-        arrays |= prefixed("ways", bookmarks_to_arrays(env, [way.bookmark for way in ways]))
-        return pack(arrays, self.header() | {"names": [way.root.name for way in ways if way.root]})
+        names = [way.root.name for way in self.ways if way and way.root]
+        return pack(self._arrays(env), self.header() | {"names": names})
 
     @classmethod
     def from_bytes(cls, env: BatchEnv, data: bytes) -> Self:
         arrays, header = unpack(data)
+        keys, lengths = arrays["keys"][arrays["reached"]].tolist(), arrays["ways/lengths"].tolist()
+        return cls._rebuild(env, arrays, header, map(Root, keys, lengths, header["names"]))
+
+    def to_checkpoint(self, env: BatchEnv) -> tuple[dict[str, Array], dict[str, Any]]:
+        """Return all that a search needs to go on as if it had not been cut."""
+        roots = [way.root and astuple(way.root) for way in self.ways if way]
+        richest = next((n for n, way in enumerate(self.ways) if way and way is self.richest), None)
+        exact = {"roots": roots, "richest": richest, "bytes": self._bytes}
+        return self._arrays(env), self.header() | exact
+
+    @classmethod
+    def from_checkpoint(
+        cls, env: BatchEnv, arrays: Mapping[str, Array], header: Mapping[str, Any]
+    ) -> Self:
+        roots = (root and Root(*root) for root in header["roots"])
+        frontier = cls._rebuild(env, arrays, header, roots)
+        frontier._bytes = header["bytes"]
+        if header["richest"] is not None:  # Of equals, it is the first that was found.
+            frontier.richest = frontier.ways[header["richest"]]
+        return frontier
+
+    def _arrays(self, env: BatchEnv) -> dict[str, Array]:
+        arrays = self.counts() | {"reached": np.array([way is not None for way in self.ways], bool)}
+        arrays["details"] = np.flatnonzero(self._details).astype(np.uint32)
+        bookmarks = [way.bookmark for way in self.ways if way]
+        return arrays | prefixed("ways", bookmarks_to_arrays(env, bookmarks))
+
+    @classmethod
+    def _rebuild(
+        cls, env: BatchEnv, arrays: Mapping[str, Array], header: Mapping[str, Any],
+        roots: Iterable[Root | None],
+    ) -> Self:  # fmt: skip
         frontier = cls(header["seed"], fine=header["fine"])
         frontier._details[arrays["details"]] = True
-        bookmarks = bookmarks_from_arrays(env, section("ways", arrays))
-        ways = zip(bookmarks, header["names"], strict=True)
+        ways = map(Way, bookmarks_from_arrays(env, section("ways", arrays)), roots)
         columns = (arrays[name].tolist() for name in ("keys", "visits", "reached"))
         for key, visits, reached in zip(*columns, strict=True):
             if (place := frontier.place(key)) is None:
                 break
             if reached:
-                bookmark, name = next(ways)
-                frontier.offer(place, Way(bookmark, Root(key, len(bookmark.actions), name)))
+                frontier.offer(place, next(ways))
             frontier.visits[place] = visits
         frontier.steps, frontier.visits_since_news = header["steps"], header["visits_since_news"]
         return frontier

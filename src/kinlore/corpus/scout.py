@@ -1,5 +1,6 @@
 """Scouting: go back to a rarely seen place, and act at random from there (arXiv 1901.10995)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -28,6 +29,15 @@ class Search:
     ending: Literal["solved", "exhausted", "unfinished"]
 
 
+@dataclass(slots=True)
+class Leg:
+    """A search under way. With its frontier and the random stream, it is the whole state."""
+
+    began: int  # Both are values of the environment's `steps_taken`.
+    limit: int
+    best: Discovery | None = None
+
+
 class Scout:
     def __init__(self, env: BatchEnv, baseline: Baseline, rng: np.random.Generator) -> None:
         self._env, self._baseline, self._rng = env, baseline, rng
@@ -36,12 +46,20 @@ class Scout:
 
     def search(self, frontier: Frontier, steps: int) -> Search:
         """Push a frontier on, for at most this many steps."""
-        env, started = self._env, self._env.steps_taken
+        return self.go_on(frontier, self.begin(frontier, steps))
+
+    def begin(self, frontier: Frontier, steps: int) -> Leg:
+        env, began = self._env, self._env.steps_taken
         env.reset(env.rows[:1], [frontier.seed])
         self._roots = [None]
         self._note(frontier, env.rows[:1])
-        search = self._search(frontier, started + steps)
-        frontier.steps += env.steps_taken - started
+        return Leg(began, began + steps)
+
+    def go_on(
+        self, frontier: Frontier, leg: Leg, safe_point: Callable[[], None] = lambda: None
+    ) -> Search:
+        search = self._search(frontier, leg, safe_point)
+        frontier.steps += self._env.steps_taken - leg.began
         return search
 
     def earned(self, frontier: Frontier) -> Discovery | None:
@@ -52,17 +70,19 @@ class Scout:
         root, end = way.root, way.bookmark
         return Discovery(end.seed, end.actions, end.total, grew_from=root.name if root else None)
 
-    def _search(self, frontier: Frontier, limit: int) -> Search:
-        env, best = self._env, None
-        while env.steps_taken < limit:
-            if found := self._explore(frontier, limit):
+    def _search(self, frontier: Frontier, leg: Leg, safe_point: Callable[[], None]) -> Search:
+        env = self._env
+        while env.steps_taken < leg.limit:
+            safe_point()
+            if found := self._explore(frontier, leg.limit):
                 # With one start and rewards on the way, a better ending may lie further on.
                 if not (self._baseline.same_start and self.earned(frontier)):
                     return Search(found, "solved")
-                best = found if best is None or found.total > best.total else best
+                if leg.best is None or found.total > leg.best.total:
+                    leg.best = found
             if frontier.is_exhausted(sum(env.actions.choices) or _CONTINUOUS_CHOICES):
-                return Search(best, "exhausted")
-        return Search(best, "unfinished")
+                return Search(leg.best, "exhausted")
+        return Search(leg.best, "unfinished")
 
     def _explore(self, frontier: Frontier, limit: int) -> Discovery | None:
         """Send every row to a cell, and on from there in a burst of random actions."""

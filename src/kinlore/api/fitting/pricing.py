@@ -8,13 +8,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from pydantic import Field, computed_field
+from pydantic import Field, ValidationError, computed_field
 
-from kinlore.base.errors import InputError, printable
+from kinlore.base.errors import InputError, brief, printable
 from kinlore.base.files import read_text
 from kinlore.config.record import Record
 
 _MOST_CSV_BYTES = 2**20
+_REALS = ("seconds", "loss", "price_usd", "total_seconds")
 
 
 class Timed(Record):
@@ -85,6 +86,8 @@ def from_csv(path: Path) -> SuiteRun:
             if "".join(line).strip()
         ]
         rows = [dict(zip(map(str.lower, header), line, strict=True)) for line in lines]
+        if dialect.delimiter == ";":  # As spreadsheets save it where the decimal mark is a comma.
+            rows = [row | {name: row[name].replace(",", ".") for name in _REALS} for row in rows]
         return SuiteRun(
             hardware=_pick(rows[0], Hardware.model_fields),
             models=[_pick(row, Timed.model_fields) for row in rows],
@@ -92,8 +95,13 @@ def from_csv(path: Path) -> SuiteRun:
         )
     except KeyError as error:
         problem = f"it has no column {error}"
-    except (csv.Error, ValueError, IndexError) as error:
-        problem = " ".join(str(error).split()[:24])
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"the column '{first['loc'][-1]}' cannot hold {brief(first['input'] or '')}"
+    except (csv.Error, ValueError, IndexError):
+        problem = (
+            "it needs a line of column names, and then a line for each model with as many cells"
+        )
     raise InputError(f"{path} is not a run that 'kinlore bench' saved: {problem}.")
 
 
