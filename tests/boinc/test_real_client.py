@@ -1,7 +1,7 @@
 """The frozen app, built by an installed wheel, under the unmodified client.
 
 To try a change to the server alone, set KINLORE_TEST_APP to what `boinc bundle --include toy_envs
--o FILE` wrote.
+-o FILE` wrote in a workspace with no key.
 """
 
 import json
