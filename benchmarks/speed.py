@@ -63,9 +63,9 @@ def peak_memory(contender: Contender) -> tuple[float, float]:
 
 def main() -> None:
     # Not at the top, since every contender's process imports this file.
-    from kinlore.learn.device import has_native_bfloat16
+    from kinlore.learn.device import has_fast_bfloat16
 
-    every = matches(has_native_bfloat16())
+    every = matches(has_fast_bfloat16())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*every, "memory"], default=[*every, "memory"])
     parser.add_argument("--rounds", type=int, default=7)

@@ -127,9 +127,17 @@ def test_float16_backs_off_from_an_overflow_and_still_finds_divergence():
         learn(group, 660, 2000)
 
 
-@pytest.mark.parametrize(("native", "expected"), [(True, torch.bfloat16), (False, torch.float32)])
-def test_a_cpu_uses_bfloat16_for_images_if_it_is_native(monkeypatch, native, expected):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+@pytest.mark.parametrize(
+    ("features", "expected"),
+    [
+        ({"cpu_name": "AMD EPYC", "avx512_bf16": True}, torch.bfloat16),
+        ({"cpu_name": "AMD EPYC", "avx512_bf16": False}, torch.float32),
+        ({"cpu_name": "Intel Xeon", "avx512_bf16": True}, torch.float32),
+        ({"cpu_name": "Intel Xeon", "avx512_bf16": True, "amx_bf16": True}, torch.bfloat16),
+    ],
+)
+def test_a_cpu_uses_bfloat16_for_images_only_where_it_is_faster(monkeypatch, features, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
     on_cpu = {"learner.device": "cpu"}
     images = device.choose(recipe_for("toy_envs:Dot-v0", on_cpu), 1)
     assert images.precision == expected

@@ -51,13 +51,15 @@ def choose(recipe: EnvRecipe, agents: int) -> Compute:
         if not isinstance(compute, str):
             return compute
         remark = f"The GPU is left alone: {compute}."
-    native = torch.bfloat16 if has_native_bfloat16() else None
+    native = torch.bfloat16 if has_fast_bfloat16() else None
     return Compute(CPU.device, _precision(recipe, native), remark=remark)
 
 
-def has_native_bfloat16() -> bool:
+def has_fast_bfloat16() -> bool:
+    """Without AMX, Intel's bfloat16 instructions multiply more slowly than its float32 ones."""
     features = torch.cpu.get_capabilities()
-    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+    is_intel = "intel" in features.get("cpu_name", "").lower()
+    return bool(features.get("amx_bf16") or (features.get("avx512_bf16") and not is_intel))
 
 
 def self_test(compute: Compute) -> str | None:
