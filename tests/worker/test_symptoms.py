@@ -54,8 +54,30 @@ LINES = {
     ],
 }
 
+# In another language, or as other programs put it.
+OTHER_WORDINGS = [
+    ("disk_full", "OSError: [Errno 28] Auf dem Gerät ist kein Speicherplatz mehr verfügbar"),
+    ("disk_full", "tar: lib/libtorch_cuda.so: Wrote only 512 of 10240 bytes"),
+    ("out_of_memory", "OSError: [Errno 12] Ne peut allouer de la mémoire"),
+    ("out_of_memory", "OSError: [WinError 1450] Insufficient system resources exist"),
+    ("gpu_unsupported", "nvrtc: error: invalid value for --gpu-architecture (-arch)"),
+    ("network", "ProtocolError: ('Connection aborted.', ConnectionResetError(104))"),
+    ("port_unavailable", "PermissionError: [WinError 10013] An attempt was made to access"),
+    ("missing_program", "RuntimeError: Failed to find C compiler."),
+    ("broken_install", "RuntimeError: operator torchvision::nms does not exist"),
+    ("broken_install", "gymnasium.error.DependencyNotInstalled: Box2D is not installed"),
+    ("corrupt_file", "EOFError: Ran out of input"),
+    ("killed", "Terminated"),
+    ("stalled", "Aborting task: exceeded elapsed time limit 1000.00"),
+    ("diverged", "RuntimeError: Function 'MulBackward0' returned nan values in its 0th output."),
+    ("env_error", "gymnasium.error.NameNotFound: Environment `Maze` doesn't exist."),
+    ("unknown", "episode terminated after 12 steps\nloss is 0.3"),
+]
 
-@pytest.mark.parametrize(("cause", "log"), [(c, log) for c in LINES for log in LINES[c]])
+
+@pytest.mark.parametrize(
+    ("cause", "log"), [(c, log) for c in LINES for log in LINES[c]] + OTHER_WORDINGS
+)
 def test_a_log_gives_its_cause(cause, log):
     assert find_cause(f"starting\n{log}\ncalled finish(195)\n")[0] == cause
 

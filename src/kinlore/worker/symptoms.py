@@ -9,6 +9,7 @@ _WORDINGS = {
         r"no space left on device|not enough space on the disk|the disk is full|\bENOSPC\b",
         r"disk quota exceeded|database or disk is full|\[WinError (39|112)\]",
         r"maximum disk usage exceeded|exceeded disk limit|EXIT_DISK_LIMIT_EXCEEDED",
+        r"\[Errno (28|122)\]|wrote only \d+ of \d+ bytes|PytorchStreamWriter failed writing",
     ),
     "gpu_out_of_memory": (
         r"(CUDA|HIP|MPS backend)( error:)? out of memory|cuda\.OutOfMemoryError",
@@ -22,6 +23,7 @@ _WORDINGS = {
         r"paging file is too small|\[WinError (8|14|1455)\]|not enough memory resources",
         r"oom[-_ ]?kill|running low on memory|memory allocation (still )?failed",
         r"exceeded memory limit|maximum memory exceeded|\b0xC000012D\b|\b0xC0000017\b",
+        r"\[Errno 12\]|\bENOMEM\b|\[WinError 1450\]|exceeded (job|step) memory limit",
     ),
     "gpu_unsupported": (
         r"no kernel image is available|invalid device function|CUDNN_STATUS_ARCH_MISMATCH",
@@ -32,6 +34,9 @@ _WORDINGS = {
         r"unable to find (a valid cuDNN algorithm|an engine to execute)",
         r"CUBLAS_STATUS_ARCH_MISMATCH|forward compatibility was attempted|invalid device ordinal",
         r"driver/library version mismatch|unsupported display driver|learner\.device is cuda",
+        r"invalid value for --gpu-architecture|unsupported gpu architecture",
+        r"CUDA device does not support|CUDA_ERROR_(NO_BINARY_FOR_GPU|NO_DEVICE)",
+        r"only supports? (devices of )?CUDA capability|cudaErrorInsufficientDriver",
     ),
     "gpu_fault": (
         r"unspecified launch failure|illegal memory access was|misaligned address",
@@ -48,6 +53,7 @@ _WORDINGS = {
         r"address already in use|\bEADDRINUSE\b|only one usage of each socket address",
         r"assert ports_found|\[WinError 10048\]|(no|could not find a) free port",
         r"error while attempting to bind",
+        r"\[Errno 98\]|\[WinError 10013\]|failed to (bind|listen) (to|on) ",
     ),
     "network": (
         r"failed to establish a new connection|name or service not known|getaddrinfo failed",
@@ -55,6 +61,7 @@ _WORDINGS = {
         r"network is unreachable|no route to host|connection (refused|timed out)",
         r"\[WinError (1005[14]|1006[015]|11001)\]|CondaHTTPError|CERTIFICATE_VERIFY_FAILED",
         r"(Connect|Read)Timeout|ConnectError|ProxyError|NameResolutionError|RemoteDisconnected",
+        r"\[Errno (-[23]|101|11[013])\]|connection (aborted\.|broken:)|IncompleteRead",
     ),
     "missing_program": (
         r"cannot exec: no such file|command not found|^\S*sh: \d+: \S+: not found",
@@ -65,13 +72,18 @@ _WORDINGS = {
         r"no such file or directory: '(cmake|make|ninja|swig|gcc|g\+\+|cc|git|tar|ffmpeg)'",
         r"command '[^']+' failed: no such file|unable to execute '[^']+': no such file",
         r"Microsoft Visual C\+\+ [\d.]+ (or greater )?is required|env: \S+ no such file",
+        r"failed to find (a )?C(\+\+)? compiler|no working C\+\+ compiler|linker `\w+` not found",
+        r"can't find rust compiler|(program|executable) \S+ (was )?not found",
     ),
     "broken_install": (
         r"UnsatisfiableError|found conflicts|conflicts for:|conflicting (packages|dependencies)",
         r"ResolutionImpossible|ResolvePackageNotFound|incompatible with each other",
+        r"gym(nasium)?\.error\.DependencyNotInstalled",
         r"ModuleNotFoundError|ImportError: |DLL load failed|\[WinError (126|127|193|1114)\]",
         r"cannot open shared object file|undefined symbol|GLIBC(XX)?_[\d.]+' not found",
         r"binary incompatibility|compiled using NumPy 1|\b0xC0000135\b",
+        r"OMP: Error #15|operator \w+::\w+ does not exist|bad magic number in",
+        r"LibMambaUnsatisfiable|PackagesNotFoundError|Library not loaded:|No module named",
     ),
     "corrupt_file": (
         r"PytorchStreamReader failed|BadZipFile|UnpicklingError|error while deserializing header",
@@ -79,19 +91,29 @@ _WORDINGS = {
         r"unexpected (EOF in archive|end of (file|archive))|not in gzip format",
         r"(checksum|md5|sha256|hash) (check failed|mismatch)|compressed file ended before",
         r"file .{1,300} is damaged|data integrity error|\[WinError 1392\]",
+        r"EOFError: Ran out of input|pickle data was truncated|^ERROR: (Data Error|CRC Failed)",
+        r"compressed data is corrupt|Error -[35] while decompressing|\[WinError 23\]",
     ),
     "diverged": (
         r"learning diverged|probability tensor contains either|hold NaN or infinity",
         r"expected parameter (logits|loc|probs|scale) .{0,300}(constraint|invalid values)",
+        r"returned nan values in its|gradients .{0,60}is non-finite|loss (is|became) (nan|inf)\b",
     ),
-    "stalled": (r"made no progress for|^Timeout \(\d+:\d\d:\d\d",),
+    "stalled": (
+        r"made no progress for|^Timeout \(\d+:\d\d:\d\d|exceeded elapsed time limit",
+        r"EXIT_TIME_LIMIT_EXCEEDED|soft lockup|blocked for more than \d+ seconds",
+        r"collective operation timeout|DataLoader timed out",
+    ),
     "env_error": (
         r"(environment|encoder)\b.{0,300} raised an error",
         r"^At (step \d+|the reset) of \S+ with seed",
+        r"^\W*gym(nasium)?\.error\.\w+:",
     ),
     "killed": (
         r"\bSIG(KILL|TERM)\b|killed by signal|(^|\d\s+)Killed\b|exit(ed with)? code:? (137|-9)\b",
         r"BrokenPipeError|\[WinError (109|232)\]|due to time limit|got signal (9|15)\b",
+        r"^Terminated\s*$|BrokenProcessPool|worker .{0,40}(died|exited) unexpectedly",
+        r"exit(ed with)? code:? (143|-15)\b|\b0xC000013A\b",
     ),
 }
 _SYMPTOMS = {
