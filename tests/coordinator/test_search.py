@@ -72,6 +72,7 @@ NAMES = list(CAKES)
     [
         ("velvet", [0, 1]),
         ("velv", []),
+        ("*:* AND velvet", [0, 1]),
         ('"red velvet"', [0]),
         ('env:"CartPole-v1"', [0, 1]),
         ("env:ALE/Pong-v5 AND seed:3", [3]),
@@ -131,6 +132,7 @@ def test_the_other_kinds(served):
         ("seed:many", "holds numbers", 5),
         ("created:[yesterday TO *]", "or a date", 8),
         ("a && b", "Write AND", 2),
+        ("a !b", "Write NOT", 2),
         ("a^1.2.3", "needs a number", 1),
         ("/r.d/", "not supported", 0),
         ("(" * 20 + "a" + ")" * 20, "may nest 12 deep", 12),

@@ -107,6 +107,8 @@ class Query:
             self._refuse(
                 node.pos, "A field cannot be inside another", " Put a value with a colon in quotes."
             )
+        if str(node).strip() == "*:*":
+            return true()
         if (field := target.find(name)) is None:
             advice = suggestion(name, [*target.shown, *target.hidden])
             known = f" Fields: {', '.join(target.shown)}."
@@ -151,6 +153,8 @@ def _test(node: tree.Item, field: Field) -> Condition:
     match node:
         case tree.Word() if node.value in _SYMBOLS:
             raise ValueError(f"Write {_SYMBOLS[node.value]} for this")
+        case tree.Word() if node.value.startswith("!"):
+            raise ValueError("Write NOT for this")
         case tree.Word():
             return terms.term(field, node.value, wildcards=True)
         case tree.Phrase():
