@@ -13,11 +13,13 @@ import torch
 from support import ROOT, cli, cli_json, status_of, wait_until
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import parametrizations, prune
 from torch.utils.data import TensorDataset
 
 from kinlore import DataPipelineManager, InputError, WorkError
 from kinlore.api.fitting import pricing
 from kinlore.coordinator.workspace import Workspace
+from kinlore.learn.fitting.fingerprint import fingerprint
 from kinlore.web.server import answering, create_dashboard, listen
 
 INPUTS = torch.randn(100, 4, generator=torch.Generator().manual_seed(0))
@@ -25,8 +27,8 @@ CLASSES, VALUES = (INPUTS[:, 0] > 0).long() * 2, INPUTS.sum(1)
 
 
 def plain_loop(model, data, held, loss, epochs, lr):
-    """The loop of docs/models.md."""
-    model, (inputs, targets) = copy.deepcopy(model), data
+    """The loop of docs/models.md. It trains `model` itself."""
+    inputs, targets = data
     torch.manual_seed(0)
     optimiser, order = torch.optim.Adam(model.parameters(), lr=lr), torch.Generator().manual_seed(0)
     for _ in range(epochs):
@@ -72,7 +74,7 @@ def test_a_model_that_fails_does_not_stop_the_rest_and_all_are_shown():
     manager.add_model("long", nn.LazyLinear(1), loss="mse", epochs=300, lr=0.1)
     report = manager.run(workers=1)
     column = INPUTS, VALUES[:, None]
-    expected = plain_loop(line, column, column, functional.mse_loss, 3, 0.1)
+    expected = plain_loop(copy.deepcopy(line), column, column, functional.mse_loss, 3, 0.1)
     assert (report["<b>line"].loss, report["<b>line"].parameters) == (pytest.approx(expected), 5)
     assert line.weight.equal(before)
     assert report["long"].model.weight.detach().numpy() == pytest.approx(np.ones((1, 4)), abs=0.01)
@@ -147,6 +149,80 @@ def test_a_changed_model_is_trained_again_and_an_unchanged_one_is_not():
     second = run(same=same, redrawn=same, bent=bent)
     assert [second[name] == first[name] for name in second] == [True, False, False]
     assert len(status_of().models) == 3
+
+
+NET = """
+import functools, torch
+from torch import nn
+SCALE = 2
+class Options:
+    def __init__(self, shift):
+        self.shift = shift
+def bend(x):
+    return x.relu()
+class Net(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 1)
+        self.squash, self.noise = torch.tanh, torch.randn(1)
+        self.options = Options(shift=1)
+    def forward(self, x):
+        return SCALE * bend(self.squash(super().forward(x)))
+def power(n):
+    return lambda a, b: (a - b).abs().pow(n).mean()
+"""
+
+
+def fingerprint_of(code, loss):
+    names = {"__name__": "notebook"}
+    exec(code, names)
+    return fingerprint(names["Net"](), eval(loss, names))
+
+
+def test_any_change_to_a_model_or_its_loss_is_noticed_and_nothing_else():
+    edits = [("SCALE = 2", "SCALE = 3"), ("x.relu", "x.sin"), ("torch.tanh", "torch.sigmoid")]
+    edits += [("shift=1", "shift=0")]
+    losses = ["nn.MSELoss()", "nn.L1Loss()", "nn.HuberLoss(delta=1)", "nn.HuberLoss(delta=2)"]
+    losses += [f"nn.BCELoss(torch.tensor([{n}.]))" for n in (1, 2)] + ["power(1)", "power(2)"]
+    losses += [f"functools.partial(nn.functional.huber_loss, delta={n})" for n in (1, 2)]
+    losses += ["nn.functional.mse_loss", "nn.functional.l1_loss"]
+    variants = [(NET, loss) for loss in losses] + [(NET.replace(*e), losses[0]) for e in edits]
+    prints = [fingerprint_of(*variant) for variant in variants]
+    assert len(set(prints)) == len(variants)
+    assert prints == [fingerprint_of(f"# A comment.\n{code}", loss) for code, loss in variants]
+
+
+@pytest.mark.filterwarnings("ignore:.*(torch.jit|weight_norm)")
+def test_models_that_pytorch_will_not_pickle_or_copy_train_as_in_a_plain_loop():
+    def variants():
+        torch.manual_seed(0)
+        return {
+            "normed": parametrizations.weight_norm(nn.Linear(4, 3)),
+            "orthogonal": parametrizations.orthogonal(nn.Linear(4, 3)),
+            "pruned": prune.l1_unstructured(nn.Linear(4, 3), "weight", 0.5),
+            "scripted": torch.jit.script(nn.Linear(4, 3)),
+            "partly scripted": nn.Sequential(nn.Linear(4, 4), torch.jit.script(nn.Linear(4, 3))),
+        }
+
+    manager, data = DataPipelineManager((INPUTS, CLASSES)), (INPUTS, CLASSES)
+    for name, model in variants().items():
+        manager.add_model(name, model, loss=nn.CrossEntropyLoss(), epochs=3, lr=0.1)
+    report = manager.run(1)
+    for name, model in variants().items():
+        expected = plain_loop(model, data, data, functional.cross_entropy, 3, 0.1)
+        outputs = report[name].model(INPUTS).detach()
+        assert report[name].loss == pytest.approx(expected, abs=1e-5), name
+        assert float(functional.cross_entropy(outputs, CLASSES)) == pytest.approx(
+            expected, abs=1e-5
+        )
+        assert report[name].accuracy == float((outputs.argmax(1) == CLASSES).double().mean())
+
+
+def test_a_stock_loss_does_not_broadcast_a_column_against_a_row():
+    manager, line = DataPipelineManager((INPUTS, VALUES)), nn.Linear(4, 1)
+    manager.add_model("line", line, loss=nn.L1Loss(), epochs=3, lr=0.1)
+    column, report = (INPUTS, VALUES[:, None]), manager.run(1)
+    expected = plain_loop(line, column, column, functional.l1_loss, 3, 0.1)
+    assert report["line"].loss == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

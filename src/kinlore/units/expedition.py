@@ -1,6 +1,5 @@
 """A `scout` unit's search of one seed after another, with its checkpoints."""
 
-import contextlib
 import math
 import sys
 
@@ -112,10 +111,11 @@ class Expedition:
                 write_atomically(self._saved, data)
 
     def _resume(self) -> None:
-        header = {}
-        with contextlib.suppress(FileNotFoundError, ValueError):  # Then start the unit over.
+        try:
             arrays, header = unpack(self._saved.read_bytes())
-        if not header or header["conf"] != self._job.folder.conf_hash():
+        except (FileNotFoundError, ValueError):  # Then start the unit over.
+            return
+        if header["conf"] != self._job.folder.conf_hash():
             return
         env = self._env
         self._frontier = Frontier.from_checkpoint(

@@ -5,19 +5,20 @@ import pickle
 from collections.abc import Callable, Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from kinlore.base.errors import WorkError
 from kinlore.base.tensors import Array, prefixed, section
 from kinlore.learn.fitting.data import Pair, as_tensors, batches
-from kinlore.learn.fitting.losses import LOSSES
+from kinlore.learn.fitting.losses import is_cross_entropy, without_broadcasting
 from kinlore.learn.fitting.models import as_array, for_model, load_weights, weights_of
 
 
 class Fitting:
     def __init__(self, parcel: bytes, lr: float, batch_size: int, seed: int, device: str) -> None:
         """The parcel comes from this slot's own caller, and never from a file or a stranger."""
-        model, self._loss = pickle.loads(parcel)
+        model, loss = pickle.loads(parcel)
+        self._loss = without_broadcasting(loss.to(device) if isinstance(loss, nn.Module) else loss)
         self._device, self._batch_size = torch.device(device), batch_size
         self._model = model.to(self._device)
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -49,7 +50,7 @@ class Fitting:
             for inputs, on_host in batches(as_tensors(pair), torch.arange(count), self._batch_size):
                 outputs, targets = self._outputs(inputs), on_host.to(self._device)
                 total += float(self._loss(outputs, targets)) * len(inputs)
-                if self._loss is LOSSES["cross_entropy"] and targets.ndim < outputs.ndim:
+                if is_cross_entropy(self._loss) and targets.ndim < outputs.ndim:
                     right.append((outputs.argmax(1) == targets).flatten())
                 pulse()
         accuracy = {"accuracy": float(torch.cat(right).double().mean())} if right else {}

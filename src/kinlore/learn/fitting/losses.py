@@ -2,10 +2,19 @@
 
 from collections.abc import Callable
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+
+_ELEMENTWISE_CLASSES = (
+    *(nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss),
+    *(nn.BCELoss, nn.BCEWithLogitsLoss),
+)
+_ELEMENTWISE_FUNCTIONS = (
+    *(functional.mse_loss, functional.l1_loss, functional.smooth_l1_loss, functional.huber_loss),
+    *(functional.binary_cross_entropy, functional.binary_cross_entropy_with_logits),
+)
 
 
 def _cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
@@ -32,3 +41,13 @@ LOSSES: dict[str, Loss] = {
     "l1": _elementwise(functional.l1_loss),
     "binary_cross_entropy": _elementwise(functional.binary_cross_entropy_with_logits),
 }
+
+
+def is_cross_entropy(loss: Loss) -> bool:
+    return loss in (_cross_entropy, functional.cross_entropy) or type(loss) is nn.CrossEntropyLoss
+
+
+def without_broadcasting(loss: Loss) -> Loss:
+    """PyTorch's own losses get the care that the named ones have."""
+    stock = type(loss) in _ELEMENTWISE_CLASSES or loss in _ELEMENTWISE_FUNCTIONS
+    return _elementwise(loss) if stock else loss

@@ -1,18 +1,11 @@
-"""A user's model: try it on the data, pack it for a slot, and give its weights back."""
+"""A user's model: try it on the data, and give its weights back."""
 
-import contextlib
-import copy
 import hashlib
-import site
-import sys
-import sysconfig
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from types import CodeType
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -20,7 +13,9 @@ from torch import Tensor, nn
 from kinlore.base.errors import InputError, brief, suggestion
 from kinlore.base.tensors import Array
 from kinlore.learn.fitting.data import Pair, as_tensors
-from kinlore.learn.fitting.losses import LOSSES, Loss
+from kinlore.learn.fitting.fingerprint import fingerprint
+from kinlore.learn.fitting.losses import LOSSES, Loss, without_broadcasting
+from kinlore.learn.fitting.parcel import copy_of, pack_model
 
 _WEIGHT_COPIES, _ACTIVATION_COPIES = 6, 3  # With gradients, moments and a checkpoint.
 
@@ -59,7 +54,7 @@ def examine(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         try:
-            model = copy.deepcopy(model).cpu()
+            model = copy_of(model)
         except Exception as error:
             raise InputError(f"The model '{name}' cannot be copied: {error}") from None
         activation_bytes, seconds = _try(name, model, loss, pairs, batch_size)
@@ -69,9 +64,13 @@ def examine(
     for array in arrays.values():
         first_weights.update(array.tobytes())
     weight_bytes = sum(array.nbytes for array in arrays.values())
+    try:
+        parcel = pack_model(model, loss)
+    except Exception as error:
+        raise InputError(f"The model '{name}' cannot be sent to a worker: {error}") from None
     return Examined(
-        parcel=_pickled(name, model, loss),
-        structure=_structure(model, loss),
+        parcel=parcel,
+        structure=fingerprint(model, loss),
         first_weights=first_weights.hexdigest(),
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         weight_bytes=weight_bytes,
@@ -126,6 +125,8 @@ def _check_outputs(name: str, outputs: Any, targets: Tensor, loss: Loss, pairs: 
     misfit = f"The model '{name}' gives {gives}, which its loss cannot compare with "
     misfit += f"targets of shape {tuple(targets.shape)}"
     try:
+        if loss in LOSSES.values() and not isinstance(outputs, Tensor):
+            raise ValueError("it takes one tensor, so give a function of your own as the loss")
         if loss is LOSSES["cross_entropy"] and targets.ndim < outputs.ndim:
             classes = np.unique(np.concatenate([pair[1].ravel() for pair in pairs]))
             if not np.isin(classes, np.arange(outputs.shape[1])).all():
@@ -135,7 +136,7 @@ def _check_outputs(name: str, outputs: Any, targets: Tensor, loss: Loss, pairs: 
                 )
         elif loss is LOSSES["cross_entropy"] and outputs.ndim < 2:
             raise ValueError("it needs an output for each class")
-        if loss(outputs, targets).ndim:
+        if without_broadcasting(loss)(outputs, targets).ndim:
             raise ValueError("the loss must be one number")
     except Exception as error:
         raise InputError(f"{misfit}: {str(error).rstrip('.')}.") from None
@@ -167,53 +168,4 @@ def load_weights(model: nn.Module, arrays: Mapping[str, Array]) -> nn.Module:
 
 
 def trained_copy(model: nn.Module, arrays: Mapping[str, Array]) -> nn.Module:
-    return load_weights(copy.deepcopy(model).cpu(), arrays).eval()
-
-
-def _own_things(model: nn.Module, loss: Loss) -> Iterator[Any]:
-    yield from dict.fromkeys(base for module in model.modules() for base in type(module).__mro__)
-    yield loss if hasattr(loss, "__code__") else type(loss)
-
-
-def _pickled(name: str, model: nn.Module, loss: Loss) -> bytes:
-    """The user's own modules go by value, since a slot cannot import a script or a notebook."""
-    installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-    modules = {sys.modules.get(str(thing.__module__)) for thing in _own_things(model, loss)}
-    own = [
-        module
-        for module in modules
-        if module and not module.__name__.startswith("kinlore.")
-        and not (getattr(module, "__file__", None) or installed[0]).startswith(installed)
-    ]  # fmt: skip
-    with contextlib.ExitStack() as stack:
-        for module in own:
-            cloudpickle.register_pickle_by_value(module)
-            stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        try:
-            return cloudpickle.dumps((model, loss))
-        except Exception as error:
-            raise InputError(f"The model '{name}' cannot be sent to a worker: {error}") from None
-
-
-def _structure(model: nn.Module, loss: Loss) -> str:
-    def describe(value: Any) -> Any:
-        if isinstance(value, CodeType):
-            return value.co_code, value.co_names, list(map(describe, value.co_consts))
-        if isinstance(value, tuple | list):
-            return list(map(describe, value))
-        is_plain = isinstance(value, int | float | str)
-        return (
-            value if is_plain else describe(value.__code__) if hasattr(value, "__code__") else None
-        )
-
-    code = [
-        describe(thing if hasattr(thing, "__code__") else list(vars(thing).values()))
-        for thing in _own_things(model, loss)
-        if not str(thing.__module__).startswith(("torch.", "builtins"))
-    ]
-    settings = [
-        {n: describe(v) for n, v in vars(m).items() if n != "training"} for m in model.modules()
-    ]
-    shapes = [(n, tuple(p.shape), p.requires_grad) for n, p in model.named_parameters()]
-    kinds = [type(module).__qualname__ for module in model.modules()]
-    return hashlib.sha256(repr([kinds, shapes, settings, code]).encode()).hexdigest()
+    return load_weights(copy_of(model), arrays).eval()
