@@ -81,10 +81,34 @@ def study(given: Settings) -> Run:
         return remote.call(run_study, given)
 
 
+def compare_sizes(rounds: int) -> None:
+    """The base is short, so it runs before and after each of the others, which meet that mean."""
+
+    def sized(name: str) -> Run:
+        size, generations = SIZES[name]
+        shape = {"population.size": size, "population.generations": generations}
+        return study(_TINY | shape | {"env_steps": 128 * size * generations})
+
+    base, *larger = SIZES
+    runs: dict[str, list[Run]] = {name: [] for name in SIZES} | {base: [sized(base)]}
+    factors: dict[str, list[float]] = {name: [] for name in larger}
+    for name in larger * rounds:
+        runs[name].append(sized(name))
+        runs[base].append(sized(base))
+        around = statistics.fmean(run.steady_seconds for run in runs[base][-2:])
+        factors[name].append(runs[name][-1].steady_seconds / around)
+    heading("", "Agents", "Generations", "Seconds", "Ratio", "The coordinator's peak MiB")
+    for name, own in runs.items():
+        seconds = spread([run.steady_seconds for run in own], ".1f")
+        factor = spread(factors[name], ".1f") if name in factors else ""
+        row(name, *SIZES[name], seconds, factor, f"{max(run.peak_mib for run in own):.0f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["studies", "sizes"])
     parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
+    parser.add_argument("--rounds", type=int, default=3, help="of the sizes")
     options = parser.parse_args()
     print(describe_machine())
     if options.only != "sizes":
@@ -96,14 +120,7 @@ def main() -> None:
             parts = ", ".join(f"{kind} {part:.0%}" for kind, part in run.time_spent.items())
             row(name, f"{run.steps_per_second:,.0f}", spread(bare), f"{share:.0%}", parts)
     if options.only != "studies":
-        heading("", "Agents", "Generations", "Seconds", "Ratio", "The coordinator's peak MiB")
-        times = []
-        for name, (size, generations) in SIZES.items():
-            shape = {"population.size": size, "population.generations": generations}
-            run = study(_TINY | shape | {"env_steps": 128 * size * generations})
-            times.append(run.steady_seconds)
-            ratio = f"{times[-1] / times[0]:.1f}"
-            row(name, size, generations, f"{times[-1]:.1f}", ratio, f"{run.peak_mib:.0f}")
+        compare_sizes(options.rounds)
 
 
 if __name__ == "__main__":
