@@ -20,9 +20,12 @@ from kinlore.coordinator.status import read_generations
 
 SLOTS = 2
 _CARTPOLE = {"env": "CartPole-v1"}
+_LONG = _CARTPOLE | {"env_steps": 2_400_000, "population.generations": 4}
 STUDIES = {
     "CartPole, the defaults": _CARTPOLE | {"env_steps": 600_000},
-    "CartPole, 4 generations": _CARTPOLE | {"env_steps": 2_400_000, "population.generations": 4},
+    "CartPole, 4 generations": _LONG,
+    # The bare loops imitate nothing, so only here do both sides do the same learning.
+    "CartPole, 4 generations, no corpus": _LONG | {"corpus.enabled": False},
     "A plain Python environment, the defaults": {
         "env": "sample_envs:Drift-v0",
         "env_steps": 600_000,
