@@ -286,6 +286,9 @@ def test_the_arithmetic_of_a_published_case():
     assert pricing.from_csv(Path("saved.csv")) == run
     Path("saved.csv").write_text(Path("saved.csv").read_text().replace(".", ","))
     assert pricing.from_csv(Path("saved.csv")) == run
+    Path("two.csv").write_text(Path("saved.csv").read_text().replace("1588,71", "99", 1))
+    with pytest.raises(InputError, match="must hold one run"):
+        pricing.from_csv(Path("two.csv"))
     Path("saved.csv").write_text(Path("saved.csv").read_text().replace("1588,71", "long"))
     with pytest.raises(InputError, match="column 'total_seconds' cannot hold 'long'"):
         pricing.from_csv(Path("saved.csv"))

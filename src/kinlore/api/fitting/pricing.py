@@ -88,11 +88,18 @@ def from_csv(path: Path) -> SuiteRun:
         rows = [dict(zip(map(str.lower, header), line, strict=True)) for line in lines]
         if dialect.delimiter == ";":  # As spreadsheets save it where the decimal mark is a comma.
             rows = [row | {name: row[name].replace(",", ".") for name in _REALS} for row in rows]
+        if len({(row["suite"], row["total_seconds"]) for row in rows}) > 1:
+            raise InputError(
+                f"{path} has lines with different suites or total_seconds. It must hold one run, "
+                "and no line of totals."
+            )
         return SuiteRun(
             hardware=_pick(rows[0], Hardware.model_fields),
             models=[_pick(row, Timed.model_fields) for row in rows],
             **_pick(rows[0], ("suite", "price_usd", "total_seconds")),
         )
+    except InputError:
+        raise
     except KeyError as error:
         problem = f"it has no column {error}"
     except ValidationError as error:
