@@ -22,7 +22,7 @@ def folder():
 def test_a_stopped_unit_goes_on_from_its_checkpoint_to_the_same_result(folder):
     whole = run_unit(folder.path, Control())
     resumed, stops = run_in_pieces(folder, 2)
-    assert stops >= 2
+    assert 2 <= stops < 10
     assert (resumed.files, resumed.metrics, resumed.env_steps) == (
         whole.files,
         whole.metrics,

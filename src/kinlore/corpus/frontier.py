@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass
+from itertools import starmap
 from typing import Any, Self
 
 import numpy as np
@@ -140,7 +141,8 @@ class Frontier:
     def from_bytes(cls, env: BatchEnv, data: bytes) -> Self:
         arrays, header = unpack(data)
         keys, lengths = arrays["keys"][arrays["reached"]].tolist(), arrays["ways/lengths"].tolist()
-        return cls._rebuild(env, arrays, header, map(Root, keys, lengths, header["names"]))
+        roots = starmap(Root, zip(keys, lengths, header["names"], strict=True))
+        return cls._rebuild(env, arrays, header, roots)
 
     def to_checkpoint(self, env: BatchEnv) -> tuple[dict[str, Array], dict[str, Any]]:
         """Return all that a search needs to go on as if it had not been cut."""
@@ -173,7 +175,8 @@ class Frontier:
     ) -> Self:  # fmt: skip
         frontier = cls(header["seed"], fine=header["fine"])
         frontier._details[arrays["details"]] = True
-        ways = map(Way, bookmarks_from_arrays(env, section("ways", arrays)), roots)
+        bookmarks = bookmarks_from_arrays(env, section("ways", arrays))
+        ways = starmap(Way, zip(bookmarks, roots, strict=True))
         columns = (arrays[name].tolist() for name in ("keys", "visits", "reached"))
         for key, visits, reached in zip(*columns, strict=True):
             if (place := frontier.place(key)) is None:
