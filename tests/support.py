@@ -173,3 +173,7 @@ class StopAt(Control):
         if not self.left:
             self.request_stop()
         super().safe_point(save)
+
+
+def search(scout, frontier, steps):
+    return scout.go_on(frontier, scout.begin(frontier, steps), lambda: None)

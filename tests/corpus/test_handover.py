@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import recipe_for
+from support import recipe_for, search
 
 from kinlore.base.tensors import pack, unpack
 from kinlore.corpus.discovery import Discovery
@@ -19,7 +19,7 @@ def report(recipe, known, seed, steps, most=10**9):
     env = open_batch(recipe, 4)
     frontier = Frontier.from_bytes(env, known) if known else Frontier(5)
     baseline = Baseline(threshold=0, same_start=True)
-    Scout(env, baseline, np.random.default_rng(seed)).search(frontier, steps)
+    search(Scout(env, baseline, np.random.default_rng(seed)), frontier, steps)
     return write_report(env, frontier, most)
 
 

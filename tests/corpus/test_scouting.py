@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CORRIDOR, recipe_for
+from support import CORRIDOR, recipe_for, search
 
 from kinlore.corpus.choose import Entry, Judge, worth_keeping
 from kinlore.corpus.frontier import Frontier
@@ -23,19 +23,19 @@ def scout_for(name, survey_steps=2000):
 def test_a_scout_without_snapshots_finds_what_random_play_cannot(name, floor):
     scout, env, baseline = scout_for(name)
     assert (baseline.threshold, baseline.success_rate) == (floor, 0)
-    found = scout.search(Frontier(3), 100_000).found
+    found = search(scout, Frontier(3), 100_000).found
     assert replay(env, [found])[0].total == found.total > floor
 
 
 def test_a_scout_spends_no_more_than_it_is_given():
     scout, env, _ = scout_for("MiniGrid-KeyCorridorS6R3-v0")
-    assert scout.search(Frontier(0), 1001).found is None
+    assert search(scout, Frontier(0), 1001).found is None
     assert env.steps_taken == 1001
 
 
 def test_a_scout_gives_up_when_nothing_new_turns_up():
     scout, env, _ = scout_for("toy_envs:Counter-v0")
-    assert scout.search(Frontier(0), 100_000).ending == "exhausted"
+    assert search(scout, Frontier(0), 100_000).ending == "exhausted"
     assert env.steps_taken < 5000
 
 
@@ -75,8 +75,8 @@ def test_the_survey_notices_when_the_seed_makes_no_difference(name, same):
 def test_fine_cells_solve_what_coarse_ones_cannot_tell_apart():
     recipe, baseline = recipe_for("MiniGrid-RedBlueDoors-8x8-v0"), Baseline(threshold=0)
     scout = Scout(open_batch(recipe, 64), baseline, np.random.default_rng(0))
-    assert scout.search(Frontier(0), 200_000).ending == "exhausted"
-    assert scout.search(Frontier(0, fine=True), 200_000).found.total > 0
+    assert search(scout, Frontier(0), 200_000).ending == "exhausted"
+    assert search(scout, Frontier(0, fine=True), 200_000).found.total > 0
 
 
 @given(

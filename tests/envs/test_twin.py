@@ -4,7 +4,7 @@ import gymnasium
 import minigrid  # noqa: F401
 import numpy as np
 import pytest
-from support import recipe_for
+from support import recipe_for, search
 
 from kinlore.corpus.frontier import Frontier
 from kinlore.corpus.scout import Scout
@@ -85,7 +85,7 @@ def test_wins_that_random_play_misses_are_the_same(task):
     recipe = recipe_for(f"MiniGrid-{task}")
     scout = Scout(open_batch(recipe, 64), Baseline(threshold=0), np.random.default_rng(0))
     frontiers = [Frontier(0), Frontier(1), Frontier(2, fine=True)]
-    wins = [found for frontier in frontiers if (found := scout.search(frontier, 100_000).found)]
+    wins = [found for frontier in frontiers if (found := search(scout, frontier, 100_000).found)]
     assert wins
     twin, real = open_batch(recipe, 1), gymnasium.make(f"MiniGrid-{task}")
     for win in wins:

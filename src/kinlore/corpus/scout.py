@@ -44,20 +44,15 @@ class Scout:
         self._widths = np.array(baseline.cell_widths)
         self._roots: list[Root | None] = []  # Of the way that each row took.
 
-    def search(self, frontier: Frontier, steps: int) -> Search:
-        """Push a frontier on, for at most this many steps."""
-        return self.go_on(frontier, self.begin(frontier, steps))
-
     def begin(self, frontier: Frontier, steps: int) -> Leg:
+        """Start to push a frontier on, for at most this many steps."""
         env, began = self._env, self._env.steps_taken
         env.reset(env.rows[:1], [frontier.seed])
         self._roots = [None]
         self._note(frontier, env.rows[:1])
         return Leg(began, began + steps)
 
-    def go_on(
-        self, frontier: Frontier, leg: Leg, safe_point: Callable[[], None] = lambda: None
-    ) -> Search:
+    def go_on(self, frontier: Frontier, leg: Leg, safe_point: Callable[[], None]) -> Search:
         search = self._search(frontier, leg, safe_point)
         frontier.steps += self._env.steps_taken - leg.began
         return search

@@ -2,13 +2,13 @@
 
 import math
 import sys
+from functools import partial
 
 import numpy as np
 
-from kinlore.base.files import write_atomically
 from kinlore.base.seeds import TRAINING, stream
 from kinlore.base.sizes import MB
-from kinlore.base.tensors import pack, prefixed, section, unpack
+from kinlore.base.tensors import prefixed, section
 from kinlore.corpus.cells import can_refine
 from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discoveries
 from kinlore.corpus.frontier import Frontier
@@ -20,6 +20,7 @@ from kinlore.units.conf import DISCOVERIES_FILE, FRONTIER_FILE, Manifest, ScoutT
 from kinlore.units.job import Job
 
 _EXHAUSTED_SEEDS_TO_GIVE_UP = 2
+_CHECKPOINT = checkpoint_file("scout")
 _MOST_CHECKPOINT_BYTES = 16 * MB  # Two of them must fit in the least room that a task is given.
 
 
@@ -28,22 +29,20 @@ class Expedition:
         self._job, self._task, self._env, self._rng = job, task, env, stream(task.seed)
         self._scout = Scout(env, baseline, self._rng)
         self._frontier = self._first_frontier()
-        self._leg: Leg | None = None
         self._found: list[Discovery] = []
         self._dead_ends = 0  # Seeds in a row.
-        self._saved, self._saves = job.folder.checkpoints / checkpoint_file("scout"), True
-        self._resume()
+        self._saves = True
 
     def run(self) -> Manifest:
         env, task, steps = self._env, self._task, self._job.conf.target_env_steps
         write, patience = self._job.folder.write_output, task.steps_per_seed or math.inf
         files: dict[str, str] = {}
-        left_off = None
+        left_off, resumed = None, self._resume()
         while env.steps_taken < steps and len(self._found) != task.wanted and not self._gives_up:
             frontier = self._frontier
             allowed = int(min(steps - env.steps_taken, patience - frontier.steps))
-            self._leg = self._leg or self._scout.begin(frontier, allowed)
-            search, self._leg = self._scout.go_on(frontier, self._leg, self._safe_point), None
+            leg, resumed = resumed or self._scout.begin(frontier, allowed), None
+            search = self._scout.go_on(frontier, leg, partial(self._safe_point, leg))
             if search.ending == "unfinished" and frontier.steps < patience:
                 self._found += [search.found] if search.found else []
                 report = write_report(env, frontier, int(VERIFYING_SHARE * steps))
@@ -85,12 +84,12 @@ class Expedition:
     def _new_seed(self) -> int:
         return int(training_seeds(self._rng, 1, self._job.conf.assigned_seeds or TRAINING)[0])
 
-    def _safe_point(self) -> None:
-        self._job.control.safe_point(self._save)
+    def _safe_point(self, leg: Leg) -> None:
+        self._job.control.safe_point(partial(self._save, leg))
 
-    def _save(self) -> None:
+    def _save(self, leg: Leg) -> None:
         """Past the limit, the last checkpoint that fitted stays."""
-        if not self._saves or (leg := self._leg) is None:
+        if not self._saves:
             return
         with self._job.control.watch.phase("saving"):
             arrays, frontier = self._frontier.to_checkpoint(self._env)
@@ -98,31 +97,28 @@ class Expedition:
             for name, found in (("found", self._found), ("best", [leg.best] if leg.best else [])):
                 arrays[name] = np.frombuffer(pack_discoveries(found), np.uint8)
             header = {
-                "conf": self._job.folder.conf_hash(),
                 "frontier": frontier,
                 "leg": [leg.began, leg.limit],
                 "steps_taken": self._env.steps_taken,
                 "dead_ends": self._dead_ends,
                 "stream": self._rng.bit_generator.state,
             }
-            self._saves = len(data := pack(arrays, header)) <= _MOST_CHECKPOINT_BYTES
-            if self._saves:
-                self._saved.parent.mkdir(exist_ok=True)
-                write_atomically(self._saved, data)
+            self._saves = self._job.folder.write_checkpoint(
+                _CHECKPOINT, arrays, header, _MOST_CHECKPOINT_BYTES
+            )
 
-    def _resume(self) -> None:
+    def _resume(self) -> Leg | None:
+        """Return the search that was under way."""
         try:
-            arrays, header = unpack(self._saved.read_bytes())
-        except (FileNotFoundError, ValueError):  # Then start the unit over.
-            return
-        if header["conf"] != self._job.folder.conf_hash():
-            return
+            arrays, header = self._job.folder.read_checkpoint(_CHECKPOINT)
+        except ValueError:  # Then start the unit over.
+            return None
         env = self._env
         self._frontier = Frontier.from_checkpoint(
             env, section("frontier", arrays), header["frontier"]
         )
         self._found, best = (unpack_discoveries(arrays[n].tobytes()) for n in ("found", "best"))
-        self._leg = Leg(*header["leg"], *best)
         env.steps_taken, self._dead_ends = header["steps_taken"], header["dead_ends"]
         self._rng.bit_generator.state = header["stream"]
         print(f"Resumed from a checkpoint at {env.steps_taken} steps.", file=sys.stderr)
+        return Leg(*header["leg"], *best)

@@ -5,7 +5,6 @@ import time
 from dataclasses import asdict, dataclass
 
 from kinlore.base.errors import InputError
-from kinlore.base.files import write_atomically
 from kinlore.base.tensors import pack, unpack
 from kinlore.envs.imports import user_code
 from kinlore.learn.fitting.loop import Fitting
@@ -16,7 +15,6 @@ from kinlore.units.job import Job
 
 @dataclass
 class _Progress:
-    conf: str
     epochs: int = 0
     seconds: float = 0.0
     training_loss: float = 0.0
@@ -26,7 +24,7 @@ def run_fit(job: Job, task: FitTask, model: bytes | None) -> Manifest:
     if model is None:
         raise InputError("A fit unit's model is only in the memory of its script. Run that again.")
     use_one_thread()
-    control, saved = job.control, job.folder.checkpoints / MODEL_FILE
+    control = job.control
     data = unpack(job.folder.read_input(task.data))[0]
     training = data["inputs"], data["targets"]
     held_out = (data["held_inputs"], data["held_targets"]) if "held_inputs" in data else training
@@ -35,18 +33,16 @@ def run_fit(job: Job, task: FitTask, model: bytes | None) -> Manifest:
             fitting = Fitting(
                 model, task.lr, task.batch_size, task.seed, job.conf.settings.learner.device
             )
-        progress = _Progress(job.folder.conf_hash())
-        with contextlib.suppress(FileNotFoundError, ValueError):  # Then start it over.
-            arrays, header = unpack(saved.read_bytes())
-            if header["conf"] == progress.conf:
-                fitting.load_state(arrays)
-                progress = _Progress(**header)
+        progress = _Progress()
+        with contextlib.suppress(ValueError):  # Then start it over.
+            arrays, header = job.folder.read_checkpoint(MODEL_FILE)
+            fitting.load_state(arrays)
+            progress = _Progress(**header)
         fitting.samples_seen = progress.epochs * len(training[0])
         control.count_steps = lambda: fitting.samples_seen
 
         def save() -> None:
-            saved.parent.mkdir(exist_ok=True)
-            write_atomically(saved, pack(fitting.state(), asdict(progress)))
+            job.folder.write_checkpoint(MODEL_FILE, fitting.state(), asdict(progress))
 
         control.watch.switch("learning")
         while progress.epochs < task.epochs:

@@ -1,13 +1,16 @@
 """A unit as a folder: `conf.yaml`, `inputs/` by content hash, and `output/`."""
 
+import math
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from kinlore.base.errors import InputError, WorkError, refuse_newer
 from kinlore.base.files import content_hash, read_text, write_atomically
+from kinlore.base.tensors import Array, pack, unpack
 from kinlore.config.yaml_text import parse_yaml, to_yaml
 from kinlore.units.conf import UNIT_FORMAT, Manifest, UnitConf
 
@@ -27,7 +30,7 @@ class UnitFolder:
     def fill(self, conf: UnitConf, fetch: Callable[[str], bytes]) -> None:
         """Lay the unit out, keeping the checkpoints of an earlier attempt at the same unit."""
         text = (_HEADING + to_yaml(conf.plain())).encode()
-        if not self._conf.is_file() or self.conf_hash() != _identity(text):
+        if not self._conf.is_file() or self._conf_hash() != _identity(text):
             shutil.rmtree(self.path, ignore_errors=True)
         (self.path / "inputs").mkdir(parents=True, exist_ok=True)
         for blob in dict.fromkeys(conf.task.inputs()):
@@ -49,11 +52,33 @@ class UnitFolder:
             key = ".".join(map(str, first["loc"]))
             raise InputError(f"{self._conf}: {key}: {first['msg']}.") from None
 
-    def conf_hash(self) -> str:
+    def _conf_hash(self) -> str:
         return _identity(self._conf.read_bytes())
 
     def read_input(self, blob: str) -> bytes:
         return _read_checked(self.path / "inputs" / blob, blob)
+
+    def write_checkpoint(
+        self, name: str, arrays: Mapping[str, Array], header: Mapping[str, Any],
+        most_bytes: float = math.inf,
+    ) -> bool:  # fmt: skip
+        """Return whether it was small enough to be written."""
+        data = pack(arrays, {**header, "conf": self._conf_hash()})
+        if len(data) > most_bytes:
+            return False
+        self.checkpoints.mkdir(exist_ok=True)
+        write_atomically(self.checkpoints / name, data)
+        return True
+
+    def read_checkpoint(self, name: str) -> tuple[dict[str, Array], dict[str, Any]]:
+        """Raise ValueError if it is missing, damaged or another unit's."""
+        try:
+            arrays, header = unpack((self.checkpoints / name).read_bytes())
+        except FileNotFoundError:
+            raise ValueError("it is missing") from None
+        if header.pop("conf") != self._conf_hash():
+            raise ValueError("it is another unit's")
+        return arrays, header
 
     def read_output(self, name: str, manifest: Manifest) -> bytes:
         return _read_checked(self.output / name, manifest.files[name])

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 
 from kinlore.base.errors import WorkError
-from kinlore.base.files import write_atomically
 from kinlore.base.seeds import derive_seed
 from kinlore.base.tensors import LEARNED_SECTIONS, Array, pack, prefixed, section, unpack
 from kinlore.corpus.choose import within
@@ -32,7 +31,7 @@ class Lesson:
         task = job.conf.task
         assert isinstance(task, LearnTask)
         self._job, self.pupils, self._compute = job, pupils, compute
-        self._saved = job.folder.checkpoints / checkpoint_file(pupils[0].name)
+        self._saved = checkpoint_file(pupils[0].name)
         self.steps = pupils[0].target_env_steps - pupils[0].start_env_steps  # For each agent.
         self.replay_steps = 0
         courses = [
@@ -65,13 +64,8 @@ class Lesson:
             arrays, sums = self.trainer.tally_contents()
             for index, state in enumerate(self.trainer.states()):
                 arrays |= prefixed(str(index), state)
-            header = {
-                "conf": self._job.folder.conf_hash(),
-                "steps_taken": self.trainer.steps_taken,
-                "sums": sums,
-            }
-            self._saved.parent.mkdir(exist_ok=True)
-            write_atomically(self._saved, pack(arrays, header))
+            header = {"steps_taken": self.trainer.steps_taken, "sums": sums}
+            self._job.folder.write_checkpoint(self._saved, arrays, header)
 
     def write_outputs(self) -> dict[str, str]:
         trainer, write = self.trainer, self._job.folder.write_output
@@ -102,9 +96,9 @@ class Lesson:
         return shown
 
     def _resume(self) -> None:
-        with contextlib.suppress(FileNotFoundError, ValueError):  # Then start the unit over.
-            arrays, header = unpack(self._saved.read_bytes())
-            if header["conf"] == self._job.folder.conf_hash() and "steps_taken" in header:
+        with contextlib.suppress(ValueError):  # Then start the unit over.
+            arrays, header = self._job.folder.read_checkpoint(self._saved)
+            if "steps_taken" in header:
                 self.trainer.load_states([section(str(i), arrays) for i in range(len(self.pupils))])
                 self.trainer.add_to_tallies(arrays, header["sums"])
                 self.trainer.steps_taken = header["steps_taken"]

@@ -19,6 +19,7 @@ _CONTAINERS = (
     *(tuple, list, dict, SimpleNamespace, argparse.Namespace),
     *(CodeType, functools.partial, staticmethod, classmethod, property),
 )
+_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _NOT_CODE = ("__module__", "__doc__", "__firstlineno__", "__slotnames__")
 
 
@@ -40,8 +41,7 @@ def fingerprint(model: nn.Module, loss: Loss) -> str:
 
 def _settings(module: nn.Module) -> dict[str, Any]:
     """Leave out the mode, and PyTorch's tables of layers and hooks."""
-    usual = vars(nn.Module())
-    return {name: value for name, value in vars(module).items() if name not in usual}
+    return {name: value for name, value in vars(module).items() if name not in _OF_EVERY_MODULE}
 
 
 def _script(module: nn.Module) -> str:
