@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from kinlore.api.saved import open_study
 from kinlore.base.errors import InputError
-from kinlore.base.files import read_text
+from kinlore.base.text import read_text
 from kinlore.config.record import Record
 from kinlore.coordinator.schema import attempts, evidence, studies, units
 from kinlore.units.causes import CAUSES

@@ -74,6 +74,8 @@ class Novelty(Record):
     coef: Real = Field(0.5, ge=0, le=100)
     gamma: Real = Field(0.99, ge=0, lt=1)
     proportion: Real = Field(0.25, gt=0, le=1)
+    normalise_apart: StrictBool = False
+    advantage_scale: Real = Field(1.0, gt=0, le=100)
 
 
 class Learner(Hyperparameters):
@@ -195,6 +197,7 @@ class Atari(Record):
     noop_frames: Whole = Field(30, ge=0, le=1000)
     frame_stack: Whole = Field(4, ge=1, le=64)
     episodic_life: StrictBool = False
+    fire_on_reset: StrictBool = False
 
 
 class EnvSettings(Record):

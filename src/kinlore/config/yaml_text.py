@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from kinlore.base.errors import InputError, brief
-from kinlore.base.files import read_text
+from kinlore.base.text import read_text
 
 MAX_BYTES = 256_000
 MAX_DEPTH = 20

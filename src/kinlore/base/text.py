@@ -1,0 +1,33 @@
+"""Reading a text file, however its editor saved it."""
+
+from pathlib import Path
+
+import charset_normalizer
+
+from kinlore.base.errors import InputError
+
+# What editors and shells write. Among all encodings, a short text in cp1252 is taken for another.
+_ENCODINGS = [
+    *("utf_8", "cp1252"),
+    *("utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"),
+]
+_END_OF_FILE_MARK = "\x1a"
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """Return a user's text file with plain newlines."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > max_bytes:
+        raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
+    # Not preemptive: a line such as `encoding: cp1252` is about the user's data, not this file.
+    match = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+    text = str(match).lstrip("\ufeff").rstrip(_END_OF_FILE_MARK)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
