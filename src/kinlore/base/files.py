@@ -1,11 +1,16 @@
 """Reading text however it was saved, and writing files whole or not at all."""
 
 import codecs
+import contextlib
 import hashlib
 import os
 import re
 import secrets
+import shutil
+import stat
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from kinlore.base.errors import InputError
 from kinlore.base.system import sync_folder
@@ -65,11 +70,25 @@ def _decode(data: bytes) -> str:
         return data.decode("cp1252", errors="replace")
 
 
-def write_atomically(path: Path, data: bytes, *, sync: bool = True) -> None:
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+def write_atomically(path: Path, data: bytes, *, sync: bool = True, private: bool = False) -> None:
+    with replacing(path, sync=sync, private=private) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, *, sync: bool = True, private: bool = False) -> Iterator[BinaryIO]:
+    """Write a file whole or not at all. Whoever could not read the old one cannot read the new."""
+    partial = path.with_name(f".{path.name[:48]}.{secrets.token_hex(4)}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(data)
+        old = path.stat()
+    except FileNotFoundError:
+        old = None
+    mode = 0o600 if private or old else 0o666
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if old and not private:
+                copy_access(old, partial)
+            yield file
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
@@ -78,6 +97,21 @@ def write_atomically(path: Path, data: bytes, *, sync: bool = True) -> None:
         partial.unlink(missing_ok=True)
     if sync:
         sync_folder(path.parent)
+
+
+def copy_access(source: os.stat_result, target: Path) -> None:
+    """Give a file another's mode, with the owner and group that the mode speaks of."""
+    mode, found = stat.S_IMODE(source.st_mode), target.stat()
+    if found.st_gid != source.st_gid:
+        try:
+            shutil.chown(target, group=source.st_gid)
+        except OSError:
+            mode &= ~stat.S_IRWXG
+    if found.st_uid != source.st_uid:
+        with contextlib.suppress(OSError):  # Only root can give a file away.
+            shutil.chown(target, user=source.st_uid)
+    with contextlib.suppress(OSError):  # Some file systems have no modes.
+        target.chmod(mode)
 
 
 def check_output(path: Path) -> None:
