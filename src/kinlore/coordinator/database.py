@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from kinlore.base.errors import InputError, WorkError, refuse_newer
 
-WORKSPACE_FORMAT = 3  # The newest migration's revision.
+WORKSPACE_FORMAT = 4  # The newest migration's revision.
 _BUSY_SECONDS = 120
 _LOG_PAGES = 1000
 _MIGRATING = threading.Lock()  # Alembic keeps the connection in a global.

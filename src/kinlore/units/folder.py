@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from kinlore.base.errors import InputError, WorkError, refuse_newer
-from kinlore.base.files import content_hash, read_text, write_atomically
+from kinlore.base.files import content_hash, write_atomically
 from kinlore.base.tensors import Array, pack, unpack
+from kinlore.base.text import read_text
 from kinlore.config.yaml_text import parse_yaml, to_yaml
 from kinlore.units.conf import UNIT_FORMAT, Manifest, UnitConf
 
