@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.machinery
-import json
 import site
 import sys
 import sysconfig
@@ -16,6 +15,7 @@ from sqlalchemy import select
 from kinlore.base.errors import InputError
 from kinlore.config.environment import Registration, Source
 from kinlore.config.settings import Settings
+from kinlore.config.values import encode
 from kinlore.coordinator.schema import studies
 from kinlore.coordinator.workspace import Workspace
 from kinlore.envs.imports import named_modules, split_name
@@ -79,13 +79,14 @@ def _registration(env: str) -> Registration | None:
         name = getattr(entry_point, "__qualname__", "<unnamed>")
         entry_point = f"{getattr(entry_point, '__module__', '')}:{name}"
     module, name = split_name(entry_point)
+    is_stock = module.partition(".")[0] in ("gymnasium", "minigrid")
     if name.isidentifier() and not spec.additional_wrappers:
-        with contextlib.suppress(TypeError):
-            kwargs = json.loads(json.dumps(spec.kwargs))
+        with contextlib.suppress(*[InputError] * is_stock):
+            kwargs = {k: encode(v, f"The argument {k} of {env}") for k, v in spec.kwargs.items()}
             return Registration(
                 entry_point=entry_point, kwargs=kwargs, max_episode_steps=spec.max_episode_steps
             )
-    if module.partition(".")[0] in ("gymnasium", "minigrid"):
+    if is_stock:
         return None
     raise InputError(
         f"{env} is registered in __main__ or in another way that kinlore's other processes cannot "

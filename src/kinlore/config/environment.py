@@ -87,4 +87,5 @@ class Source(Record):
     """Where the user's own code is."""
 
     folders: tuple[str, ...] = ()
+    cwd: str | None = None  # The folder that its relative paths start from.
     registration: Registration | None = None

@@ -8,6 +8,7 @@ import numpy as np
 from kinlore.base.errors import InputError, brief, nearest
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
+from kinlore.config.values import encode
 
 # The user names the entries of these, so each entry is a key of its own.
 _OPEN_SECTIONS = ("env_kwargs", "population.mutate")
@@ -37,7 +38,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
                 raise InputError(f"{key} holds other settings, so it cannot be {brief(value)}.")
             add_once(flat, flatten(value or {}, f"{key}."))
         elif key in KEYS or key.rpartition(".")[0] in _OPEN_SECTIONS:
-            add_once(flat, {key: _without_numpy(value)})
+            add_once(flat, {key: _as_json(key, value)})
         else:
             raise InputError(f"Unknown setting {brief(key)}.{_advice(key)}")
     return flat
@@ -59,6 +60,12 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
             target = target.setdefault(section, {})
         target[name] = value
     return nested
+
+
+def _as_json(key: str, value: Any) -> Any:
+    if key == "wrappers" and isinstance(value, list | tuple):
+        return encode(list(value), key)
+    return encode(value, key) if key.startswith("env_kwargs.") else _without_numpy(value)
 
 
 def _without_numpy(value: Any) -> Any:

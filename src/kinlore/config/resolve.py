@@ -14,6 +14,7 @@ from kinlore.config import defaults
 from kinlore.config.environment import EnvFacts
 from kinlore.config.keys import flatten, nest
 from kinlore.config.settings import Settings
+from kinlore.config.values import untagged
 
 # These may change while a study stays the same study.
 ADJUSTABLE = (
@@ -51,7 +52,8 @@ def identity(given: Mapping[str, Any], facts: EnvFacts) -> dict[str, Any]:
     """Return the given settings that depart from the defaults.
 
     Two requests with one identity are one study. Defaults are left out so that a release which
-    adds a setting still resumes the studies of the release before.
+    adds a setting still resumes the studies of the release before. A list and a tuple are
+    alike here: the environment's fingerprint tells them apart if it does.
     """
     settings = resolve(given, facts)
     values = flatten(settings.plain())
@@ -59,7 +61,7 @@ def identity(given: Mapping[str, Any], facts: EnvFacts) -> dict[str, Any]:
     usual = flatten(check(suited | {"env": settings.env}).plain())
     always = {"env", *defaults.from_other_settings(settings)}
     return {
-        key: values[key]
+        key: untagged(values[key])
         for key in sorted(given)
         if key not in ADJUSTABLE
         and (key in always or key not in usual or values[key] != usual[key])

@@ -1,6 +1,5 @@
 """Make one real Gymnasium environment from a study's settings."""
 
-import copy
 import inspect
 import re
 import sys
@@ -17,6 +16,7 @@ from kinlore.config.atari import is_atari
 from kinlore.config.environment import Registration, Source
 from kinlore.config.presets import PRESETS
 from kinlore.config.settings import EnvSettings
+from kinlore.config.values import decode
 from kinlore.envs.imports import import_callable, import_module, split_name, user_code
 
 Env = gymnasium.Env[Any, Any]
@@ -34,13 +34,13 @@ def make_env(settings: EnvSettings, source: Source, render_mode: str | None = No
         for name, kwargs in wrapper.items():
             wrap = import_callable(name, source)
             with _calling(wrap, name, kwargs):
-                env = _checked(wrap(env, **copy.deepcopy(kwargs)), name)
+                env = _checked(wrap(env, **decode(kwargs)), name)
     return env
 
 
 def _make_unwrapped(settings: EnvSettings, source: Source, render_mode: str | None) -> Env:
     module_name, _, name = settings.env.rpartition(":")
-    kwargs: dict[str, Any] = copy.deepcopy(settings.env_kwargs)
+    kwargs: dict[str, Any] = decode(settings.env_kwargs)
     module = import_module(module_name, source) if module_name else None
     registration = own_registration(settings.env, source)
     if registration:
@@ -52,7 +52,10 @@ def _make_unwrapped(settings: EnvSettings, source: Source, render_mode: str | No
         with _calling(factory, settings.env, kwargs):
             return _checked(factory(**kwargs), settings.env)
 
-    spec = EnvSpec(name, **registration.plain()) if registration else _find_spec(name, module_name)
+    if registration:
+        spec = EnvSpec(name, **decode(registration.plain()))
+    else:
+        spec = _find_spec(name, module_name)
     creator: Any = spec.entry_point
     with user_code(f"Importing {settings.env}"):
         creator = load_env_creator(creator) if isinstance(creator, str) else creator
