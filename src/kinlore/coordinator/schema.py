@@ -78,6 +78,8 @@ studies = Table(
     _zero("round_steps", BigInteger),  # That its agents learn for in the open round.
     _zero("round_began_at", Float),
     Column("round_closes_at", Float),  # Set once most of its units are done.
+    Column("fingerprint", JSON),  # How its environment behaves.
+    _zero("outdated", Boolean),  # Whether its environment has changed since.
     sqlite_autoincrement=True,  # A deleted study's id names its blobs, so it is never reused.
 )
 
