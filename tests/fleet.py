@@ -80,10 +80,22 @@ class Served:
         self, env="toy_envs:Corridor-v0", settings=NO_CORPUS, path="runs", secret="seeded"
     ):
         self._secret = secret
+        self._open(path)
+        self.id = self.submit(application_for(env, settings))
+
+    @classmethod
+    def reopened(cls, name, path="runs"):
+        served = cls.__new__(cls)
+        served._open(path)
+        with served.workspace.database.reading() as connection:
+            study = Study.by_name(served.workspace, connection, name)
+        served.id, served.now = study.id, study.row.active_at + 10**6
+        return served
+
+    def _open(self, path):
         self.now, self._numbers = 1000.0, itertools.count()
         self.workspace = Workspace(Path(path), create=True, clock=lambda: self.now)
         self.server = Host(self, Caller("server", learning_slots=0))
-        self.id = self.submit(application_for(env, settings))
 
     def submit(self, application):
         with self.workspace.database.writing() as connection:
