@@ -42,6 +42,7 @@ class Profile(Record):
     studies: tuple[Label, ...] | None = Field(None, max_length=1000)  # If its owner chose some.
     packages: dict[Label, Label] = Field(default_factory=dict, max_length=32)  # Their versions.
     allowed_modules: tuple[Label, ...] = Field((), max_length=100)
+    arguments: tuple[Label, ...] = Field((), max_length=100)  # Those that its owner gave values.
 
     @property
     def states_its_means(self) -> bool:
