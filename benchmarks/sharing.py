@@ -24,7 +24,7 @@ from kinlore.base.system import usable_cores
 from kinlore.config.request import parse_assignments
 from kinlore.coordinator.schema import generations, units
 from kinlore.coordinator.workspace import Workspace
-from kinlore.population.statistics import bootstrap_interval
+from kinlore.population.statistics import mean_interval
 
 GOAL = 0.8
 ARMS: dict[str, dict[str, Any]] = {
@@ -68,7 +68,7 @@ def measure(path: Path) -> Run:
 
 def cell(runs: Sequence[Run], key: str, unit: float, digits: int) -> str:
     values = [run[key] / unit for run in runs]
-    mean, (low, high) = statistics.fmean(values), bootstrap_interval(values)
+    mean, (low, high) = statistics.fmean(values), mean_interval(values)
     if not all(run["reached"] for run in runs):
         return f"over {mean:.{digits}f}"
     return f"{mean:.{digits}f} [{low:.{digits}f}, {high:.{digits}f}]"
@@ -93,7 +93,7 @@ def plot(arms: dict[str, list[Run]], file: Path) -> None:
             whole = all(run["reached"] for run in runs)
             axes.barh(place, statistics.fmean(values), 0.6, color="#9ecae1" if whole else "#dddddd")
             if whole:
-                axes.hlines(place, *bootstrap_interval(values), color="#08519c", linewidth=2)
+                axes.hlines(place, *mean_interval(values), color="#08519c", linewidth=2)
             for each, value in zip(runs, values, strict=True):
                 axes.plot(value, place + 0.2, "k." if each["reached"] else "k>", markersize=4)
         axes.set(title=titles[key], xlabel="million steps to 80% success")

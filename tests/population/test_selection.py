@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,7 +11,6 @@ from kinlore.population.selection import (
     fitness,
     next_generation,
 )
-from kinlore.population.statistics import bootstrap_interval
 
 RULES = {
     "lr": {"range": [1e-4, 2e-3]},
@@ -84,11 +82,3 @@ def test_the_metric_ranks_and_the_return_breaks_ties():
         )
     ]
     assert ranks == sorted(set(ranks))
-
-
-def test_the_bootstrap_interval_matches_the_normal_one():
-    values = np.random.default_rng(0).normal(size=400)
-    margin = 1.96 * values.std() / 20
-    assert bootstrap_interval(values) == pytest.approx(
-        (values.mean() - margin, values.mean() + margin), abs=0.01
-    )

@@ -14,7 +14,7 @@ from kinlore.base.seeds import EVALUATION, consecutive_seeds
 from kinlore.config.keys import flatten
 from kinlore.config.resolve import check
 from kinlore.envs.batch import EnvRecipe
-from kinlore.population.statistics import bootstrap_interval
+from kinlore.population.statistics import score_interval
 from kinlore.units.conf import EvaluateTask, Task, UnitConf
 from kinlore.units.folder import UnitFolder
 from kinlore.worker.alone import probe_alone, run_alone
@@ -74,6 +74,7 @@ def evaluate(
         manifest.episodes["return"],
         {k: fmean(v) for k, v in manifest.episodes.items()},
     )
+    intervals = {name: score_interval(name, values) for name, values in manifest.episodes.items()}
     return {
         "study": header.study,
         "agent": header.agent,
@@ -82,9 +83,10 @@ def evaluate(
         "seed": seed,
         "deterministic": deterministic,
         "mean_return": scores["return"],
-        "interval": bootstrap_interval(returns),
+        "interval": intervals["return"],
         "success_rate": scores.get("success"),
         "scores": scores,
+        "intervals": intervals,
         "episodes_cut": manifest.episodes_cut,
         "returns": returns,
     }

@@ -1,20 +1,80 @@
-"""Means with their uncertainty."""
+"""95% confidence intervals for means and for rates. `docs/method.md` gives their coverage."""
 
+import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
-from kinlore.base.seeds import stream
+from kinlore.base.tensors import Array
 
-_RESAMPLES = 2000
+Interval = tuple[float, float]
+
+_TAIL = 0.025
+_GRID = 4096
+# The next value may lie this far past the extreme one, as a multiple of that one's distance from
+# the mean, divided by the number of values. It was chosen by simulating log-normal returns.
+_REACH = 16
 
 
-def bootstrap_interval(values: Sequence[float]) -> tuple[float, float]:
-    """Return a 95% percentile-bootstrap interval for the mean. The same values give the same."""
-    samples, rng = np.asarray(values, float), stream("bootstrap")
-    chunk = max(1, min(_RESAMPLES, 1_000_000 // len(samples)))
-    means = [
-        rng.choice(samples, (chunk, len(samples))).mean(axis=1) for _ in range(_RESAMPLES // chunk)
-    ]
-    low, high = np.percentile(np.concatenate(means), [2.5, 97.5])
-    return float(low), float(high)
+def score_interval(metric: str, values: Sequence[float]) -> Interval | None:
+    is_rate = metric == "success" and all(0 <= value <= 1 for value in values)
+    return rate_interval(values) if is_rate else mean_interval(values)
+
+
+def rate_interval(values: Sequence[float]) -> Interval | None:
+    """For values from 0 to 1. If each is 0 or 1, this is the Clopper-Pearson interval."""
+    samples = np.asarray(values, float)
+    if len(samples) < 2:
+        return None
+    return 1 - _upper_bound(1 - samples, 1.0), _upper_bound(samples, 1.0)
+
+
+def mean_interval(values: Sequence[float]) -> Interval | None:
+    """Student's interval, widened where the sample may have missed a long tail.
+
+    Values that are all equal get none: they do not show how far off an unlucky one would be.
+    """
+    samples = np.asarray(values, float)
+    if len(samples) < 2 or not np.isfinite(samples).all():
+        return None
+    mean, least, most = float(samples.mean()), float(samples.min()), float(samples.max())
+    if math.isclose(least, most, rel_tol=1e-12):
+        return None
+    margin = _student_quantile(len(samples) - 1) * float(samples.std(ddof=1)) / len(samples) ** 0.5
+    reach = _REACH / len(samples)
+    return (
+        min(mean - margin, -_upper_bound(-samples, reach * (mean - least) - least)),
+        max(mean + margin, _upper_bound(samples, most + reach * (most - mean))),
+    )
+
+
+def _upper_bound(samples: Array, ceiling: float) -> float:
+    """Gaffke's bound: a quantile of the randomly weighted mean of the samples and the ceiling.
+
+    That mean is taken to have a beta distribution, which is exact for two values.
+    """
+    floor = float(samples.min())
+    if floor >= ceiling:
+        return ceiling
+    points = np.append((samples - floor) / (ceiling - floor), 1.0)
+    mean, variance = points.mean(), points.var() / (len(points) + 1)
+    size, reach = mean * (1 - mean) / variance - 1, 16 * math.sqrt(variance)
+    edges = np.linspace(max(0, mean - reach), min(1, mean + reach), _GRID + 1)
+    x = (edges[1:] + edges[:-1]) / 2
+    log_density = (size * mean - 1) * np.log(x) + (size * (1 - mean) - 1) * np.log1p(-x)
+    return floor + (ceiling - floor) * _upper_quantile(edges, log_density)
+
+
+@cache
+def _student_quantile(freedom: int) -> float:
+    """With t = sqrt(freedom) tan(angle), the angle's density is cos(angle) ** (freedom - 1)."""
+    widest = min(math.pi / 2, 8 / math.sqrt(freedom))
+    edges = np.linspace(-widest, widest, _GRID + 1)
+    log_density = (freedom - 1) * np.log(np.cos((edges[1:] + edges[:-1]) / 2))
+    return math.sqrt(freedom) * math.tan(_upper_quantile(edges, log_density))
+
+
+def _upper_quantile(edges: Array, log_density: Array) -> float:
+    below = np.append(0, np.cumsum(np.exp(log_density - log_density.max())))
+    return float(np.interp((1 - _TAIL) * below[-1], below, edges))
