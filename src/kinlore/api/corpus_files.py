@@ -6,7 +6,9 @@ from typing import Any
 from kinlore.api.errands import errand
 from kinlore.api.saved import open_study
 from kinlore.base.errors import InputError
-from kinlore.base.files import content_hash, read_text, write_output
+from kinlore.base.files import content_hash
+from kinlore.base.outputs import write_output
+from kinlore.base.text import read_text
 from kinlore.coordinator import corpus_store
 from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discoveries
 from kinlore.corpus.lines import MAX_FILE_BYTES, format_line, parse_lines
@@ -17,7 +19,7 @@ def export_corpus(workspace: Path, study_name: str | None, file: Path) -> int:
     with open_study(workspace, study_name) as study:
         recipe = study.recipe
         lines = [format_line(discovery, recipe) for discovery in corpus_store.everything(study)]
-    write_output(file, "".join(lines).encode())
+    write_output(file, "corpus", "".join(lines).encode())
     return len(lines)
 
 
@@ -47,7 +49,7 @@ def import_corpus(workspace: Path, study_name: str | None, file: Path) -> dict[s
             if objection:
                 reasons[line.number] = objection
     with open_study(workspace, name, write=True) as study:
-        new = corpus_store.add(study, proved, "import", finder=None)
+        new = corpus_store.add_imports(study, proved)
     rejected = [{"line": number, "reason": reason} for number, reason in sorted(reasons.items())]
     return {
         "accepted": len(proved),

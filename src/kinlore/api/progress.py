@@ -26,6 +26,7 @@ _ACTIVITIES = {
     "learn": "learning",
     "screen": "evaluating",
     "evaluate": "evaluating",
+    "rescore": "scoring the best agent",
     "score": "scoring the best agent",
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from kinlore.api.fitting.report import describe_models
 from kinlore.base.figures import count, duration, number
@@ -94,6 +95,22 @@ def describe_score(mean_return: float, success_rate: float | None) -> str:
     return f"mean return {number(mean_return)}{success}"
 
 
+def describe_evaluation(result: Mapping[str, Any]) -> str:
+    episodes = f"{result['episodes']:,} episode{'s' * (result['episodes'] > 1)}"
+    lines = [f"{result['agent']} of {result['study']}, over {episodes} of {result['env']}:"]
+    for name, value in result["scores"].items():
+        label, show = (
+            ("success", "{:.1%}".format) if name == "success" else (f"mean {name}", number)
+        )
+        line = f"  {label} {show(value)}"
+        if interval := result["intervals"][name]:
+            line += f" (95% interval {show(interval[0])} to {show(interval[1])})"
+        elif name == "return" and result["episodes"] > 1:
+            line += " (the same in each, so there is no interval)"
+        lines.append(line)
+    return "\n".join(lines)
+
+
 def population_rows(
     population: Sequence[AgentStatus], most: int = _MOST_AGENTS_SHOWN
 ) -> list[list[str]]:
@@ -152,7 +169,13 @@ def describe_results(groups: Sequence[Group]) -> str:
         for group in groups
         for study in group.studies
     )
-    return table(rows) + "\n" + "".join(f"\nWith {line}." for line in versions)
+    notes = [f"With {line}." for line in versions]
+    if high := [study.name for group in groups for study in group.studies if study.curve_runs_high]:
+        notes.append(
+            "An earlier kinlore stored the scores that won each ranking, so these studies' curves "
+            f"run high: {', '.join(high)}."
+        )
+    return "\n".join([table(rows), "", *notes])
 
 
 def _describe_estimate(estimate: Estimate | None) -> str:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from kinlore.config.record import Record
-from kinlore.coordinator import agent_store
+from kinlore.coordinator import agent_store, corpus_store
 from kinlore.coordinator.status import read_generations, state_of
 from kinlore.coordinator.study import Study
-from kinlore.population.statistics import bootstrap_interval
+from kinlore.population.statistics import score_interval
 
 _MOST_CURVE_POINTS = 100
 _SEED_IN_NAME = re.compile(r"-s\d+(?=(-[0-9a-f]{6})?$)")
@@ -20,7 +20,7 @@ _SEED_IN_NAME = re.compile(r"-s\d+(?=(-[0-9a-f]{6})?$)")
 
 class Estimate(Record):
     mean: float
-    interval: tuple[float, float] | None  # 95%, by bootstrap over seeds. One seed has none.
+    interval: tuple[float, float] | None  # 95%, over seeds. None for one seed, or equal returns.
 
 
 class StudyResult(Record):
@@ -31,6 +31,7 @@ class StudyResult(Record):
     seconds: float
     scores: dict[str, float]  # Of the best agent.
     curve: tuple[tuple[int, float], ...]  # (env_steps, the best agent's return) by generation.
+    curve_runs_high: bool  # Whether it was stored with the scores that won the rankings.
     versions: dict[str, str]
 
 
@@ -49,7 +50,8 @@ def compare(studies: Iterable[Study]) -> list[Group]:
     members: dict[tuple[str, str], list[tuple[str, StudyResult]]] = {}
     for study in studies:
         identity = {key: value for key, value in study.row.identity.items() if key != "seed"}
-        key = json.dumps([identity, study.settings.env_steps, study.row.start], sort_keys=True)
+        given = [study.row.start, corpus_store.imports_hash(study)]
+        key = json.dumps([identity, study.settings.env_steps, given], sort_keys=True)
         # A second run of one seed is no new evidence, so it starts a group of its own.
         repeat = 0
         while any(
@@ -62,6 +64,7 @@ def compare(studies: Iterable[Study]) -> list[Group]:
 
 def _result(study: Study) -> StudyResult:
     best = agent_store.best(study)
+    ranked = [generation for generation in read_generations(study) if generation.best_agent]
     return StudyResult(
         name=study.name,
         seed=study.settings.seed,
@@ -69,9 +72,8 @@ def _result(study: Study) -> StudyResult:
         env_steps=study.row.env_steps,
         seconds=round(study.row.seconds, 2),
         scores=best.scores if best else {},
-        curve=tuple(
-            (g.env_steps, g.scalars["best/return"]) for g in read_generations(study) if g.best_agent
-        ),
+        curve=tuple((g.env_steps, g.scalars["best/return"]) for g in ranked),
+        curve_runs_high=any("ranking/return" not in g.scalars for g in ranked),
         versions=study.row.versions,
     )
 
@@ -89,16 +91,14 @@ def _group(env: str, studies: Sequence[StudyResult]) -> Group:
         name=studies[0].name if len(studies) == 1 else ", ".join(stems),
         env=env,
         seeds=len(counted),
-        scores={m: _estimate([s.scores[m] for s in counted if m in s.scores]) for m in metrics},
+        scores={m: _estimate(m, [s.scores[m] for s in counted if m in s.scores]) for m in metrics},
         curve=_mean_curve([np.array(study.curve) for study in counted if study.curve]),
         studies=tuple(studies),
     )
 
 
-def _estimate(values: Sequence[float]) -> Estimate:
-    return Estimate(
-        mean=fmean(values), interval=bootstrap_interval(values) if len(values) > 1 else None
-    )
+def _estimate(metric: str, values: Sequence[float]) -> Estimate:
+    return Estimate(mean=fmean(values), interval=score_interval(metric, values))
 
 
 def _mean_curve(curves: Sequence[Any]) -> tuple[tuple[int, Estimate], ...]:
@@ -110,6 +110,6 @@ def _mean_curve(curves: Sequence[Any]) -> tuple[tuple[int, Estimate], ...]:
     grid = np.unique(np.linspace(min(start, end), end, points).round())
     values = np.array([np.interp(grid, curve[:, 0], curve[:, 1]) for curve in curves])
     return tuple(
-        (int(steps), _estimate(column.tolist()))
+        (int(steps), _estimate("return", column.tolist()))
         for steps, column in zip(grid, values.T, strict=True)
     )

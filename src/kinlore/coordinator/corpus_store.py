@@ -1,7 +1,8 @@
 """A study's verified discoveries, in the database."""
 
+import math
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,12 @@ from kinlore.envs.codec import action_dtype, allocate
 
 _MOST_SCOUTED = 1000
 _ROOM_FOR_SCOUTED_STEPS = 5000
-_MOST_IMITATED_BYTES = 128 * 2**20  # Of observations, for the scouted and again for the recent.
+_MOST_IMITATED_BYTES = 128 * 2**20  # Of observations, for the recent and again for the rest.
 
 
 def add(
     study: Study,
-    found: list[Discovery],
+    found: Sequence[Discovery],
     origin: str,
     finder: str | None,
     attempt: int | None = None,
@@ -30,11 +31,11 @@ def add(
     """Return how many were new."""
     rows = []
     for discovery in found:
-        actions = discovery.actions.astype(_stored_dtype(study)).tobytes()
+        actions = _stored_actions(study, discovery)
         rows.append(
             {
                 "study_id": study.id,
-                "digest": content_hash(discovery.seed.to_bytes(8, "little") + actions)[:24],
+                "digest": _digest(discovery.seed, actions),
                 "seed": discovery.seed,
                 "actions": zlib.compress(actions),
                 "length": len(discovery),
@@ -54,6 +55,21 @@ def add(
     )
 
 
+def add_imports(study: Study, found: Sequence[Discovery]) -> int:
+    """Return how many were new. One that the study had found itself is kept as an import too."""
+    new = add(study, found, "import", finder=None)
+    marked = discoveries.update().filter_by(study_id=study.id, digest=bindparam("of"))
+    if digests := [{"of": _digest(d.seed, _stored_actions(study, d))} for d in found]:
+        study.connection.execute(marked.values(imported=True), digests)
+    return new
+
+
+def imports_hash(study: Study) -> str:
+    """Studies that were given the same discoveries have the same."""
+    query = _imports(study).with_only_columns(discoveries.c.digest).order_by(discoveries.c.digest)
+    return content_hash("".join(study.connection.scalars(query)).encode())
+
+
 def summary(study: Study) -> tuple[int, float | None]:
     """Return the number of discoveries, and their best return."""
     query = select(func.count(), func.max(discoveries.c.total)).filter_by(study_id=study.id)
@@ -63,7 +79,8 @@ def summary(study: Study) -> tuple[int, float | None]:
 
 def scouted_returns(study: Study, finders: Collection[str] | None = None) -> list[float]:
     """Return the best return of each seed on which a scout, or an import, succeeded."""
-    query = _given(_query(study, finders)).with_only_columns(func.max(discoveries.c.total))
+    given = _query(study, finders).where(discoveries.c.origin.in_(["scout", "import"]))
+    query = given.with_only_columns(func.max(discoveries.c.total))
     totals = study.connection.scalars(query.group_by(discoveries.c.seed))
     return list(filter(study.baseline.is_success, totals))
 
@@ -73,13 +90,16 @@ def solved_seeds(study: Study) -> int:
 
 
 def trim(study: Study) -> None:
-    """Hold the corpus to its limit."""
+    """Hold the corpus to its limit. Imports are the user's, so they stay and do not count."""
     corpus = study.settings.corpus
     if summary(study)[0] <= corpus.max_discoveries:
         return
     columns = (discoveries.c[name] for name in ("id", "seed", "total", "length", "origin"))
-    rows = study.connection.execute(_query(study, None).with_only_columns(*columns))
+    own = _query(study, None).filter_by(imported=False)
+    rows = study.connection.execute(own.with_only_columns(*columns))
     entries = [Entry(r.id, r.seed, r.total, r.length, scouted=r.origin != "agent") for r in rows]
+    if len(entries) <= corpus.max_discoveries:
+        return
     kept = worth_keeping(entries, corpus.max_discoveries, corpus.recent)
     study.connection.execute(
         discoveries.delete().where(discoveries.c.id == bindparam("dropped")),
@@ -87,18 +107,52 @@ def trim(study: Study) -> None:
     )
 
 
-def to_imitate(study: Study, unit_steps: int, finders: Collection[str] | None) -> list[Discovery]:
-    """Return the scouted discoveries and the agents' latest: the best would favour easy seeds.
+def to_imitate(
+    study: Study, unit_steps: int, finders: Collection[str] | None, *, only_imports: bool = False
+) -> list[Discovery]:
+    """Return imports, scouted discoveries and the agents' latest: the best would favour easy seeds.
 
     A unit replays what it imitates, so the amount is held in proportion to the unit.
     """
-    newest = _query(study, finders).order_by(discoveries.c.id.desc())
     steps, recent = max(unit_steps // 2, 1), study.settings.corpus.recent
-    scouted = _read(study, _given(newest).limit(_MOST_SCOUTED))
-    played = _read(study, newest.filter_by(origin="agent").limit(recent))
     fitting = max(1, _MOST_IMITATED_BYTES // sum(a.nbytes for a in allocate(study.facts.parts, 1)))
-    given = within(list(scouted), _MOST_SCOUTED, min(max(steps, _ROOM_FOR_SCOUTED_STEPS), fitting))
-    return given + within(list(played), recent, min(steps, fitting))
+    room = max(steps, _ROOM_FOR_SCOUTED_STEPS)
+    imported = _next_imports(study, room, fitting)
+    if only_imports:
+        return imported
+    newest = _query(study, finders).filter_by(imported=False).order_by(discoveries.c.id.desc())
+    scouted = list(_read(study, newest.filter_by(origin="scout").limit(_MOST_SCOUTED)))
+    played = list(_read(study, newest.filter_by(origin="agent").limit(recent)))
+    room = min(room, max(1, fitting - sum(map(len, imported))))
+    return (
+        imported
+        + within(scouted, _MOST_SCOUTED, room)
+        + within(played, recent, min(steps, fitting))
+    )
+
+
+def _next_imports(study: Study, steps: int, most_steps: int) -> list[Discovery]:
+    """Imports take turns, in large enough numbers for each to have had one when the study ends."""
+    imports, generation = _imports(study), study.open_generation
+    # By digest, so that a turn samples the whole file, however that was sorted.
+    turn = imports.filter_by(imitated_in=generation).order_by(discoveries.c.digest)
+    if chosen := list(_read(study, turn)):
+        return chosen
+    columns = imports.with_only_columns(*discoveries.c["id", "length", "imitated_in"])
+    queue = study.connection.execute(
+        columns.order_by(*discoveries.c["imitated_in", "digest"])
+    ).all()
+    if not queue:
+        return []
+    turns_left = max(1, study.settings.population.generations - study.row.generation)
+    unseen = sum(row.length for row in queue if not row.imitated_in)
+    room = min(max(steps, math.ceil(unseen / turns_left)), most_steps)
+    count = int(np.searchsorted(np.cumsum([row.length for row in queue]), room)) + 1
+    study.connection.execute(
+        discoveries.update().filter_by(id=bindparam("chosen")).values(imitated_in=generation),
+        [{"chosen": row.id} for row in queue[:count]],
+    )
+    return list(_read(study, turn))
 
 
 def everything(study: Study) -> Iterator[Discovery]:
@@ -113,11 +167,11 @@ def _query(study: Study, finders: Collection[str] | None) -> Select[Any]:
     query = select(discoveries).filter_by(study_id=study.id)
     if finders is None:
         return query
-    return query.where(discoveries.c.finder.in_(finders) | (discoveries.c.origin == "import"))
+    return query.where(discoveries.c.finder.in_(finders) | discoveries.c.imported)
 
 
-def _given(query: Select[Any]) -> Select[Any]:
-    return query.where(discoveries.c.origin.in_(["scout", "import"]))
+def _imports(study: Study) -> Select[Any]:
+    return _query(study, None).filter_by(imported=True)
 
 
 def _read(study: Study, query: Select[Any]) -> Iterator[Discovery]:
@@ -131,6 +185,14 @@ def _read(study: Study, query: Select[Any]) -> Iterator[Discovery]:
             row.grew_from,
             row.env_version,
         )
+
+
+def _digest(seed: int, actions: bytes) -> str:
+    return content_hash(seed.to_bytes(8, "little") + actions)[:24]
+
+
+def _stored_actions(study: Study, discovery: Discovery) -> bytes:
+    return discovery.actions.astype(_stored_dtype(study)).tobytes()
 
 
 def _stored_dtype(study: Study) -> np.dtype[Any]:

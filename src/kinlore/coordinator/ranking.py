@@ -4,17 +4,20 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from sqlalchemy import select
+
 from kinlore.base.errors import WorkError
 from kinlore.base.seeds import EVALUATION, RANKING, consecutive_seeds
 from kinlore.coordinator import agent_store, budget, corpus_store, merging
 from kinlore.coordinator.agent_store import AgentRow
-from kinlore.coordinator.breeding import candidate
-from kinlore.coordinator.schema import generations
+from kinlore.coordinator.schema import generations, units
 from kinlore.coordinator.study import Study
+from kinlore.population.selection import fitness
 from kinlore.units.conf import EvaluateTask
 
 _FINAL_EPISODES_FACTOR = 4
 _RIVALS = 3
+_RANKING_PHASES = ("screen", "evaluate")
 
 
 def plan_evaluations(study: Study, *, only_merged: bool = False) -> None:
@@ -23,8 +26,10 @@ def plan_evaluations(study: Study, *, only_merged: bool = False) -> None:
     last = study.open_generation >= population.generations
     episodes = _episodes(study, study.open_generation) * (_FINAL_EPISODES_FACTOR if last else 1)
     seeds = _seeds(study, RANKING, episodes, study.open_generation)
-    living = agent_store.of_generation(study, study.open_generation)
-    contenders = list(living[-1:]) if only_merged else _contenders(study)
+    contenders = _contenders(study)
+    if only_merged:  # It plays what its siblings did, even if the budget has changed since.
+        contenders = [agent_store.of_generation(study, study.open_generation)[-1]]
+        seeds = _last_evaluation(study)[1]
     # A twin's step costs about the same for several agents, and the longest episode sets the pace.
     together = study.facts.twin and not study.settings.learner.network.encoder
     count = math.ceil(
@@ -34,16 +39,32 @@ def plan_evaluations(study: Study, *, only_merged: bool = False) -> None:
         _add_evaluation(study, contenders[first::count], seeds)
 
 
-def plan_final_score(study: Study) -> None:
+def plan_fresh_score(study: Study) -> None:
     """The score that won a ranking flatters the winner, so the reported one is taken afresh."""
+    generation, contenders = study.open_generation, _contenders(study)
+    _check_metric(study, contenders)
+    seeds = _seeds(study, EVALUATION, _episodes(study, generation), generation)
+    if generation >= study.settings.population.generations:
+        seeds = _final_seeds(study, generation)
+    _add_evaluation(study, [_winner(study, contenders)], seeds)
+
+
+def plan_final_score(study: Study) -> None:
+    """A generation that was known to be the last has taken it already."""
     if best := agent_store.best(study):
-        episodes = _episodes(study, study.row.generation) * _FINAL_EPISODES_FACTOR
-        _add_evaluation(study, [best], _seeds(study, EVALUATION, episodes, "final"))
+        seeds = _final_seeds(study, study.row.generation)
+        if _last_evaluation(study) != (best.name, seeds):
+            _add_evaluation(study, [best], seeds)
 
 
 def record_scores(study: Study, agent: str, episodes: Mapping[str, Sequence[float]]) -> None:
     scores = {name: fmean(values) for name, values in episodes.items()}
-    agent_store.update(study, agent, scores=scores)
+    if study.row.phase not in _RANKING_PHASES:
+        agent_store.update(study, agent, scores=scores)
+    elif (best := agent_store.best(study)) and best.name == agent:  # It keeps its fresh scores.
+        agent_store.update(study, agent, ranking=scores)
+    else:
+        agent_store.update(study, agent, ranking=scores, scores=scores)
 
 
 def close_generation(study: Study) -> None:
@@ -53,12 +74,10 @@ def close_generation(study: Study) -> None:
     best = None
     if living := agent_store.of_generation(study, study.open_generation):
         merging.credit_best_sibling(study)
-        contenders = _contenders(study)
-        _check_metric(study, contenders)
-        # The first of equals wins, so an older best must beat the living outright.
-        best = max(contenders, key=lambda agent: candidate(study, agent).fitness)
+        best = _winner(study, _contenders(study))
         scalars |= {f"best/{name}": value for name, value in best.scores.items()}
-        scalars |= _means("population", [agent.scores for agent in living])
+        scalars |= {f"ranking/{name}": value for name, value in best.ranking.items()}
+        scalars |= _means("population", [agent.ranking for agent in living])
         scalars |= _means("learn", [agent.metrics for agent in living])
         scalars |= {
             f"hyperparameters/{name}": value for name, value in best.hyperparameters.items()
@@ -75,6 +94,22 @@ def close_generation(study: Study) -> None:
         )
     )
     study.update(generation=study.open_generation, best_agent_id=best.id if best else None)
+
+
+def _winner(study: Study, contenders: Sequence[AgentRow]) -> AgentRow:
+    """The first of equals wins, so an older best must beat the living outright."""
+    return max(contenders, key=lambda agent: fitness(agent.ranking, study.settings.population))
+
+
+def _last_evaluation(study: Study) -> tuple[str, range]:
+    """Return the agent and the seeds of the newest `evaluate` unit."""
+    query = select(units.c.task).filter_by(study_id=study.id, kind="evaluate")
+    task = study.connection.execute(query.order_by(units.c.id.desc()).limit(1)).scalar_one()
+    return task["agent"], range(task["first_seed"], task["first_seed"] + task["episodes"])
+
+
+def _final_seeds(study: Study, generation: int) -> range:
+    return _seeds(study, EVALUATION, _episodes(study, generation) * _FINAL_EPISODES_FACTOR, "final")
 
 
 def _seeds(study: Study, within: range, count: int, occasion: int | str) -> range:
@@ -113,7 +148,7 @@ def _add_evaluation(study: Study, agents: Sequence[AgentRow], seeds: range) -> N
 
 
 def _check_metric(study: Study, agents: Sequence[AgentRow]) -> None:
-    reported = {name for agent in agents for name in agent.scores}
+    reported = {name for agent in agents for name in agent.ranking}
     metric = study.settings.population.metric
     if metric not in reported:
         key = "is_success" if metric == "success" else metric

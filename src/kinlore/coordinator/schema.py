@@ -80,6 +80,7 @@ studies = Table(
     Column("round_closes_at", Float),  # Set once most of its units are done.
     Column("fingerprint", JSON),  # How its environment behaves.
     _zero("outdated", Boolean),  # Whether its environment has changed since.
+    Column("played", LargeBinary),  # A few episodes of its newest evaluation.
     sqlite_autoincrement=True,  # A deleted study's id names its blobs, so it is never reused.
 )
 
@@ -107,7 +108,8 @@ agents = Table(
     Column("steps_lived", BigInteger, nullable=False),
     Column("checkpoint", Text),
     Column("metrics", JSON),  # Of its learning.
-    Column("scores", JSON),  # Of its latest evaluation.
+    Column("scores", JSON),  # To show: of its own generation's ranking, or a winner's fresh ones.
+    Column("ranking", JSON),  # To compare: of the latest ranking that it played in.
     UniqueConstraint("study_id", "name"),
     Index("agents_by_generation", "study_id", "generation"),
 )
@@ -128,6 +130,8 @@ discoveries = Table(
     Column("env_version", Text, nullable=False),  # With which it was replayed.
     Column("generation", Integer, nullable=False),
     Column("attempt_id", Integer),  # That claimed it.
+    _zero("imported", Boolean),  # Even if the study had found it already.
+    _zero("imitated_in", Integer),  # The last generation that was given this import.
     UniqueConstraint("study_id", "digest"),
     Index("discoveries_by_origin", "study_id", "origin"),
     Index("discoveries_by_return", "study_id", "total"),
@@ -261,6 +265,7 @@ hosts = Table(
     _zero("credit", Float),
     _zero("recent_credit", Float),  # For a day, as of `credited_at`.
     _zero("credited_at", Float),
+    Column("differs", Text),  # JSON: the studies whose environment behaves otherwise there.
     UniqueConstraint("identity", "account_id"),
     Index("hosts_by_account", "account_id"),
 )

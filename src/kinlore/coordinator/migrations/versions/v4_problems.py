@@ -1,4 +1,6 @@
-"""Which environment a study's scores are of, and whether it has changed since."""
+"""Which environment a study's scores are of, rankings apart from fresh scores, and imports."""
+
+import json
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,3 +12,29 @@ down_revision = "3"
 def upgrade() -> None:
     op.add_column("studies", sa.Column("fingerprint", sa.JSON))
     op.add_column("studies", sa.Column("outdated", sa.Boolean, nullable=False, server_default="0"))
+    op.add_column("studies", sa.Column("played", sa.LargeBinary))
+    op.add_column("hosts", sa.Column("differs", sa.Text))
+    op.add_column("agents", sa.Column("ranking", sa.JSON))
+    for name, kind in (("imported", sa.Boolean), ("imitated_in", sa.Integer)):
+        op.add_column("discoveries", sa.Column(name, kind, nullable=False, server_default="0"))
+    op.execute("UPDATE discoveries SET imported = 1 WHERE origin = 'import'")
+    op.execute("UPDATE agents SET ranking = scores")
+    _recover_rankings()
+
+
+def _recover_rankings() -> None:
+    """A final score replaced the winner's ranking, which its generation's record still has."""
+    connection = op.get_bind()
+    winners = connection.exec_driver_sql(
+        "SELECT best_agent_id, scalars FROM studies JOIN generations"
+        " ON study_id = studies.id AND number = studies.generation WHERE phase = 'score'"
+    )
+    for agent, scalars in winners.all():
+        ranking = {
+            name.removeprefix("best/"): value
+            for name, value in json.loads(scalars).items()
+            if name.startswith("best/")
+        }
+        connection.exec_driver_sql(
+            "UPDATE agents SET ranking = ? WHERE id = ?", (json.dumps(ranking), agent)
+        )
