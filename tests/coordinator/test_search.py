@@ -1,6 +1,5 @@
 import fnmatch
 import re
-import time
 from pathlib import Path
 
 import pytest
@@ -90,6 +89,14 @@ NAMES = list(CAKES)
         ("name:{A TO V}", [0, 2, 7]),
         (f"seed:{2**62 + 1} seed:{2**62}", [4]),
         ("env_kwargs.g:-2 env_kwargs.g:[-9 TO -8]", [2, 8, 9]),
+        ("env_kwargs.g:>=-1", [0, 1]),
+        ("env_kwargs.g:< -8 env_kwargs.g:-2^3 seed:[+3 TO +3]", [2, 3, 9]),
+        ("seed:>=2M seed:[1,000 TO 300k]", [4]),
+        ("velvet OR chocolate -cakes", [0, 2]),
+        ("velvet -cakes OR chocolate", [0, 2]),
+        ("red AND cakes OR chocolate", [1]),
+        ("red && !cakes", [0]),
+        ("chocolate - pudding", [2, 3]),
         ("corpus.enabled:false", []),
         ("created:[1587729413488 TO *] AND seed:[0 TO 1]", [0, 1]),
         ("properties.timestamp:{1587729413488 TO 2020-04-26]", [1, 2]),
@@ -119,7 +126,6 @@ def test_the_other_kinds(served):
     assert find(served, "failed:1 AND credit:>0", "hosts") == ["host-0"]
     assert find(served, "generation:3 AND merged", "agents") == ["g3-merged"]
     assert set(find(served, "origin:scout", "discoveries", "host")) == {"host-0"}
-    assert find(served, "pantry", "attempts", "id", as_shown=lambda text: "hidden") == []
 
 
 @pytest.mark.parametrize(
@@ -131,8 +137,7 @@ def test_the_other_kinds(served):
         ("a lerner.lr:3", "Did you mean 'learner.lr'", 2),
         ("seed:many", "holds numbers", 5),
         ("created:[yesterday TO *]", "or a date", 8),
-        ("a && b", "Write AND", 2),
-        ("a !b", "Write NOT", 2),
+        ("a && !b || seed:x", "holds numbers", 16),
         ("a^1.2.3", "needs a number", 1),
         ("/r.d/", "not supported", 0),
         ("(" * 20 + "a" + ")" * 20, "may nest 12 deep", 12),
@@ -143,6 +148,15 @@ def test_a_wrong_query_is_pointed_at(served, query, message, place):
     with pytest.raises(InputError, match=message) as refusal:
         find(served, query)
     assert str(refusal.value).splitlines()[-1] == " " * (2 + place) + "^"
+
+
+def test_the_examples_in_the_docs_are_queries(served):
+    page = (Path(__file__).parents[2] / "docs" / "dashboard.md").read_text(encoding="utf-8")
+    rows = page.partition("| Syntax |")[2].partition("\n\n")[0].splitlines()
+    examples = [query for row in rows[2:] for query in re.findall("`(.+?)`", row.split(" | ")[1])]
+    assert "return:>=-5" in examples
+    for query in examples:
+        assert set(find(served, query)) <= set(CAKES)
 
 
 def test_the_command(served):
@@ -160,9 +174,7 @@ def test_no_term_is_slow_and_a_slow_search_is_stopped(served):
     assert find(served, "tags:" + "a*" * 900 + "b", seconds=20) == []
     served.write(lambda study: study.update(tags=[]))
     with pytest.raises(InputError, match="took over"):
-        find(
-            served, "x " * 60, "attempts", "id", seconds=0, as_shown=lambda t: time.sleep(1e-4) or t
-        )
+        find(served, "x " * 60, seconds=-1)
 
 
 def leaves():
@@ -187,39 +199,40 @@ def leaves():
     )
 
 
-def joined(word, parts):
-    test = all if word == "AND" else any
-    return f"({f' {word} '.join(q for q, _ in parts)})", lambda n: test(
-        holds(n) for _, holds in parts
-    )
+def clauses(parts):
+    """Lucene's classic parser, which settles each clause as it reads from left to right."""
+    text, read = "", []
+    for joiner, mark, (query, test), boost in parts:
+        joiner = joiner if read else ""
+        both = joiner.strip() in ("AND", "&&")
+        if both and read[-1][0] != "-":
+            read[-1][0] = "+"
+        read.append(["-" if mark in ("-", "NOT ", "!") else "+" if mark or both else "", test])
+        text += joiner + mark + query + boost
 
-
-def clauses(marked):
     def holds(name):
-        by = {mark: [test(name) for m, (_, test) in marked if m == mark] for mark in ("+", "-", "")}
+        by = {mark: [test(name) for m, test in read if m == mark] for mark in ("+", "-", "")}
         return all(by["+"]) and not any(by["-"]) and bool(by["+"] or not by[""] or any(by[""]))
 
-    return f"({' '.join(mark + query for mark, (query, _) in marked)})", holds
+    return f"({text})", holds
 
 
 def branches(inner):
-    marked = st.lists(st.tuples(st.sampled_from(["+", "-", ""]), inner), min_size=1, max_size=3)
-    return (
-        st.builds(joined, st.sampled_from(["AND", "OR"]), st.lists(inner, min_size=2, max_size=3))
-        | st.builds(clauses, marked)
-        | inner.map(lambda part: (f"(NOT {part[0]})^2", lambda name: not part[1](name)))
-    )
+    joiners = st.sampled_from([" ", " AND ", " OR ", " && ", " || "])
+    marks = st.sampled_from(["", "", "", "+", "-", "NOT ", "!"])
+    part = st.tuples(joiners, marks, inner, st.sampled_from(["", "", "^2"]))
+    return st.builds(clauses, st.lists(part, min_size=1, max_size=4))
 
 
 @settings(max_examples=300)
-@given(query=st.recursive(leaves(), branches, max_leaves=6))
+@given(query=st.recursive(leaves(), branches, max_leaves=8))
 def test_any_query_finds_what_a_plain_evaluation_does(served, query):
     text, holds = query
     assert set(find(served, text)) == set(filter(holds, CAKES)), text
 
 
 PIECES = [*'()[]{}"*?~^+-:\\/<=1a ', " TO ", " AND ", " NOT ", "9e999", "\0", "\udc80"]
-PIECES += ["seed:", "created:", "tags:", "plain_ppo:", "env_kwargs."]
+PIECES += ["!", "&&", ">", "seed:", "created:", "tags:", "plain_ppo:", "env_kwargs."]
 
 
 @settings(max_examples=400)

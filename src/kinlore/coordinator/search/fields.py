@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, FromClause, Table, case, func, literal, select
+from sqlalchemy import ColumnElement, FromClause, Table, case, func, literal, select, true
 
 from kinlore.config.keys import KEYS, flatten
 from kinlore.config.settings import Hyperparameters, Settings
@@ -42,6 +42,7 @@ class Target:
     bare: tuple[str, ...]  # The fields that a term without one searches.
     hidden: dict[str, Field] = field(default_factory=dict)
     open_sections: tuple[str, ...] = ()  # Settings whose keys the user names.
+    rows: ColumnElement[bool] = field(default_factory=true)  # Those that may be found.
 
     def find(self, name: str) -> Field | None:
         section, _, key = name.rpartition(".")

@@ -12,14 +12,13 @@ from luqum.thread import parse
 from sqlalchemy import ColumnElement, and_, case, func, not_, or_, true
 
 from kinlore.base.errors import InputError, brief, printable, suggestion
-from kinlore.coordinator.search import terms, words
+from kinlore.coordinator.search import syntax, terms, words
 from kinlore.coordinator.search.fields import Field, Target
 from kinlore.coordinator.search.terms import Bound, Condition
 
 MOST_CHARACTERS, MOST_DEPTH, MOST_TERMS = 2000, 12, 64
 _MOST_EDITS, _SHORT_WORD = 2, 5
 _SHOWN_AROUND = 35
-_SYMBOLS = {"&&": "AND", "||": "OR"}
 
 
 class QueryError(InputError):
@@ -31,6 +30,7 @@ class Query:
         if len(text) > MOST_CHARACTERS:
             raise QueryError(f"A query may have {MOST_CHARACTERS:,} characters, not {len(text):,}.")
         self._text, self._target, self._terms = text, target, 0
+        self._spelled, self._places = syntax.for_luqum(text)
         self._scores: list[ColumnElement[Any]] = []
         self._has_choices = False
         self.condition = self._compile(self._parse(), None, 1.0, 1) if text.strip() else true()
@@ -43,25 +43,26 @@ class Query:
         )
 
     def _parse(self) -> tree.Item:
-        if surrogate := re.search("[\ud800-\udfff\0]", self._text):
+        if surrogate := re.search("[\ud800-\udfff\0]", self._spelled):
             self._refuse(surrogate.start(), "This is not a character of text")
         try:
-            return parse(self._text)
+            return parse(self._spelled)
         except InvalidOperation:
-            wrong = re.search(r"[~^]([0-9]*\.[0-9.]*\.|\.(?![0-9]))", self._text)
+            wrong = re.search(r"[~^]([0-9]*\.[0-9.]*\.|\.(?![0-9]))", self._spelled)
             self._refuse(wrong.start() if wrong else 0, "This needs a number after it")
         except (ParseError, ValueError) as error:
             found = re.search(r"at position (\d+)!?$", str(error))
             if not found:
                 self._refuse(
-                    len(self._text), "The query ends too soon: a term or bracket is missing"
+                    len(self._spelled), "The query ends too soon: a term or bracket is missing"
                 )
-            is_quote = self._text[int(found[1]) :].startswith('"')
+            is_quote = self._spelled[int(found[1]) :].startswith('"')
             self._refuse(
                 int(found[1]), "This quote is not closed" if is_quote else "This cannot stand here"
             )
 
     def _refuse(self, place: int, problem: str, advice: str = "") -> NoReturn:
+        place = self._places[min(place, len(self._spelled))]
         first = max(0, place - _SHOWN_AROUND)
         shown = "".join(printable(c) or " " for c in self._text[first : place + _SHOWN_AROUND])
         raise QueryError(
@@ -113,26 +114,19 @@ class Query:
             advice = suggestion(name, [*target.shown, *target.hidden])
             known = f" Fields: {', '.join(target.shown)}."
             self._refuse(node.pos, f"There is no field {brief(name)}", advice or known)
-        value = node.expr
-        if (
-            field.kind in ("number", "any")
-            and isinstance(value, tree.Prohibit)
-            and (number := _signed(value))
-        ):
-            return self._leaf(tree.Word(number, pos=value.pos), field, boost)
-        return self._compile(value, field, boost, depth)
+        return self._compile(node.expr, field, boost, depth)
 
     def _combine(
         self, node: tree.BaseOperation, field: Field | None, boost: float, depth: int
     ) -> Condition:
-        parts = [(child, self._compile(child, field, boost, depth)) for child in node.children]
-        if isinstance(node, tree.AndOperation):
-            return and_(*(condition for _, condition in parts))
+        parts = [
+            (occur, self._compile(child, field, boost, depth))
+            for occur, child in syntax.clauses(node)
+        ]
         # As in Lucene: beside a required term, the plain ones only order the results.
-        marks = (tree.Plus, tree.Prohibit) + (tree.Not,) * isinstance(node, tree.UnknownOperation)
-        marked = [condition for child, condition in parts if isinstance(child, marks)]
-        plain = [condition for child, condition in parts if not isinstance(child, marks)]
-        requires = any(isinstance(child, tree.Plus) for child, _ in parts)
+        marked = [condition for occur, condition in parts if occur != "should"]
+        plain = [condition for occur, condition in parts if occur == "should"]
+        requires = any(occur == "must" for occur, _ in parts)
         self._has_choices |= len(plain) + requires > 1
         return and_(*marked, *([or_(*plain)] if plain and not requires else []))
 
@@ -151,10 +145,6 @@ class Query:
 
 def _test(node: tree.Item, field: Field) -> Condition:
     match node:
-        case tree.Word() if node.value in _SYMBOLS:
-            raise ValueError(f"Write {_SYMBOLS[node.value]} for this")
-        case tree.Word() if node.value.startswith("!"):
-            raise ValueError("Write NOT for this")
         case tree.Word():
             return terms.term(field, node.value, wildcards=True)
         case tree.Phrase():
@@ -173,12 +163,6 @@ def _test(node: tree.Item, field: Field) -> Condition:
         case tree.To():
             return terms.between(field, Bound(None, True), _bound(node.a, node.include))
     raise ValueError("Regular expressions and proximity are not supported. Use quotes or wildcards")
-
-
-def _signed(node: tree.Prohibit) -> str | None:
-    """The parser takes a number's minus sign for an exclusion."""
-    is_number = isinstance(node.a, tree.Word) and re.match(r"\.?[0-9]", node.a.value)
-    return f"-{node.a.value}" if is_number else None
 
 
 def _bound(node: tree.Item, included: bool) -> Bound:

@@ -13,7 +13,7 @@ from kinlore.base.errors import brief, suggestion
 from kinlore.coordinator.database import driver_of
 from kinlore.coordinator.schema import studies
 from kinlore.coordinator.search import words
-from kinlore.coordinator.search.fields import TARGETS, target_named
+from kinlore.coordinator.search.fields import TARGETS, Target, target_named
 from kinlore.coordinator.search.query import Query, QueryError
 from kinlore.coordinator.workspace import Workspace
 
@@ -23,7 +23,7 @@ _STEPS_BETWEEN_LOOKS = 1000
 def search(
     workspace: Workspace, connection: Connection, among: str, text: str, *, limit: int,
     offset: int = 0, equal: Mapping[str, object] | None = None, best_first: str | None = None,
-    seconds: float = 60, as_shown: Callable[[str], str] = str,
+    seconds: float = 60, restrict: Callable[[Target], Target] | None = None,
 ) -> list[dict[str, Any]]:  # fmt: skip
     """The best matches come first, then the newest. `equal` has fields to match exactly."""
     if among not in TARGETS:
@@ -31,15 +31,17 @@ def search(
         raise QueryError(f"There is no {brief(among)} to search.{advice} Use {', '.join(TARGETS)}.")
     abandoned = _abandoned(workspace, connection) if among == "studies" else []
     target = target_named(among, workspace.clock(), abandoned)
+    target = restrict(target) if restrict else target
     query = Query(text, target)
     order = [query.score, target.shown[best_first].value if best_first else None, target.table.c.id]
     statement = (
         select(*(field.value.label(name) for name, field in target.shown.items()))
         .select_from(target.source)
-        .where(query.condition, *(target.shown[n].value == v for n, v in (equal or {}).items()))
+        .where(target.rows, query.condition)
+        .where(*(target.shown[n].value == v for n, v in (equal or {}).items()))
         .order_by(*(column.desc() for column in order if column is not None))
     )
-    with _searching(driver_of(connection), seconds, as_shown):
+    with _searching(driver_of(connection), seconds):
         rows = [
             dict(row)
             for row in connection.execute(statement.limit(limit).offset(offset)).mappings()
@@ -54,12 +56,9 @@ def _abandoned(workspace: Workspace, connection: Connection) -> list[int]:
 
 
 @contextmanager
-def _searching(
-    driver: sqlite3.Connection, seconds: float, as_shown: Callable[[str], str]
-) -> Iterator[None]:
+def _searching(driver: sqlite3.Connection, seconds: float) -> Iterator[None]:
     for function in (words.has_words, words.has_near, words.folded):
         driver.create_function(function.__name__, -1, function)
-    driver.create_function("as_shown", 1, lambda v: as_shown(v) if isinstance(v, str) else v)
     give_up_at = time.monotonic() + seconds
     driver.set_progress_handler(lambda: time.monotonic() > give_up_at, _STEPS_BETWEEN_LOOKS)
     try:

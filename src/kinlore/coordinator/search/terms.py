@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Boolean, ColumnElement, and_, exists, false, func, select, true
 
 from kinlore.base.errors import brief
+from kinlore.config import numbers
 from kinlore.coordinator.search import words
 from kinlore.coordinator.search.fields import Field
 
@@ -87,11 +88,10 @@ def _has_words(field: Field, written: str, wildcards: bool) -> Condition:
 
 
 def _of_text(field: Field, test: Callable[[ColumnElement[Any]], Condition]) -> Condition:
-    """Only what a reader may see is searched, or a search could spell out what is hidden."""
     if field.kind != "tags":
-        return test(func.as_shown(field.value))
+        return test(field.value)
     each = func.json_each(field.value).table_valued("value")
-    return exists(select(1).select_from(each).where(test(func.as_shown(each.c.value))))
+    return exists(select(1).select_from(each).where(test(each.c.value)))
 
 
 def _is_number(text: str) -> bool:
@@ -99,10 +99,10 @@ def _is_number(text: str) -> bool:
 
 
 def _number(text: str) -> float:
-    if not _is_number(text):
+    number = float(text) if numbers.is_ambiguous(text) else numbers.count(text)
+    if isinstance(number, str) or not (_is_number(text) or math.isfinite(number)):
         raise ValueError(f"This field holds numbers, and {brief(text)} is not one")
-    # A seed can be larger than a float holds exactly.
-    return int(text) if text.lstrip("+-").isdigit() and abs(int(text)) < 2**63 else float(text)
+    return number if abs(number) < 2**63 else float(number)  # SQLite binds no larger integer.
 
 
 def _span(text: str) -> tuple[float, float]:
