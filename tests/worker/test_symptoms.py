@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from support import cli, cli_json
 
 from kinlore.units.causes import CAUSES
-from kinlore.worker.diagnosis import diagnose_error, diagnose_exit
+from kinlore.units.protocol import Evidence
+from kinlore.worker.diagnosis import diagnose_error, diagnose_exit, with_evidence
 from kinlore.worker.symptoms import find_cause
 
 LINES = {
@@ -27,6 +28,21 @@ LINES = {
     "gpu_unsupported": [
         "RuntimeError: Unable to find a valid cuDNN algorithm to run convolution",
         "RuntimeError: CUDA error: no kernel image is available for execution on the device",
+    ],
+    "device_assertion": [
+        "Indexing.cu:1289: indexSelectLargeIndex: block: [4,0,0], thread: [32,0,0] "
+        "Assertion `srcIndex < srcSelectDimSize` failed.",
+        "RuntimeError: CUDA error: device-side assert triggered",
+    ],
+    "out_of_shared_memory": [
+        "Bus error (core dumped)",
+        "RuntimeError: DataLoader worker (pid 81) is killed by signal: Bus error.",
+        "RuntimeError: unable to write to file </torch_81_1_0>: No space left on device (28)",
+    ],
+    "too_many_open_files": [
+        "ImportError: libm.so.6: cannot open shared object file: Too many open files",
+        "RuntimeError: received 0 items of ancdata",
+        "OSError: [Errno 24] Trop de fichiers ouverts",
     ],
     "gpu_fault": ["RuntimeError: CUDA error: an illegal instruction was encountered"],
     "cpu_unsupported": ["Illegal instruction (core dumped)", "app exit status: 0xc000001d"],
@@ -71,6 +87,14 @@ OTHER_WORDINGS = [
     ("stalled", "Aborting task: exceeded elapsed time limit 1000.00"),
     ("diverged", "RuntimeError: Function 'MulBackward0' returned nan values in its 0th output."),
     ("env_error", "gymnasium.error.NameNotFound: Environment `Maze` doesn't exist."),
+    ("out_of_memory", "Aborting task t_0: working set size > client RAM limit: 912MB > 800MB"),
+    ("out_of_memory", "<message>resident set size > client RAM limit: 9MB > 8MB</message>"),
+    ("out_of_memory", "Exit status 198 (0x000000C6) EXIT_MEM_LIMIT_EXCEEDED"),
+    ("out_of_memory", "Agents needs 900.00 MB RAM but only 500.00 MB is available for use."),
+    ("disk_full", "<message>\nDisk usage limit exceeded</message>"),
+    ("disk_full", "Output file t_0_r1 for task t_0 exceeds size limit."),
+    ("interrupted", "Aborting task t_0; not started and deadline has passed"),
+    ("unknown", "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."),
     ("unknown", "episode terminated after 12 steps\nloss is 0.3"),
 ]
 
@@ -82,9 +106,41 @@ def test_a_log_gives_its_cause(cause, log):
     assert find_cause(f"starting\n{log}\ncalled finish(195)\n")[0] == cause
 
 
-def test_a_cause_outranks_what_it_brought_about():
-    for cause, consequence in [("disk_full", "corrupt_file"), ("out_of_memory", "killed")]:
-        assert find_cause(f"{LINES[cause][0]}\n{LINES[consequence][0]}") == (cause, LINES[cause][0])
+@pytest.mark.parametrize(
+    ("cause", "consequence"),
+    [
+        ("disk_full", "corrupt_file"),
+        ("disk_full", "out_of_shared_memory"),
+        ("out_of_memory", "killed"),
+        ("out_of_memory", "gpu_out_of_memory"),
+        ("device_assertion", "gpu_out_of_memory"),
+        ("gpu_out_of_memory", "device_assertion"),
+        ("gpu_fault", "gpu_out_of_memory"),
+        ("diverged", "device_assertion"),
+        ("corrupt_file", "broken_install"),
+        ("too_many_open_files", "network"),
+    ],
+)
+def test_a_cause_outranks_what_it_brought_about(cause, consequence):
+    assert find_cause(f"{LINES[cause][0]}\n{LINES[consequence][-1]}") == (cause, LINES[cause][0])
+
+
+def test_an_early_error_that_was_got_over_is_not_the_cause():
+    log = f"No module named 'apex', so using Adam\n{LINES['gpu_out_of_memory'][0]}"
+    assert find_cause(log)[0] == "gpu_out_of_memory"
+
+
+def test_an_assertion_that_only_the_log_shows_clears_the_host():
+    failure = diagnose_error(LINES["gpu_out_of_memory"][1])
+    failure = with_evidence(failure, Evidence(log=LINES["device_assertion"][0]))
+    assert (failure.cause, failure.blame) == ("device_assertion", "unit")
+
+
+def test_explain_reads_a_log_of_mixed_encodings():
+    log = "ausgeführt\n".encode("cp850") + "█ 9%\nToo many open files\n".encode()
+    for padding in (b"", b"\n"):
+        Path("log.txt").write_bytes(log + padding)
+        assert cli_json("explain", "--log", "log.txt")["cause"] == "too_many_open_files"
 
 
 @given(st.text())
@@ -97,6 +153,7 @@ def test_any_text_gets_a_known_cause_and_a_line_of_its_own(log):
 def test_a_slots_own_failures_are_read_in_the_same_way():
     assert diagnose_exit(-signal.SIGILL, "").cause == "cpu_unsupported"
     assert diagnose_exit(-signal.SIGABRT, "what():  std::bad_alloc").cause == "out_of_memory"
+    assert diagnose_exit(-signal.SIGBUS, "").cause == "out_of_shared_memory"
     assert diagnose_exit(0, "player says: out of memory").cause == "env_error"
     failure = diagnose_error(LINES["out_of_memory"][0])
     assert (failure.cause, failure.blame) == ("out_of_memory", "host")

@@ -29,7 +29,8 @@ class Explanation(Record):
 
 
 def explain_log(path: Path) -> Explanation:
-    cause, line = find_cause(read_text(path, _MAX_LOG_BYTES)[-_CHARACTERS_SEARCHED:])
+    log = read_text(path, _MAX_LOG_BYTES, lossy=True)
+    cause, line = find_cause(log[-_CHARACTERS_SEARCHED:])
     return Explanation(cause=cause, evidence=line, **CAUSES[cause]._asdict())
 
 

@@ -14,8 +14,8 @@ _ENCODINGS = [
 _END_OF_FILE_MARK = "\x1a"
 
 
-def read_text(path: Path, max_bytes: int) -> str:
-    """Return a user's text file with plain newlines."""
+def read_text(path: Path, max_bytes: int, *, lossy: bool = False) -> str:
+    """Return a user's text file with plain newlines. `lossy` suits a log, which mixes encodings."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -27,7 +27,8 @@ def read_text(path: Path, max_bytes: int) -> str:
     match = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
-    if match is None:
+    if match is None and not lossy:
         raise InputError(f"{path} is not a text file. Save it as UTF-8.")
-    text = str(match).lstrip("\ufeff").rstrip(_END_OF_FILE_MARK)
+    text = data.decode(errors="replace") if match is None else str(match)
+    text = text.lstrip("\ufeff").rstrip(_END_OF_FILE_MARK)
     return text.replace("\r\n", "\n").replace("\r", "\n")

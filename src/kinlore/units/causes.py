@@ -12,13 +12,26 @@ class Cause(NamedTuple):
 
 CAUSES = {
     "disk_full": Cause(
-        "host", "Free space on the disk that holds the work, or raise its quota or --disk."
+        "host",
+        "Free space on the disk that holds the work, or raise its quota or --disk. Under BOINC, "
+        "the limit is the task's own or that of the disk preferences.",
     ),
     "out_of_memory": Cause(
         "host",
         "The computer's own memory ran out, not a GPU's. Close other programs, use fewer "
         "--workers or --cpus, raise --memory, or lower population.group_size or "
-        "learner.num_envs. On Windows, a larger paging file helps too.",
+        "learner.num_envs. On Windows, a larger paging file helps too. Under BOINC, allow more "
+        "memory in the computing preferences.",
+    ),
+    "out_of_shared_memory": Cause(
+        "host",
+        "Shared memory (/dev/shm) ran out. Enlarge it, in Docker with --shm-size, or use fewer "
+        "processes. A bus error can also mean that a mapped file was cut short or its disk lost.",
+    ),
+    "too_many_open_files": Cause(
+        "host",
+        "Raise the limit on open files (ulimit -n, or LimitNOFILE under systemd). If it recurs, "
+        "look for files that the environment opens and never closes.",
     ),
     "gpu_out_of_memory": Cause(
         "host",
@@ -53,7 +66,15 @@ CAUSES = {
         "when short of memory. The system's log says which.",
     ),
     "stalled": Cause(
-        "unit", "Find where the environment hangs, or raise stall_seconds if it is only slow."
+        "unit",
+        "Find where the environment hangs, or raise stall_seconds if it is only slow. If BOINC "
+        "ended it for its time limit, lower slice_seconds.",
+    ),
+    "device_assertion": Cause(
+        "unit",
+        "A check failed in code on the GPU, most often an index, action or class label that is out "
+        "of range. The GPU is sound, and its later errors follow from this one. Run on the CPU, or "
+        "with CUDA_LAUNCH_BLOCKING=1, to see the line.",
     ),
     "env_error": Cause("unit", "Mend the environment, wrapper or encoder, and resume the study."),
     "diverged": Cause(

@@ -15,7 +15,11 @@ from kinlore.worker.symptoms import find_cause
 _OWN_FOLDER = str(Path(__file__).parent.parent)
 # The last three are Windows' access violation, stack overflow and abort.
 _CRASHES = {-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE, 0xC0000005, 0xC00000FD, 0xC0000409}
-_SHORTAGES = ("disk_full", "out_of_memory", "gpu_out_of_memory", "gpu_fault")
+_SHORTAGES = (
+    *("disk_full", "out_of_memory", "out_of_shared_memory", "too_many_open_files"),
+    *("gpu_out_of_memory", "gpu_fault"),
+)
+_OF_THE_GPU = ("gpu_out_of_memory", "gpu_unsupported", "gpu_fault")
 _OR_A_FULL_CARD = re.compile(
     r"unable to find (a valid cuDNN algorithm|an engine)|CU(DNN|BLAS)_STATUS_(NOT_INIT|INTERNAL)",
     re.IGNORECASE,
@@ -56,6 +60,11 @@ def with_evidence(failure: Failure, evidence: Evidence) -> Failure:
     """A shortage on the host can show as anything, and then only the last samples tell."""
     cause, last = failure.cause, evidence.samples[-_LAST_SAMPLES:]
     worded = find_cause(failure.message)[0]
+    if cause in ("killed", "unknown") or worded in _OF_THE_GPU:
+        # The GPU prints a failed assertion to the log. Python sees only the next call's error.
+        logged = find_cause(f"{evidence.log}\n{failure.message}")[0]
+        if logged in ("device_assertion", "diverged"):
+            return Failure.of(logged, failure.message)
     if cause == "env_error" and worded in _SHORTAGES:  # The environment met it first.
         cause = worded
     growth = max((b.resident - a.resident for a, b in itertools.pairwise(last)), default=0)

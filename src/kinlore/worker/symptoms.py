@@ -2,14 +2,31 @@
 
 import re
 
-# A cause comes before those that it can bring about: a full disk leaves a damaged file, and a
-# process that ran out of memory leaves a broken pipe.
+# Where a line or a log fits several, the first here wins, but for `_BRINGS_ABOUT`.
 _WORDINGS = {
+    "too_many_open_files": (
+        r"too many open files|\bE[MN]FILE\b|\[Errno 2[34]\]|\[WinError (4|10024)\]",
+        r"received 0 items of ancdata|no file descriptors available",
+    ),
+    "out_of_shared_memory": (
+        r"(insufficient|out of|unable to allocate) shared memory|\bbus error|\bSIGBUS\b",
+        r"unable to (write to|resize) file </torch_|got signal 7\b",
+        r"exit(ed with)? code:? (135|-7)\b",
+        r"/dev/shm.{0,200}no space left|no space left.{0,200}/dev/shm",
+        r"error while (creating|extending) shared memory segment",
+    ),
     "disk_full": (
         r"no space left on device|not enough space on the disk|the disk is full|\bENOSPC\b",
         r"disk quota exceeded|database or disk is full|\[WinError (39|112)\]",
         r"maximum disk usage exceeded|exceeded disk limit|EXIT_DISK_LIMIT_EXCEEDED",
+        r"disk usage limit exceeded|output file \S+ for task \S+ exceeds size limit",
+        r"file size too big|needs [\d.]+ ?MB more disk space|not enough disk space",
         r"\[Errno (28|122)\]|wrote only \d+ of \d+ bytes|PytorchStreamWriter failed writing",
+    ),
+    "device_assertion": (
+        r"device-side assert triggered|CUDA_ERROR_ASSERT|cudaErrorAssert",
+        r"cuda runtime error \((59|710)\)",
+        r"(thread: \[[\d, ]+\]|\.cuh?:\d+:).{0,1000}?Assertion `(?!probability tensor)",
     ),
     "gpu_out_of_memory": (
         r"(CUDA|HIP|MPS backend)( error:)? out of memory|cuda\.OutOfMemoryError",
@@ -23,6 +40,8 @@ _WORDINGS = {
         r"paging file is too small|\[WinError (8|14|1455)\]|not enough memory resources",
         r"oom[-_ ]?kill|running low on memory|memory allocation (still )?failed",
         r"exceeded memory limit|maximum memory exceeded|\b0xC000012D\b|\b0xC0000017\b",
+        r"(working|resident) set size > (client RAM limit|workunit)|EXIT_MEM_LIMIT_EXCEEDED",
+        r"EXIT_OUT_OF_MEMORY|need more memory than allowed|MB RAM but only|not enough memory",
         r"\[Errno 12\]|\bENOMEM\b|\[WinError 1450\]|exceeded (job|step) memory limit",
     ),
     "gpu_unsupported": (
@@ -37,6 +56,7 @@ _WORDINGS = {
         r"invalid value for --gpu-architecture|unsupported gpu architecture",
         r"CUDA device does not support|CUDA_ERROR_(NO_BINARY_FOR_GPU|NO_DEVICE)",
         r"only supports? (devices of )?CUDA capability|cudaErrorInsufficientDriver",
+        r"EXIT_MISSING_COPROC",
     ),
     "gpu_fault": (
         r"unspecified launch failure|illegal memory access was|misaligned address",
@@ -92,6 +112,7 @@ _WORDINGS = {
         r"(checksum|md5|sha256|hash) (check failed|mismatch)|compressed file ended before",
         r"file .{1,300} is damaged|data integrity error|\[WinError 1392\]",
         r"EOFError: Ran out of input|pickle data was truncated|^ERROR: (Data Error|CRC Failed)",
+        r"signature verification failed|checksum or signature error|md5 checksum failed",
         r"compressed data is corrupt|Error -[35] while decompressing|\[WinError 23\]",
     ),
     "diverged": (
@@ -103,11 +124,16 @@ _WORDINGS = {
         r"made no progress for|^Timeout \(\d+:\d\d:\d\d|exceeded elapsed time limit",
         r"EXIT_TIME_LIMIT_EXCEEDED|soft lockup|blocked for more than \d+ seconds",
         r"collective operation timeout|DataLoader timed out",
+        r"maximum (elapsed|CPU) time exceeded|still present \d+ min after writing finish file",
     ),
     "env_error": (
         r"(environment|encoder)\b.{0,300} raised an error",
         r"^At (step \d+|the reset) of \S+ with seed",
         r"^\W*gym(nasium)?\.error\.\w+:",
+    ),
+    "interrupted": (
+        r"not started and deadline has passed|overdue limit exceeded|result aborted via GUI",
+        r"EXIT_(UNSTARTED_LATE|OVERDUE_EXCEEDED|ABORTED_BY_PROJECT|ABORTED_VIA_GUI)",
     ),
     "killed": (
         r"\bSIG(KILL|TERM)\b|killed by signal|(^|\d\s+)Killed\b|exit(ed with)? code:? (137|-9)\b",
@@ -115,6 +141,16 @@ _WORDINGS = {
         r"^Terminated\s*$|BrokenProcessPool|worker .{0,40}(died|exited) unexpectedly",
         r"exit(ed with)? code:? (143|-15)\b|\b0xC000013A\b",
     ),
+}
+# Once a cause has shown, these later ones are its consequences. It is not simply the first that
+# wins, since a long log may hold an early error that the program got over.
+_OF_THE_GPU = {"device_assertion", "gpu_out_of_memory", "gpu_unsupported", "gpu_fault"}
+_BRINGS_ABOUT = {
+    "disk_full": {"out_of_shared_memory"},
+    "out_of_memory": _OF_THE_GPU | {"out_of_shared_memory"},
+    **dict.fromkeys(_OF_THE_GPU, _OF_THE_GPU | {"out_of_memory", "out_of_shared_memory"}),
+    "diverged": _OF_THE_GPU,
+    "corrupt_file": {"broken_install", "missing_program", "out_of_shared_memory"},
 }
 _SYMPTOMS = {
     cause: re.compile("|".join(wordings), re.IGNORECASE) for cause, wordings in _WORDINGS.items()
@@ -139,7 +175,18 @@ def find_cause(log: str) -> tuple[str, str | None]:
             (warnings if _WARNING.search(line) else errors).append(line)
     # What was only a warning does not explain an error that came of something else.
     for lines in (errors, [] if any(map(_EXCEPTION.match, errors)) else warnings):
-        for cause, symptom in _SYMPTOMS.items():
-            if shown := next(filter(symptom.search, reversed(lines)), None):
-                return cause, shown.strip()
+        if causes := _without_consequences(lines):
+            return next((cause, causes[cause]) for cause in _WORDINGS if cause in causes)
     return "unknown", None
+
+
+def _without_consequences(lines: list[str]) -> dict[str, str]:
+    """Return each cause with the first line that shows it."""
+    causes: dict[str, str] = {}
+    consequences: set[str] = set()
+    for line in dict.fromkeys(lines):
+        cause = next((name for name, symptom in _SYMPTOMS.items() if symptom.search(line)), None)
+        if cause and cause not in consequences:
+            causes.setdefault(cause, line.strip())
+            consequences |= _BRINGS_ABOUT.get(cause, set())
+    return causes
