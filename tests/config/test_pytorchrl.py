@@ -49,13 +49,16 @@ def test_a_file_is_read_as_pytorchrl_means_it():
     learner = settings.learner
     assert (settings.env, settings.env_steps) == ("ALE/Pitfall-v5", 500_000)
     assert (learner.num_envs, learner.rollout_steps, learner.minibatch_size) == (32, 64, 256)
-    assert (learner.lr, learner.clip_range, learner.value_coef) == (1e-4, 0.15, 1.5)
+    assert (learner.lr, learner.clip_range, learner.value_coef) == (1e-4, 0.15, 0.75)
     assert learner.novelty.plain() == {
         "enabled": True,
         "coef": 0.25,
         "gamma": 0.9,
         "proportion": 0.5,
+        "normalise_apart": True,
+        "advantage_scale": 4,
     }
+    assert settings.atari.fire_on_reset and not learner.scale_rewards
     assert learner.network.memory and learner.clip_rewards and learner.epochs == 5
     assert (settings.atari.sticky_actions, settings.atari.frame_stack) == (0.25, 3)
     assert (settings.max_episode_steps, settings.atari.episodic_life) == (4500, False)
@@ -66,6 +69,39 @@ def test_what_a_file_leaves_out_is_off():
     settings = check(read("env_id: PongNoFrameskip-v4\nrecurrent_net: null\nseed: 4").given)
     assert (settings.atari.sticky_actions, settings.learner.network.memory) == (0, 0)
     assert (settings.learner.novelty.enabled, settings.seed) == (False, 4)
+
+
+def test_kinlores_own_keys_mean_what_they_do_elsewhere():
+    settings = check(read(ATARI + "atari: {fire_on_reset: no}", {"learner.value_coef": 3}).given)
+    assert (settings.atari.fire_on_reset, settings.learner.value_coef) == (False, 3)
+
+
+def test_frames_are_skipped_and_then_stacked_outside_atari():
+    assert read("env_id: Pendulum-v1\nframe_skip: 2\nframe_stack: 3").given["wrappers"] == [
+        {"gymnasium.wrappers.RepeatAction": {"num_repeats": 2}},
+        {"gymnasium.wrappers.FrameStackObservation": {"stack_size": 3}},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("lines", "named"),
+    [
+        ("polyak: 0.995\nbuffer_size: 1000", "SAC"),
+        ("polyak: 0.995\nagent_name: TD3", "for TD3"),
+        ("noise: OU\nlog_dir: /tmp/pendulum_ddpg", "for DDPG"),
+        ("lr_q: 0.001\nlr_pi: 0.001", "MPO"),
+        ("horizon: 12\nbuffer_size: 1000", "for MPC"),
+        ("clip_param: 0.2\nalgorithm: sac", "for SAC"),
+    ],
+)
+def test_a_file_for_another_algorithm_is_refused_by_name(lines, named):
+    for first in ("env_id: Pendulum-v1", "num_env_processes: 1"):
+        with pytest.raises(InputError, match=named):
+            read(f"{first}\n{lines}")
+
+
+def test_a_ppo_run_may_have_any_name():
+    assert read(ATARI + "agent_name: ppo-against-sac").given["learner.epochs"] == 2
 
 
 def test_a_likely_typo_is_pointed_out():

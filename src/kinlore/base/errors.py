@@ -1,6 +1,5 @@
 """The two ways in which kinlore refuses or fails."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -21,9 +20,12 @@ class WorkError(KinloreError, RuntimeError):
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.55) -> str | None:
-    by_lower_case = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(word[:200].lower(), by_lower_case, n=1, cutoff=cutoff)
-    return by_lower_case[matches[0]] if matches else None
+    from rapidfuzz import fuzz, process  # Every process imports this module, and few get here.
+
+    match = process.extractOne(
+        word[:200], list(known), scorer=fuzz.ratio, processor=str.lower, score_cutoff=100 * cutoff
+    )
+    return match[0] if match else None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from kinlore.base.errors import InputError, brief, nearest
+from kinlore.config import numbers
 from kinlore.config.atari import current_id
 from kinlore.config.keys import KEYS, add_once, flatten
-from kinlore.config.yaml_text import plain_scalar
 
 _RENAMED = {
     "num_env_steps": "env_steps",
@@ -43,27 +43,45 @@ _COMPUTED = (
     "recurrent_net",
     *_NOVELTY_KEYS,
 )
+# No key names the algorithm: the script beside a file chooses it. But each has keys of its own.
+_PPO_KEYS = {"clip_param", "ppo_epoch"}
+_OTHER_ALGORITHMS = {
+    "MPC": {"n_planner", "horizon", "mpc_type"},
+    "DQN": {"initial_epsilon", "epsilon_decay"},
+    "DDPG or TD3": {"noise"},
+    "MPO": {"dual_constraint", "kl_mean_constraint"},
+    "SAC": {"alpha", "initial_alpha", "lr_alpha", "target_update_interval"},
+    "SAC or MPO": {"lr_q", "lr_pi"},
+    "SAC, DDPG or TD3": {"polyak", "buffer_size", "update_every", "num_updates", "start_steps"},
+}
+_ALGORITHM_NAME = re.compile(r"(?<![A-Z])(SAC|DDPG|TD3|MPO|D?DQN|MPC|A2C)(?![A-Z])")
 _OWN_KEYS = {key.partition(".")[0] for key in KEYS}
 _MEMORY_WIDTH = 256
 _SECRET = re.compile(r"""(?mi)^( *["']?wandb_key["']? *:)(?!.*[,}]).*""")
 
 
+class Translation(NamedTuple):
+    given: dict[str, Any]  # Dotted settings.
+    notice: str  # The keys that have no effect here.
+    earlier: dict[str, Any]  # What the file's studies were given up to workspace format 3.
+
+
 def without_secret(text: str) -> str:
-    """Blank the Weights & Biases key before parsing, so that not even an error can quote it."""
+    """Blank the Weights & Biases key, so that not even an error can quote it."""
     return _SECRET.sub(r"\1", text)
 
 
 def is_pytorchrl(document: Mapping[str, Any]) -> bool:
-    return "env_id" in document and "env" not in document
+    return bool({"env_id", "num_env_processes"} & set(document)) and "env" not in document
 
 
-def translate(document: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
-    """Return dotted settings, and a notice of the keys that have no effect here."""
-    left = dict(document)
-    if not isinstance(env := left.pop("env_id"), str):
+def translate(document: Mapping[str, Any]) -> Translation:
+    left = {str(key): value for key, value in document.items()}
+    _refuse_other_algorithms(left)
+    if not isinstance(env := left.pop("env_id", ""), str):
         raise InputError(f"env_id must be a Gymnasium id, not {brief(env)}.")
-    given: dict[str, Any] = {"env": current_id(env)}
-    atari = given["env"].startswith("ALE/")
+    given: dict[str, Any] = {"env": current_id(env)} if env else {}
+    atari = given.get("env", "").startswith("ALE/")
     if _NOVELTY_KEYS & {key for key, value in left.items() if value is not None}:
         given["learner.novelty.enabled"] = True
         given["learner.novelty.coef"] = _take(left, "int_adv_coeff", 1, least=0) / _take(
@@ -88,10 +106,51 @@ def translate(document: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
             raise InputError(f"recurrent_net can be GRU or null here, not {brief(memory)}.")
         given["learner.network.memory"] = _MEMORY_WIDTH
     given |= _atari(left) if atari else _wrappers(left)
-    add_once(
-        given, flatten({k: left.pop(k) for k in list(left) if k.partition(".")[0] in _OWN_KEYS})
-    )
-    return (_ATARI_DEFAULTS if atari else {}) | given, _notice(left)
+    own = flatten({k: left.pop(k) for k in list(left) if k.partition(".")[0] in _OWN_KEYS})
+    unsaid, converted = _conventions(document, given, left, atari)
+    if "wrappers" in converted and "wrappers" in own:
+        raise InputError("frame_skip and wrappers cannot both be given. Use a wrapper for it.")
+    add_once(given, own)
+    earlier = (_ATARI_DEFAULTS if atari else {}) | given
+    return Translation(earlier | unsaid | given | converted, _notice(left), earlier)
+
+
+def _refuse_other_algorithms(document: Mapping[str, Any]) -> None:
+    keys = {key for key, value in document.items() if value is not None}
+    # A run's name is only a hint, since a PPO run may be called ppo-against-sac.
+    labels = ["algorithm", "algo", *([] if keys & _PPO_KEYS else ["agent_name", "log_dir"])]
+    named = [(_ALGORITHM_NAME.search(str(document.get(key)).upper()), key) for key in labels]
+    signs = [(match[1], key) for match, key in named if match]
+    signs += [(name, min(keys & own)) for name, own in _OTHER_ALGORITHMS.items() if keys & own]
+    if signs:
+        raise InputError(
+            f"By its {signs[0][1]}, this PyTorchRL file is for {signs[0][0]}. Only files for PPO "
+            "are read, with or without RND and demonstrations. To train its environment with PPO, "
+            "give the environment's id in place of the file."
+        )
+
+
+def _conventions(
+    document: Mapping[str, Any], given: Mapping[str, Any], left: dict[str, Any], atari: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return what PyTorchRL does without being told, and the values that mean otherwise there."""
+    unsaid: dict[str, Any] = {
+        "learner.scale_rewards": False,
+        "learner.novelty.normalise_apart": True,
+    }
+    converted: dict[str, Any] = {}
+    if "learner.value_coef" in given:  # It weighs half the squared error, and ours all of it.
+        converted["learner.value_coef"] = _take(dict(document), "value_loss_coef", 0, least=0) / 2
+    if has_novelty := "learner.novelty.enabled" in given:
+        scale = _take(dict(document), "ext_adv_coeff", 2, least=0)
+        unsaid["learner.novelty.advantage_scale"] = scale
+    if atari:  # It skips four frames whatever frame_skip says.
+        unsaid |= {"atari.fire_on_reset": True, "atari.frame_stack": 1}
+        unsaid["atari.episodic_life"] = not has_novelty
+    elif (repeats := _take(left, "frame_skip", 0, least=0)) > 1:
+        repeat = {"gymnasium.wrappers.RepeatAction": {"num_repeats": repeats}}
+        converted["wrappers"] = [repeat, *given.get("wrappers", [])]
+    return unsaid, converted
 
 
 def _atari(left: dict[str, Any]) -> dict[str, Any]:
@@ -111,7 +170,10 @@ def _take(left: dict[str, Any], key: str, default: float, least: float = 1) -> A
     value = left.pop(key, None)
     if value is None:
         return default
-    value = plain_scalar(value) if isinstance(value, str) else value
+    try:
+        value = (numbers.real if key.endswith(("coef", "coeff")) else numbers.count)(value)
+    except ValueError as error:
+        raise InputError(f"{key}: {error}.") from None
     if type(value) not in (int, float) or not least <= value < math.inf:
         raise InputError(f"{key} must be a number of at least {least:,}, not {brief(value)}.")
     return value

@@ -11,7 +11,7 @@ from kinlore.config import pytorchrl
 from kinlore.config.atari import current_id
 from kinlore.config.keys import add_once, flatten
 from kinlore.config.presets import PRESETS
-from kinlore.config.yaml_text import parse_yaml, read_study_file
+from kinlore.config.study_file import read_study_file, read_value
 
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -22,6 +22,7 @@ class Request:
     given: dict[str, Any]  # Dotted keys.
     folder: Path | None = None  # A study file's folder, where its modules may be too.
     notice: str | None = None  # For a PyTorchRL file: what was left out.
+    earlier: dict[str, Any] | None = None  # What `given` was to the release that misread the file.
 
 
 def read_request(
@@ -44,10 +45,7 @@ def read_request(
         return Request(study, PRESETS[study] | overrides)
     path = Path(study)
     if path.suffix.lower() in _FILE_SUFFIXES or os.path.isfile(study):  # noqa: PTH113 (never raises)
-        given, notice = _read_file(path)
-        return Request(
-            path.stem, _with_current_id(given | overrides), path.resolve().parent, notice
-        )
+        return _read_file(path, overrides)
     return Request(study.rpartition(":")[2], _with_current_id({"env": study} | overrides))
 
 
@@ -59,8 +57,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key = key.strip()
         if not equals or not key:
             raise InputError(f"--set takes KEY=VALUE, not {brief(assignment)}.")
-        value = text if key == "description" else parse_yaml(text, f"--set {key}")
-        add_once(flat, flatten({key: value}))
+        add_once(flat, flatten({key: read_value(key, text)}))
     return flat
 
 
@@ -71,18 +68,23 @@ def _with_current_id(given: dict[str, Any]) -> dict[str, Any]:
     return given | {"env": current_id(given["env"])}
 
 
-def _read_file(path: Path) -> tuple[dict[str, Any], str | None]:
+def _read_file(path: Path, overrides: dict[str, Any]) -> Request:
     if not path.exists():
         neighbours = [
             str(other) for suffix in _FILE_SUFFIXES for other in path.parent.glob(f"*{suffix}")
         ]
         raise InputError(f"There is no study file {path}.{suggestion(str(path), neighbours)}")
-    document = read_study_file(path, pytorchrl.without_secret)
+    document = read_study_file(path)
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold settings, one to a line, such as 'env: CartPole-v1'.")
+    notice = earlier = None
     try:
         if pytorchrl.is_pytorchrl(document):
-            return pytorchrl.translate(document)
-        return flatten(document), None
+            given, notice, earlier = pytorchrl.translate(document)
+            earlier |= overrides
+        else:
+            given = flatten(document)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    given = _with_current_id(given | overrides)
+    return Request(path.stem, given, path.resolve().parent, notice, earlier)

@@ -1,6 +1,5 @@
 """Every setting of a study, with its type, bounds and meaning."""
 
-import contextlib
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -12,29 +11,19 @@ from pydantic import (
     Strict,
     StrictBool,
     StringConstraints,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from kinlore.base.errors import brief, suggestion
+from kinlore.config import numbers
 from kinlore.config.record import Record
 
-
-def _number(value: Any) -> Any:
-    if isinstance(value, str):
-        with contextlib.suppress(ValueError):
-            return float(value)
-    return value
-
-
-def _whole(value: Any) -> Any:
-    value = _number(value)
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-# Strict, so that `true` is not 1; but 2e6 is a whole number, and so is "2e6".
-Whole = Annotated[int, Strict(), BeforeValidator(_whole)]
-Real = Annotated[float, Strict(), AllowInfNan(False), BeforeValidator(_number)]
+# Strict, so that `true` is not 1; but 2e6 is a whole number, and so is "2M".
+Whole = Annotated[int, Strict(), BeforeValidator(numbers.count)]
+Real = Annotated[float, Strict(), AllowInfNan(False), BeforeValidator(numbers.real)]
+Seconds = Annotated[float, Strict(), AllowInfNan(False), BeforeValidator(numbers.seconds)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=300)]
 
 BUILT_IN_METRICS = ("return", "success", "length")
@@ -206,7 +195,7 @@ class EnvSettings(Record):
     env: Name
     env_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     wrappers: tuple[dict[str, dict[str, JsonValue]], ...] = Field((), max_length=32)
-    stall_seconds: Real = Field(60, ge=1, le=604_800)
+    stall_seconds: Seconds = Field(60, ge=1, le=604_800)
     atari: Atari = Atari()
 
     @field_validator("wrappers", mode="before")
@@ -226,10 +215,11 @@ class Settings(EnvSettings):
     max_episode_steps: Whole = Field(5000, ge=1, le=10**9)
     info_keys: tuple[Name, ...] = Field((), max_length=100)
     description: str = Field("", max_length=10_000)
+    share_arguments: tuple[Name, ...] = Field((), max_length=1000)
     plain_ppo: StrictBool = False
     keep_checkpoints: Literal["needed", "all"] = "needed"
-    slice_seconds: Real = Field(1800, ge=1, le=604_800)
-    lease_seconds: Real = Field(300, ge=1, le=604_800)
+    slice_seconds: Seconds = Field(1800, ge=1, le=604_800)
+    lease_seconds: Seconds = Field(300, ge=1, le=604_800)
     population: Population = Population()
     corpus: Corpus = Corpus()
     learner: Learner = Learner()
@@ -237,6 +227,11 @@ class Settings(EnvSettings):
     @property
     def only_scouts(self) -> bool:
         return self.corpus.enabled and self.corpus.scout_share == 1
+
+    @field_validator("description", "info_keys", "share_arguments", "wrappers", mode="before")
+    @classmethod
+    def _may_be_blank(cls, given: Any, info: ValidationInfo) -> Any:
+        return cls.model_fields[str(info.field_name)].default if given is None else given
 
     @model_validator(mode="after")
     def _metric_is_measured(self) -> Self:

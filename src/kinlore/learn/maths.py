@@ -1,6 +1,7 @@
 """The equations of PPO and imitation, as pure functions."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from kinlore.base.tensors import Array
@@ -20,6 +21,12 @@ def advantages(
     for step in range(len(steps) - 2, -1, -1):
         steps[step].addcmul_(decays[step], steps[step + 1])
     return estimates
+
+
+def standardised(advantages: Tensor) -> Tensor:
+    """Give each agent's [steps, envs] a mean of 0 and a spread of 1."""
+    spread, mean = torch.std_mean(advantages, dim=(1, 2), correction=0, keepdim=True)
+    return (advantages - mean) / (spread + 1e-8)
 
 
 def discounted_returns(rewards: Array, gamma: float) -> Array:

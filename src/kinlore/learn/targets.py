@@ -49,7 +49,6 @@ class Targets:
                 gamma=rates.gamma.unsqueeze(2), gae_lambda=gae_lambda,
             )
         ]  # fmt: skip
-        advantages = estimates[0]
         if surprises is not None:
             # No ending cuts off the value of novelty, or the agent would fear every risk.
             gamma, never = settings.novelty.gamma, torch.zeros_like(ended)
@@ -60,10 +59,7 @@ class Targets:
                     gamma=gamma, gae_lambda=gae_lambda,
                 )
             )  # fmt: skip
-            advantages = advantages + settings.novelty.coef * estimates[1]
-        if settings.algorithm == "ppo":  # A3C's batches are too small to have a steady spread.
-            spread, mean = torch.std_mean(advantages, dim=(1, 2), correction=0, keepdim=True)
-            advantages = (advantages - mean) / (spread + 1e-8)
+        advantages = self._combined(*estimates)
         ceilings = maths.ceilings(advantages, rates.clip_range.unsqueeze(2))
         policy = torch.stack([rollout.log_probs, advantages, ceilings], 3)
         return Samples(
@@ -99,6 +95,18 @@ class Targets:
         # The mean counts too: rewards that never vary would otherwise be scaled without limit.
         spreads = torch.maximum(moments.variance.sqrt(), 0.1 * moments.mean.abs()).squeeze(1)
         return torch.where(spreads > 0, spreads, 1.0)
+
+    def _combined(self, of_rewards: Tensor, of_novelty: Tensor | None = None) -> Tensor:
+        novelty = self._settings.novelty
+        is_ppo = self._settings.algorithm == "ppo"  # A3C's batches are too small for a spread.
+        if of_novelty is None:
+            return maths.standardised(of_rewards) if is_ppo else of_rewards
+        if is_ppo and novelty.normalise_apart:
+            of_rewards, of_novelty = maths.standardised(of_rewards), maths.standardised(of_novelty)
+        total = of_rewards + novelty.coef * of_novelty
+        if is_ppo and not novelty.normalise_apart:
+            total = maths.standardised(total)
+        return novelty.advantage_scale * total
 
     def _chunks(self, tensors: list[Tensor]) -> Iterator[list[Tensor]]:
         for start in range(0, tensors[0].shape[1], INFERENCE_BATCH):
