@@ -102,6 +102,15 @@ def test_act_samples_unless_told_otherwise_and_obeys_a_mask():
             agent.act(observation, mask=mask)
 
 
+@pytest.mark.parametrize(
+    ("env", "place"), [("toy_envs:Masked-v0", "action_mask"), ("Taxi-v4", 'info."action_mask".')]
+)
+def test_an_agent_that_learned_with_masks_does_not_act_without_one(env, place):
+    agent = kinlore.load_agent(exported(env, {"corpus.enabled": False}), allow=["toy_envs"])
+    with pytest.raises(kinlore.InputError, match=f"mask=.*{place}"):
+        agent.act(agent.make_env().reset(seed=0)[0])
+
+
 def test_act_runs_on_one_thread_and_leaves_the_callers_count():
     agent, counts = kinlore.load_agent(exported(), allow=["toy_envs"]), set()
     torch.set_num_threads(3)

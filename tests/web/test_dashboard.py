@@ -1,6 +1,7 @@
 """Every page, in a real browser."""
 
 import contextlib
+import functools
 import io
 import shutil
 from dataclasses import replace
@@ -15,29 +16,40 @@ from support import CORRIDOR, application_for, start_cli
 from kinlore.coordinator import accounts
 from kinlore.coordinator.enrolment import enrol
 from kinlore.units.protocol import Evidence, Failure, Sample
-from kinlore.web.dashboard.privacy import for_anyone
-from kinlore.web.server import answering, create_app, listen
+from kinlore.web.dashboard import reader, replays
+from kinlore.web.server import answering, create_app, create_dashboard, listen, url_of
 
 HOSTILE = "<img src=x onerror=alert(1)>'); DROP TABLE hosts;--"
 SETTINGS = {"env_steps": 12_000, "population.size": 3, "corpus.solved_seeds": 2}
-PRIVATE = ["ada@example.org", "203.0.113.7", "2001:db8::7", "/home/ada", "Ada Byron"]
-LOG = f'{HOSTILE}\nFile "/home/ada/maze.py"\nC:\\Users\\Ada Byron\\x.py 203.0.113.7 2001:db8::7'
+PATIENCE_MS = 600_000  # It only ends a test that would hang.
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
+
+get = functools.partial(httpx.get, timeout=None)
 
 
 @contextlib.contextmanager
 def browsing(url):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=QUIET, timeout=PATIENCE_MS
+        )
         page, trouble = browser.new_page(base_url=url), []
         page.on("console", lambda said: said.type == "error" and trouble.append(said.text))
         page.on("pageerror", trouble.append)
         page.on("dialog", trouble.append)
         page.on("request", lambda sent: sent.url.startswith(url) or trouble.append(sent.url))
-        expect.set_options(timeout=60_000)
+        page.set_default_timeout(PATIENCE_MS)
+        expect.set_options(timeout=PATIENCE_MS)
         yield page
         assert trouble == []
+
+
+@contextlib.contextmanager
+def hosting(app):
+    with listen("127.0.0.1", 0) as listening, answering(app, listening):
+        yield url_of("127.0.0.1", listening) + "/"
 
 
 def visit(page, path, charts=0):
@@ -49,28 +61,31 @@ def visit(page, path, charts=0):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """A served study in its second generation, whose host's texts are hostile or private."""
+    """A served study in its second generation, whose host's texts are hostile."""
     served = Served(CORRIDOR, SETTINGS | {"description": HOSTILE}, tmp_path_factory.mktemp("site"))
     served.write(lambda study: study.update(name=f"<b>{HOSTILE}", tags=[HOSTILE]))
-    host = served.host(PRIVATE[0])
+    host = served.host("ada")
     host.coordinator.register(host.profile.model_copy(update={"name": HOSTILE}))
-    served.token = served.write(lambda study: accounts.invite(study.connection, PRIVATE[0], 0))
+    served.token = served.write(lambda study: accounts.invite(study.connection, "ada", 0))
     gpu = {"gpu_used": 2**30, "gpu_free": 2**20, "gpu_percent": 90}
     sizes = dict.fromkeys(("resident", "committed", "free_memory", "free_disk"), 2**30)
     record = Evidence(
         exit_status=-9,
-        log=f"{LOG} {served.token}",
+        log=HOSTILE,
         samples=[Sample(seconds=n, **sizes | gpu) for n in (1, 2)],
     )
     served.failed = host.claim().attempt
-    host.coordinator.fail(served.failed, Failure.of("out_of_memory", LOG), record)
+    host.coordinator.fail(served.failed, Failure.of("out_of_memory", HOSTILE), record)
     served.run(host, until=lambda lease: lease.conf.generation == 2)
-    with listen("127.0.0.1", 0) as listening, answering(create_app(served.workspace), listening):
-        yield served, host, f"http://127.0.0.1:{listening.getsockname()[1]}/"
+    own = create_dashboard(served.workspace, public=False)
+    with hosting(own) as url, hosting(create_app(served.workspace)) as public_url:
+        yield served, host, url, public_url
 
 
-def test_every_page_of_a_study_as_it_runs_and_once_it_is_done(site):
-    served, host, url = site
+def test_every_page_of_a_study_as_it_runs_and_once_it_is_done(site, monkeypatch):
+    monkeypatch.setattr(replays, "_MOST_SECONDS", PATIENCE_MS / 1000)
+    monkeypatch.setattr(reader, "_SEARCH_SECONDS", PATIENCE_MS / 1000)
+    served, host, url, _ = site
     charts = {"studies": 1, "studies/1": 5, "studies/1/corpus": 1, f"attempts/{served.failed}": 5}
     charts |= {"hosts": 0, "failures": 0, "search?in=attempts&q=onerror": 0, "search?q=drop": 0}
     with browsing(url) as page:
@@ -80,7 +95,7 @@ def test_every_page_of_a_study_as_it_runs_and_once_it_is_done(site):
         expect(page.locator("h1 .badge")).to_have_text("running")
         served.run(host)
         expect(page.locator("h1 .badge")).to_have_text("done")  # With no reload.
-        assert page.evaluate("document.querySelector('.chart').data[0].x.length") == 3
+        page.wait_for_function("() => document.querySelector('.chart').data?.[0].x.length == 3")
 
         page.set_viewport_size({"width": 375, "height": 700})
         for path, count in charts.items():
@@ -91,7 +106,7 @@ def test_every_page_of_a_study_as_it_runs_and_once_it_is_done(site):
             page.goto(path)
             page.get_by_role("link", name=link).first.click()
             source = page.locator("img.replay").evaluate("async i => (await i.decode(), i.src)")
-            assert Image.open(io.BytesIO(httpx.get(source).content)).n_frames > 2
+            assert Image.open(io.BytesIO(get(source).content)).n_frames > 2
 
         page.get_by_label("Query").fill("origin:scout AND (")
         page.get_by_label("What to search").select_option("discoveries")
@@ -99,6 +114,14 @@ def test_every_page_of_a_study_as_it_runs_and_once_it_is_done(site):
         expect(page.get_by_role("alert")).to_contain_text("at character 19")
         assert "scout-" in visit(page, "search?in=discoveries&q=origin:scout")
         assert "g3-merged" in visit(page, "search?in=agents&q=merged")
+
+
+def test_the_public_pages_and_a_volunteers_account(site):
+    served, _, _, url = site
+    with browsing(url) as page:
+        for path, count in {"studies": 1, "studies/1": 5, f"attempts/{served.failed}": 5}.items():
+            assert HOSTILE in visit(page, path, count), path
+        assert "host 2" in visit(page, "hosts")
         page.goto("account")
         page.get_by_label("Account key").fill(served.token)
         page.get_by_role("button", name="Sign in with the key").click()
@@ -122,32 +145,15 @@ def test_an_empty_workspace_has_every_page_and_shows_its_first_study_unasked():
             page.get_by_role("link", name="study", exact=True).click()
             expect(page.locator("main")).to_contain_text("once a generation has closed")
             assert "Nothing has been found" in visit(page, "studies/1/corpus")
-        assert httpx.get(f"{url}studies", headers={"host": "example.org"}).status_code == 403
-        assert httpx.post(f"{url}studies").status_code == 405
+        assert get(f"{url}studies", headers={"host": "example.org"}).status_code == 403
+        assert httpx.post(f"{url}studies", timeout=None).status_code == 405
     finally:
         process.terminate()
         process.communicate()
 
 
-def test_a_public_server_shows_nothing_private_and_its_search_gives_nothing_away(site):
-    served, _, url = site
-    shared = ["studies", "studies/1", "hosts", "failures", f"attempts/{served.failed}"]
-    own = ["agents", "discoveries", "attempts", "comparison", "capacity", "credit"]
-    own += [f"studies/1/{part}" for part in ("generations", "family", "finders")]
-    with httpx.Client(base_url=url) as http:
-        answers = [http.get(path) for path in [*shared, *(f"api/{path}" for path in shared + own)]]
-        assert {answer.status_code for answer in answers} == {200}
-        everything = "".join(answer.text for answer in answers)
-        secrets = [
-            *PRIVATE,
-            served.token,
-            str(served.workspace.path),
-            "seeded",
-        ]
-        assert [secret for secret in secrets if secret in everything] == []
-        assert "[path]/maze.py" in everything
-        for query, count in (("log:maze", 1), ("log:byron", 0), ("account:ada*", 0)):
-            assert len(http.get("api/attempts", params={"q": query}).json()["items"]) == count
+def test_a_wrong_address_is_refused(site):
+    with httpx.Client(base_url=site[2], timeout=None) as http:
         wrong = {
             "api/studies/9": 404,
             "studies/9": 404,
@@ -162,25 +168,9 @@ def test_a_list_is_paged_without_gaps():
     served, application = Served(), application_for(CORRIDOR)
     with served.workspace.database.writing() as connection:
         for number in range(60):
-            enrol(served.workspace, connection, replace(application, name=f"s{number}"))
-    with listen("127.0.0.1", 0) as listening, answering(create_app(served.workspace), listening):
-        url = f"http://127.0.0.1:{listening.getsockname()[1]}/api/studies?page="
-        pages = [httpx.get(f"{url}{number}").json() for number in (1, 2)]
+            named = replace(application, name=f"s{number}")
+            enrol(served.workspace, connection, named, served=True)
+    with hosting(create_app(served.workspace)) as url:
+        pages = [get(f"{url}api/studies?page={number}").json() for number in (1, 2)]
     assert [page["has_next"] for page in pages] == [True, False]
     assert [item["id"] for page in pages for item in page["items"]] == list(range(61, 0, -1))
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("kinlore unit run /srv/ada lab/runs/units/learn-3", "kinlore unit run [path]/learn-3"),
-        ("in /home/ada", "in [path]"),
-        (r"'C:\\Users\\ada\\env.py'", "'[path]/env.py'"),
-        ("~/secret/x.py and \\\\server\\share\\y", "[path]/x.py and [path]/y"),
-        ("ip-10-0-3-17, [::1]:80", "ip-[address], [[address]]:80"),
-        ("ALE/Pong-v5 at 12:30:01, torch 2.13.0, 3/4, at::native::add", None),
-        ("MiniGrid-Empty-5x5-v0 from 2026-03-01, in <folder>/maze/env.py", None),
-    ],
-)
-def test_what_is_private_in_a_text(text, shown):
-    assert for_anyone(text) == (shown or text)

@@ -1,7 +1,7 @@
 """A trained agent, for use in the caller's own program."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from kinlore.api.saved import SavedAgent, from_file, from_workspace
 from kinlore.base.errors import InputError
+from kinlore.config import sharing, values
 from kinlore.envs import codec
 from kinlore.envs.imports import named_modules, split_name
 from kinlore.envs.make import Env, make_env, own_registration
@@ -41,12 +42,15 @@ class Agent:
     def act(self, observation: Any, *, mask: Any = None, deterministic: bool = False) -> Any:
         """Take what the environment gave, and return what its `step` takes.
 
-        The action is sampled, unless `deterministic`. It is never one that `mask` forbids.
+        The action is sampled, unless `deterministic`. It is never one that `mask` forbids, and an
+        agent that learned with masks needs one.
         """
         facts, actions = self._recipe.facts, self._network.actions
         batch = codec.allocate(facts.parts, 1)
         if mask is not None and facts.action.continuous:
             raise InputError("A mask applies to discrete actions only.")
+        if mask is None and facts.masks:
+            mask = _mask_within(observation, facts.masks)
         try:
             codec.store(facts.parts, batch, 0, observation)
             codec.check_values(facts.parts, batch)
@@ -64,12 +68,26 @@ class Agent:
             )
         return codec.to_env_action(facts.action, actions.to_executed(chosen[0])[0])
 
-    def make_env(self, render_mode: str | None = None) -> Env:
-        """Make the real environment that the agent was trained on, with its wrappers."""
+    def make_env(self, render_mode: str | None = None, **arguments: Any) -> Env:
+        """Make the real environment that the agent was trained on, with its wrappers.
+
+        `arguments` has the values that the agent's file left out, and may change the
+        environment's others.
+        """
         settings, source = self._recipe.settings, self._recipe.source
         source = source.model_copy(update={"registration": own_registration(settings.env, source)})
         modules = named_modules(settings, source)
         self._permit(module for module in modules if module not in _STOCK_WRAPPERS)
+        given = {name: values.encode(value, name) for name, value in arguments.items()}
+        needed = sharing.left_out(settings, source)
+        if missing := [name for name in needed if name not in given]:
+            raise InputError(
+                f"The agent's file leaves out {', '.join(missing)}, which may be private. Give "
+                f"your own: make_env({', '.join(map(_as_keyword, missing))})."
+            )
+        settings, source = sharing.filled(settings, source, given)
+        others = {name: value for name, value in given.items() if name not in needed}
+        settings = settings.model_copy(update={"env_kwargs": settings.env_kwargs | others})
         return make_env(settings, source, render_mode)
 
     def _permit(self, modules: Iterable[str]) -> None:
@@ -85,6 +103,20 @@ class Agent:
         return (
             f"<Agent {self.name} for {self._recipe.settings.env}, {self.steps_lived:,} steps lived>"
         )
+
+
+def _mask_within(observation: Any, masks: str) -> Any:
+    if masks == "observation":
+        return observation.get("action_mask") if isinstance(observation, Mapping) else None
+    place = 'info["action_mask"]' if masks == "info" else 'env.get_wrapper_attr("action_masks")()'
+    raise InputError(
+        "This agent learned with action masks, and would play illegal actions without one. "
+        f"Call act(observation, mask={place})."
+    )
+
+
+def _as_keyword(name: str) -> str:
+    return f"{name}=..." if name.isidentifier() else f"**{{{name!r}: ...}}"
 
 
 def load_agent(

@@ -15,13 +15,13 @@ def search_workspace(path: Path, among: str, query: str, limit: int) -> list[dic
         return search(workspace, connection, among, query, limit=limit)
 
 
-def show_dashboard(path: Path, host: str, port: int, announce: Callable[[str], None]) -> None:
-    """It may be opened before the first study. Beyond loopback it hides what a server hides."""
+def show_dashboard(path: Path, host: str, port: int, announce: Callable[[str, bool], None]) -> None:
+    """It may be opened before the first study. Beyond loopback it shows what a server does."""
     from kinlore.web.server import answering, create_dashboard, listen, url_of
 
     with listen(host, port) as listening, Workspace(path, create=True) as workspace:
         is_own = ipaddress.ip_address(listening.getsockname()[0]).is_loopback
         with answering(create_dashboard(workspace, public=not is_own), listening):
-            announce(url_of(host, listening))
+            announce(url_of(host, listening), is_own)
             while True:
                 time.sleep(3600)

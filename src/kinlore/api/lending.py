@@ -6,16 +6,20 @@ import shutil
 import socket
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from kinlore.api.locate import folder_with
 from kinlore.base import resources, system
 from kinlore.base.errors import InputError, brief
 from kinlore.base.extras import has_extra
 from kinlore.base.sizes import GB, MB, parse_size, size
+from kinlore.config import values
 from kinlore.config.record import Record
+from kinlore.config.study_file import read_study_file
 from kinlore.coordinator.enrolment import check_label
 from kinlore.engines.lending import Loan, make_folder
 from kinlore.engines.remote import check_url
+from kinlore.engines.urls import is_exposed
 from kinlore.units.protocol import MAX_SLOTS, Gpu
 from kinlore.worker import gpus
 from kinlore.worker.inspection import (
@@ -29,7 +33,7 @@ from kinlore.worker.meter import Limits
 
 _DEFAULT_DISK = 2 * GB
 _LEAST_MEMORY, _LEAST_DISK = 128 * MB, MB
-_MOST_MODULES = 100
+_MOST_MODULES = _MOST_ARGUMENTS = 100
 
 
 class GpuReport(Gpu, Verdict):
@@ -74,9 +78,16 @@ def examine(folder: Path) -> HostReport:
 def make_loan(
     url: str, token: str, folder: Path, *, name: str | None, cpus: int | None, memory: str | None,
     disk: str | None, gpu_list: str | None, per_gpu: int | None, modules: Sequence[str],
+    arguments: Path | None = None, allow_http: bool = False,
 ) -> Loan:  # fmt: skip
     """Without limits, lend half of the cores and half of the memory."""
     url, token, cores = check_url(url), token.strip(), system.usable_cores()
+    if not allow_http and is_exposed(url):
+        raise InputError(
+            f"{url} is plain HTTP, so anyone on the way could read your token and change your "
+            "work. Ask the operator for an https:// URL. On a network that you trust, add "
+            "--allow-http."
+        )
     if not re.fullmatch(r"[!-~]{1,200}", token):
         raise InputError("That is not a token. Paste what 'kinlore invite' printed.")
     name = socket.gethostname()[:200] if name is None else name
@@ -84,6 +95,7 @@ def make_loan(
     memory_bytes = _amount(memory, "--memory", resources.memory()[0] // 2, _LEAST_MEMORY)
     disk_bytes = _amount(disk, "--disk", _DEFAULT_DISK, _LEAST_DISK)
     indices, allowed = _parse_gpus(gpu_list), find_modules(modules, "--allow-env")
+    given = _read_arguments(arguments) if arguments else {}
     if per_gpu and not indices:
         raise InputError("--per-gpu needs --gpus.")
     slots = len(indices) * (per_gpu or 1) or min(cpus or max(cores // 2, 1), cores)
@@ -98,7 +110,20 @@ def make_loan(
         slots=slots,
         limits=Limits(min(cpus or slots, cores), memory_bytes, disk_bytes),
         allowed=allowed,
+        arguments=given,
     )
+
+
+def _read_arguments(file: Path) -> dict[str, Any]:
+    given = read_study_file(file)
+    if not isinstance(given, dict) or len(given) > _MOST_ARGUMENTS:
+        raise InputError(
+            f"{file} must hold up to {_MOST_ARGUMENTS} arguments, one to a line, such as "
+            "'api_key: abc123'."
+        )
+    for name in given:
+        check_label("name of an argument", name)
+    return {name: values.encode(value, name) for name, value in given.items()}
 
 
 def _amount(text: str | None, option: str, default: int, least: int) -> int:

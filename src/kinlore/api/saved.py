@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from pydantic import Field
 
 from kinlore.base.errors import InputError, refuse_newer
 from kinlore.base.tensors import Array, pack, prefixed, section, unpack
+from kinlore.config import sharing
 from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
@@ -19,7 +21,7 @@ from kinlore.coordinator.workspace import Workspace
 from kinlore.corpus.discovery import Discovery
 from kinlore.envs.batch import EnvRecipe
 
-AGENT_FORMAT = 2
+AGENT_FORMAT = 3
 
 
 class AgentHeader(Record):
@@ -39,15 +41,19 @@ class AgentHeader(Record):
         return EnvRecipe(self.settings, self.source, self.facts)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class SavedAgent:
     header: AgentHeader
     network: dict[str, Array]
 
+    @cached_property
+    def shared(self) -> sharing.Shared:
+        return sharing.shared(self.header.settings, self.header.source)
+
     def to_bytes(self) -> bytes:
-        # The file is for sharing, so it leaves out this machine's folders.
-        source = self.header.source.model_copy(update={"folders": ()})
-        header = self.header.model_copy(update={"source": source})
+        """The file is for other people, so it holds only what may be shared."""
+        shared = {"settings": self.shared.settings, "source": self.shared.source}
+        header = self.header.model_copy(update=shared)
         return pack(prefixed("network", self.network), header.plain())
 
 
@@ -95,7 +101,7 @@ def from_file(path: Path) -> SavedAgent:
         raise
     except ValueError as error:
         raise InputError(f"Cannot read the agent {path}: {str(error).splitlines()[0]}.") from None
-    if saved.header.source.folders:
+    if saved.header.source.folders or saved.header.source.cwd:
         raise InputError(f"The agent {path} names folders to import from, which no export does.")
     return saved
 

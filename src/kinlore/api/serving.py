@@ -11,6 +11,7 @@ from kinlore.api.progress import Monitor, View
 from kinlore.api.saved import open_study
 from kinlore.base import system
 from kinlore.base.extras import require_extra
+from kinlore.config import sharing
 from kinlore.coordinator import accounts, fleet, serving, steering
 from kinlore.coordinator.app_store import BoincFolder
 from kinlore.coordinator.enrolment import Application, check_label, enrol
@@ -80,7 +81,15 @@ def submit(applications: Sequence[Application], path: Path) -> tuple[list[Status
         with workspace.database.writing() as connection:
             enrolled = [enrol(workspace, connection, each, served=True) for each in applications]
             statuses = [read_status(Study.by_id(workspace, connection, id_)) for id_, _ in enrolled]
-    return statuses, list(dict.fromkeys(remark for _, remarks in enrolled for remark in remarks))
+    remarks = [remark for _, own in enrolled for remark in own]
+    for application in applications:
+        if left_out := sharing.shared(application.settings, application.source).left_out:
+            remarks.append(
+                f"Lent computers get only part of this study's arguments. "
+                f"{sharing.describe_left_out(left_out)} Until then it runs only on the server's "
+                "own slots, and on hosts that give their own values with 'join --arguments'."
+            )
+    return statuses, list(dict.fromkeys(remarks))
 
 
 def steer(path: Path, name: str | None, action: Callable[[Study], None]) -> Status:

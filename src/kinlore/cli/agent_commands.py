@@ -38,7 +38,7 @@ def evaluate(
     """Score an agent afresh in the real environment, with a 95% interval."""
     from kinlore.api import errands
     from kinlore.api.saved import from_workspace
-    from kinlore.base.figures import number
+    from kinlore.cli.summary import describe_evaluation
     from kinlore.config.request import parse_assignments
 
     changes = parse_assignments(assignments or [])
@@ -48,17 +48,7 @@ def evaluate(
     )
     if result["episodes_cut"]:
         say(f"Warning: {result['episodes_cut']} episodes were cut off at max_episode_steps.")
-    low, high = map(number, result["interval"])
-    lines = [
-        f"{result['agent']} of {result['study']}, over {episodes:,} episodes of {result['env']}:",
-        f"  mean return {number(result['mean_return'])} (95% interval {low} to {high})",
-    ]
-    for name, value in result["scores"].items():
-        if name != "return":
-            lines.append(
-                f"  success {value:.1%}" if name == "success" else f"  mean {name} {number(value)}"
-            )
-    emit(result, "\n".join(lines), as_json)
+    emit(result, describe_evaluation(result), as_json)
 
 
 def watch(
@@ -78,11 +68,11 @@ def watch(
     """Record an agent at play, as an animated GIF."""
     from kinlore.api.saved import from_workspace, read_discovery
     from kinlore.base.figures import number
-    from kinlore.base.files import check_output, write_output
+    from kinlore.base.outputs import check_output, write_output
 
     if output.suffix.lower() != ".gif":
         raise InputError(f"watch writes a GIF, so {output} must end in .gif.")
-    check_output(output)
+    check_output(output, "recording")
     if discovery and (agent or seed is not None or episodes > 1):
         raise InputError("A discovery has its own seed and actions: give --discovery alone.")
     with contextlib.redirect_stdout(sys.stderr):  # The environment may print.
@@ -93,7 +83,7 @@ def watch(
         else:
             saved = from_workspace(workspace, study, agent)
             recording, agent = record(saved, episodes, seed), saved.header.agent
-    write_output(output, recording.gif)
+    write_output(output, "recording", recording.gif)
     earned = ", ".join(map(number, recording.returns))
     text = f"Wrote {output}: {agent or f'discovery {discovery}'} earned {earned}."
     emit({"file": str(output), "agent": agent, "returns": recording.returns}, text, as_json)
@@ -112,14 +102,19 @@ def export(
     """Write an agent as one safetensors file, for kinlore.load_agent."""
     from kinlore.api.saved import from_workspace, open_study
     from kinlore.api.tables import schedule_csv
-    from kinlore.base.files import write_output
+    from kinlore.base.outputs import write_output
+    from kinlore.config.sharing import describe_left_out
 
     if schedule:
         with open_study(workspace, study) as opened:
-            write_output(file, schedule_csv(opened, agent))
+            write_output(file, "schedule", schedule_csv(opened, agent))
         emit({"file": str(file)}, f"Wrote the schedule of hyperparameters to {file}.", as_json)
         return
     saved = from_workspace(workspace, study, agent)
-    write_output(file, saved.to_bytes())
+    write_output(file, "agent", saved.to_bytes())
+    left_out = saved.shared.left_out
+    say("The file leaves out the study's description and this computer's folders.")
+    if left_out:
+        say(f"{describe_left_out(left_out)} The agent's make_env takes them as arguments.")
     text = f"Wrote {saved.header.agent} to {file}. Load it with kinlore.load_agent({str(file)!r})."
-    emit({"file": str(file), "agent": saved.header.agent}, text, as_json)
+    emit({"file": str(file), "agent": saved.header.agent, "left_out": left_out}, text, as_json)

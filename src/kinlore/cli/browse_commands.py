@@ -59,8 +59,13 @@ def dashboard(
     """Show the workspace in a browser, live and read-only, until Ctrl-C."""
     from kinlore.api.browsing import show_dashboard
 
-    def announce(url: str) -> None:
+    def announce(url: str, is_own: bool) -> None:
         emit({"url": url}, f"The dashboard of {workspace} is at {url}", as_json)
         sys.stdout.flush()
+        if not is_own:
+            say(
+                "Others can reach that address, so it shows only the public side of submitted "
+                "studies. To see everything from elsewhere, leave out --host and use an SSH tunnel."
+            )
 
     show_dashboard(workspace, host, port, announce)

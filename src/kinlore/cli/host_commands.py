@@ -41,6 +41,13 @@ def join(
             "--allow-env", metavar="MODULE", help="Let studies run this module. May be repeated."
         ),
     ] = None,
+    arguments: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="YAML with your values for arguments that a study leaves out."),
+    ] = None,
+    allow_http: Annotated[
+        bool, Option("--allow-http", help="Send the token unencrypted to another computer.")
+    ] = False,
     name: Annotated[
         str | None,
         Option("--name", metavar="NAME", help="As the operator sees it.", show_default="its own"),
@@ -53,7 +60,7 @@ def join(
 
     loan = make_loan(
         url, token, folder, name=name, cpus=cpus, memory=memory, disk=disk, gpu_list=gpus,
-        per_gpu=per_gpu, modules=modules or (),
+        per_gpu=per_gpu, modules=modules or (), arguments=arguments, allow_http=allow_http,
     )  # fmt: skip
     say(describe_loan(loan))
     try:

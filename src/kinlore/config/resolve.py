@@ -19,7 +19,7 @@ from kinlore.config.values import untagged
 # These may change while a study stays the same study.
 ADJUSTABLE = (
     *("env_steps", "stall_seconds", "keep_checkpoints", "description"),
-    *("slice_seconds", "lease_seconds"),
+    *("slice_seconds", "lease_seconds", "share_arguments"),
 )
 
 _EXPECTED = {

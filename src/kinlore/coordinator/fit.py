@@ -7,7 +7,7 @@ from sqlalchemy import Row
 
 from kinlore.base.sizes import size
 from kinlore.coordinator.terms import Terms
-from kinlore.units.allowance import why_not_allowed
+from kinlore.units.allowance import why_incomplete, why_not_allowed
 from kinlore.units.conf import Needs
 from kinlore.units.protocol import Profile
 
@@ -58,4 +58,6 @@ def _why_it_cannot_run(terms: Terms, kind: str, profile: Profile) -> str | None:
     for name in wanted:
         if name not in profile.packages:
             return f"its {kind} units need the package {name}, which the host lacks"
-    return why_not_allowed(terms.settings, terms.source, profile.allowed_modules)
+    shared = terms.shared
+    refusal = why_not_allowed(shared.settings, shared.source, profile.allowed_modules)
+    return refusal or why_incomplete(shared.left_out, profile.arguments)

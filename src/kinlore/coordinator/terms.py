@@ -7,6 +7,7 @@ from typing import Any, Self
 from sqlalchemy import Connection, Row, Select, Text, bindparam, select, type_coerce
 
 from kinlore.base.seeds import TRAINING, consecutive_seeds, twin_seeds
+from kinlore.config import sharing
 from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
@@ -56,6 +57,11 @@ class Terms:
         return _parse(Source, self.row.source)
 
     @property
+    def shared(self) -> sharing.Shared:
+        """What a lent computer is told."""
+        return _shared(self.row.settings, self.row.source)
+
+    @property
     def measures(self) -> Measures:
         return _parse(Measures, self.row.measures)
 
@@ -68,7 +74,7 @@ class Terms:
         return self.needs(unit.kind)
 
     def conf(self, unit: Row[Any], target: int, *, trusted: bool) -> UnitConf:
-        """Return the unit as far as `target`. A stranger learns no folder of this machine."""
+        """Return the unit as far as `target`. A stranger gets only what may be shared."""
         row, steps = self.row, target - unit.start_env_steps
         fields = {
             "study": row.name,
@@ -86,7 +92,7 @@ class Terms:
             seeds = consecutive_seeds(TRAINING, _ASSIGNED_SEEDS, row.secret, unit.id)
             seeds = twin_seeds(self.settings.seed) if self._uses_pool(unit) else seeds
             fields["seeds"] = seeds.start, seeds.stop
-            fields["source"] = self.source.model_copy(update={"folders": ()})
+            fields |= {"settings": self.shared.settings, "source": self.shared.source}
         return UnitConf.model_validate(fields)
 
     def _uses_pool(self, unit: Row[Any]) -> bool:
@@ -96,6 +102,11 @@ class Terms:
 @lru_cache(maxsize=1024)
 def _parse(kind: type[Record], text: str) -> Any:
     return kind.model_validate_json(text)
+
+
+@lru_cache(maxsize=1024)
+def _shared(settings: str, source: str) -> sharing.Shared:
+    return sharing.shared(_parse(Settings, settings), _parse(Source, source))
 
 
 @lru_cache(maxsize=1024)

@@ -7,9 +7,10 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -18,10 +19,11 @@ from kinlore.base.censor import censor_for
 from kinlore.base.errors import InputError, WorkError
 from kinlore.base.files import write_atomically
 from kinlore.base.sizes import MB
+from kinlore.config import sharing, values
 from kinlore.config.environment import Source
 from kinlore.engines.remote import RemoteCoordinator
 from kinlore.engines.signals import deferred_signals
-from kinlore.units.allowance import is_built_in, why_not_allowed
+from kinlore.units.allowance import is_built_in, why_incomplete, why_not_allowed
 from kinlore.units.conf import UnitConf
 from kinlore.units.protocol import Gpu, Profile, Unreachable
 from kinlore.worker.homes import SlotFolders
@@ -31,6 +33,7 @@ from kinlore.worker.supervisor import Listener, Worker
 
 _FIRST_CONTACT_SECONDS = 20.0
 _OWN_GROWTH = 16 * MB
+_SHORTEST_SECRET = 4  # A shorter one would match all over a log.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,6 +46,7 @@ class Loan:
     gpus: Sequence[Gpu]
     limits: Limits
     allowed: dict[str, str | None]  # Each module, and the folder that it is in unless installed.
+    arguments: dict[str, Any] = field(default_factory=dict)  # For those that a study leaves out.
 
 
 def lend(loan: Loan, listener: Listener, report: Callable[[Worker], None]) -> None:
@@ -82,7 +86,7 @@ def _first_contact(coordinator: RemoteCoordinator, profile: Profile, signals: li
 def _identity(folder: Path) -> str:
     file = folder / "identity"
     if not file.is_file() or not re.fullmatch(rb"[0-9a-f]{32}", file.read_bytes()):
-        write_atomically(file, secrets.token_hex(16).encode())
+        write_atomically(file, secrets.token_hex(16).encode(), private=True)
     return file.read_text()
 
 
@@ -98,23 +102,38 @@ def _profile(loan: Loan) -> Profile:
         gpus=tuple(loan.gpus),
         packages=package_versions(),
         allowed_modules=tuple(loan.allowed),
+        arguments=tuple(loan.arguments),
     )
 
 
 def _admit(loan: Loan, conf: UnitConf) -> UnitConf:
     """The server should not have offered what this refuses, but it is not taken at its word."""
-    if problem := why_not_allowed(conf.settings, conf.source, loan.allowed):
+    incomplete = why_incomplete(sharing.left_out(conf.settings, conf.source), loan.arguments)
+    if problem := why_not_allowed(conf.settings, conf.source, loan.allowed) or incomplete:
         raise WorkError(f"The worker refused the unit: {problem}.", "bad_input")
     registration = None if is_built_in(conf.settings, conf.source) else conf.source.registration
     folders = tuple(dict.fromkeys(filter(None, loan.allowed.values())))
-    return conf.model_copy(update={"source": Source(folders=folders, registration=registration)})
+    source = Source(folders=folders, registration=registration, cwd=str(Path.cwd()))
+    settings, source = sharing.filled(conf.settings, source, loan.arguments)
+    return conf.model_copy(update={"settings": settings, "source": source})
 
 
 def _censor(loan: Loan) -> Callable[[str], str]:
     places = {Path(__file__).parents[2]: "<code>", Path(sys.base_prefix): "<python>"}
     places |= {Path(sys.prefix): "<python>", Path.cwd(): "<folder>", loan.folder: "<work>"}
     places |= {Path(folder): "<folder>" for folder in loan.allowed.values() if folder}
-    return censor_for(places)
+    given = values.untagged(loan.arguments)
+    return censor_for(places, {t: f"<{name}>" for name in given for t in _texts(given[name])})
+
+
+def _texts(value: Any) -> list[str]:
+    """Return the owner's own text in a value, as a log would have it."""
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [text for item in items for text in _texts(item)]
+    if value is None or isinstance(value, bool) or len(str(value)) < _SHORTEST_SECRET:
+        return []
+    return [str(value), repr(str(value))[1:-1]]
 
 
 def make_folder(folder: Path) -> Path:

@@ -57,6 +57,17 @@ def why_not_allowed(settings: Settings, source: Source, allowed: Collection[str]
     return None
 
 
+def why_incomplete(left_out: Collection[str], given: Collection[str]) -> str | None:
+    """Say which of the values that the server keeps to itself the host's owner has not given."""
+    if missing := [name for name in left_out if name not in given]:
+        return (
+            f"it needs {brief(', '.join(missing))}, which the server does not send. The host's "
+            "owner can give values with 'join --arguments', or the researcher can add harmless "
+            "ones to share_arguments"
+        )
+    return None
+
+
 def is_built_in(settings: Settings, source: Source) -> bool:
     entry_point = source.registration.entry_point if source.registration else "gymnasium."
     return (

@@ -53,8 +53,9 @@ def _studies(project: Project, connection: Connection) -> list[dict[str, Any]]:
     for row in connection.execute(query.order_by(studies.c.id).limit(_MOST_STUDIES)).all():
         study, terms = Study(project.workspace, connection, row), Terms.of(connection, row.id)
         needs = terms.needs("scout" if study.settings.only_scouts else "learn")
+        settings = study.settings.model_dump(include={"env", "description", "slice_seconds"})
         shown.append(
-            {"name": row.name, "state": row.state, "settings": study.settings, "needs": needs}
+            {"name": row.name, "state": row.state, "settings": settings, "needs": needs}
             | {
                 "memory": needs.memory + TASK_MEMORY,
                 "done": row.env_steps / study.settings.env_steps,

@@ -38,7 +38,8 @@ def comparison(groups: Items) -> dict[str, Figure | None]:
     for group in (group for group in groups if group["curve"]):
         own, curve = traces.setdefault(group["env"], []), group["curve"]
         colour = _COLOURS[len(own) // 2 % len(_COLOURS)]
-        bands = [(steps, point["interval"]) for steps, point in curve if point["interval"]]
+        bands = [(steps, point["interval"] or (point["mean"],) * 2) for steps, point in curve]
+        bands = bands if group["seeds"] > 1 else []
         edge = [(steps, low) for steps, (low, _) in bands] + [
             (s, high) for s, (_, high) in bands[::-1]
         ]

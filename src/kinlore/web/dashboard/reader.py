@@ -2,11 +2,11 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-from sqlalchemy import Connection, func, literal_column, select
+from sqlalchemy import ColumnElement, Connection, func, literal_column, select, true
 
 from kinlore.config.keys import flatten
 from kinlore.coordinator import fleet
@@ -20,7 +20,9 @@ from kinlore.coordinator.schema import (
     generations,
     hosts,
     studies,
+    units,
 )
+from kinlore.coordinator.search.fields import Target
 from kinlore.coordinator.search.run import search
 from kinlore.coordinator.status import read_status
 from kinlore.coordinator.study import Study
@@ -34,6 +36,7 @@ PAGE_SIZE = 50
 _SEARCH_SECONDS = 5
 _CURVE_POINTS, _AGENTS_SHOWN = 400, 24
 _FAMILY_GENERATIONS, _LATEST_FAILURES = 12, 1000
+_WITH_STUDY = attempts.outerjoin(units).outerjoin(studies)
 
 
 def _paged(items: list[Any], page: int) -> Document:
@@ -43,9 +46,19 @@ def _paged(items: list[Any], page: int) -> Document:
 
 @dataclass(frozen=True)
 class Reader:
+    """It gives the operator everything. `PublicReader` narrows each document."""
+
     workspace: Workspace
     connection: Connection
-    as_shown: Callable[[str], str]
+
+    visible_studies: ClassVar[ColumnElement[bool]] = true()
+    visible_hosts: ClassVar[ColumnElement[bool]] = true()
+    host_name: ClassVar[ColumnElement[Any]] = attempts.c.host
+    account_name: ClassVar[ColumnElement[Any]] = accounts.c.name
+    cause: ClassVar[ColumnElement[Any]] = attempts.c.cause
+
+    def restrict(self, target: Target) -> Target:
+        return target
 
     def listing(
         self, among: str, query: str, page: int, best_first: str | None = None, **equal: object
@@ -53,7 +66,7 @@ class Reader:
         found = search(
             self.workspace, self.connection, among, query, limit=PAGE_SIZE + 1,
             offset=(page - 1) * PAGE_SIZE, equal=equal, best_first=best_first,
-            seconds=_SEARCH_SECONDS, as_shown=self.as_shown,
+            seconds=_SEARCH_SECONDS, restrict=self.restrict,
         )  # fmt: skip
         return _paged(found, page)
 
@@ -65,7 +78,8 @@ class Reader:
         return found | {"items": [group.model_dump(mode="json", exclude=own) for group in groups]}
 
     def open(self, study_id: int) -> Study:
-        if row := self.connection.execute(select(studies).filter_by(id=study_id)).first():
+        query = select(studies).filter_by(id=study_id).where(self.visible_studies)
+        if row := self.connection.execute(query).first():
             return Study(self.workspace, self.connection, row)
         raise Refusal(404, f"There is no study {study_id}.")
 
@@ -123,7 +137,7 @@ class Reader:
 
     def finders(self, study_id: int, page: int) -> Document:
         """Who found what: the hosts, and through them scouts, agents or imports."""
-        who = attempts.c.host, attempts.c.host_id, discoveries.c.origin
+        who = self.host_name.label("host"), attempts.c.host_id, discoveries.c.origin
         count, best = (
             func.count().label("discoveries"),
             func.max(discoveries.c.total).label("best_return"),
@@ -143,8 +157,9 @@ class Reader:
         }
         sums |= {"gpus": func.total(func.json_array_length(hosts.c.profile, "$.gpus"))}
         query = select(func.count().label("online"), *(s.label(n) for n, s in sums.items()))
-        totals = self.connection.execute(query.where(online)).mappings().one()
-        running = select(func.count()).select_from(attempts).filter_by(state="running")
+        totals = self.connection.execute(query.where(online, self.visible_hosts)).mappings().one()
+        running = select(func.count()).select_from(_WITH_STUDY)
+        running = running.where(attempts.c.state == "running", self.visible_studies)
         return {n: int(value) for n, value in totals.items()} | {
             "running": self.connection.scalar(running)
         }
@@ -152,13 +167,15 @@ class Reader:
     def credit(self, page: int) -> Document:
         credit = func.total(hosts.c.credit).label("credit")
         counts = func.count().label("hosts"), func.sum(hosts.c.done).label("done")
-        query = select(accounts.c.name, *counts, credit).join(hosts).group_by(accounts.c.id)
+        query = select(self.account_name.label("name"), *counts, credit)
+        query = query.select_from(accounts.join(hosts)).group_by(accounts.c.id)
         return self._page_of(query.order_by(credit.desc(), accounts.c.id), page)
 
     def failures(self) -> Document:
         """The latest, counted by cause."""
         failed = attempts.c.state == literal_column("'failed'")
-        query = select(attempts.c.id, attempts.c.cause, attempts.c.host_id).where(failed)
+        query = select(attempts.c.id, self.cause.label("cause"), attempts.c.host_id)
+        query = query.select_from(_WITH_STUDY).where(failed, self.visible_studies)
         rows = self.connection.execute(
             query.order_by(attempts.c.id.desc()).limit(_LATEST_FAILURES)
         ).all()

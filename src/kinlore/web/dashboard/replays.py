@@ -5,7 +5,6 @@ import tempfile
 import textwrap
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
 from pathlib import Path
 
 from fastapi import Response
@@ -13,13 +12,14 @@ from fastapi import Response
 from kinlore.base import child
 
 _KEPT, _MOST_SECONDS = 16, 90.0
+_PUBLIC_REASON = "The operator can see why with 'kinlore watch'."
 
 
 class Replays:
     """One is made at a time, and the latest are kept."""
 
-    def __init__(self, workspace: Path, as_shown: Callable[[str], str]) -> None:
-        self._workspace, self._as_shown = workspace, as_shown
+    def __init__(self, workspace: Path, *, public: bool) -> None:
+        self._workspace, self._public = workspace, public
         self._kept: OrderedDict[tuple[object, ...], Response] = OrderedDict()
         self._making = threading.Lock()
 
@@ -32,7 +32,8 @@ class Replays:
         try:
             made = self._make(study, option)
             if isinstance(made, str):
-                return _notice(self._as_shown(made))
+                # The reason may quote the environment's arguments, folders or own errors.
+                return _notice(_PUBLIC_REASON if self._public else made)
             self._kept[key] = picture = Response(made, media_type="image/gif")
             if len(self._kept) > _KEPT:
                 self._kept.popitem(last=False)

@@ -16,7 +16,7 @@ from kinlore.coordinator.search.fields import TARGETS
 from kinlore.coordinator.search.query import QueryError
 from kinlore.coordinator.workspace import Workspace
 from kinlore.web.dashboard import charts
-from kinlore.web.dashboard.privacy import document_for_anyone, for_anyone
+from kinlore.web.dashboard.public import PublicReader
 from kinlore.web.dashboard.reader import Document, Reader
 from kinlore.web.dashboard.replays import Replays
 from kinlore.web.guards import RateLimit, Refusal, caller_address
@@ -117,12 +117,12 @@ _PAGES: dict[str, tuple[str, Read]] = {
 
 
 class Dashboard:
-    """A public one hides what is private, and leaves the workers half of the server's time."""
+    """A public one shows only what is listed, and leaves the workers half of the server's time."""
 
     def __init__(self, workspace: Workspace, *, public: bool, has_home: bool = False) -> None:
         self._workspace, self._public, self._has_home = workspace, public, has_home
-        self._as_shown = for_anyone if public else str
-        self._replays = Replays(workspace.path, self._as_shown)
+        self._reader = PublicReader if public else Reader
+        self._replays = Replays(workspace.path, public=public)
         self._rate, self._turn, self._waiting = (
             RateLimit(_PAGES_PER_SECOND, _BURST),
             asyncio.Lock(),
@@ -166,8 +166,7 @@ class Dashboard:
 
     def _read(self, read: Read, asked: Asked) -> Document:
         with self._workspace.database.reading() as connection:
-            document = read(Reader(self._workspace, connection, self._as_shown), asked)
-        return document_for_anyone(document) if self._public else document
+            return read(self._reader(self._workspace, connection), asked)
 
     def _json(self, request: Request, read: Read) -> Response:
         try:
@@ -179,6 +178,7 @@ class Dashboard:
         # Links are relative, so that the pages work under a proxy's path too.
         root = "../" * (request.scope["path"].count("/") - 1) or "./"
         frame = {"root": root, "section": template, "has_home": self._has_home, "charts": charts}
+        frame["public"] = self._public
         try:
             frame["asked"] = asked = Asked(request)
             return page(f"dashboard/{template}.html", **frame, **self._read(read, asked))
@@ -192,8 +192,7 @@ class Dashboard:
         asked = Asked(request)
 
         def make() -> Response:
-            with self._workspace.database.reading() as connection:
-                shown = _replay(Reader(self._workspace, connection, str), asked)
+            shown = self._read(_replay, asked)
             subject = shown["subject"]
             option = (
                 f"--agent={subject['name']}"
