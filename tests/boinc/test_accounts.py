@@ -12,7 +12,7 @@ from support import CORRIDOR, application_for, cli, cli_json
 
 from kinlore import InputError
 from kinlore.api import app_build, boinc
-from kinlore.coordinator.upkeep import back_up
+from kinlore.coordinator.backup import back_up
 from kinlore.web.boinc.accounts import as_the_client_sends
 
 ADA = as_the_client_sends("Ada@example.org", "secret") | {"user_name": "<i>Ada</i>"}

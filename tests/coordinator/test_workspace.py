@@ -11,8 +11,9 @@ from support import Bench
 
 from kinlore import InputError
 from kinlore.base import system
+from kinlore.coordinator.backup import back_up
 from kinlore.coordinator.schema import metadata
-from kinlore.coordinator.upkeep import back_up, delete_study
+from kinlore.coordinator.upkeep import delete_study
 from kinlore.coordinator.workspace import Workspace
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kinlore.base.errors import InputError, refuse_newer
+from kinlore.base.files import replacing
 from kinlore.base.sizes import GB
 from kinlore.coordinator.app_store import APP_FORMAT, ROLES, AppFile, Build
 
@@ -69,16 +70,11 @@ def describe(
 
 
 def write_bundle(bundle: Bundle, path: Path) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with zipfile.ZipFile(partial, "w") as packed:
-            description = bundle.build.plain() | {"public_key": bundle.public_key}
-            packed.writestr("build.json", json.dumps(description, indent=1))
-            for role in ROLES:
-                packed.write(getattr(bundle, role), role)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path.resolve()) as file, zipfile.ZipFile(file, "w") as packed:
+        description = bundle.build.plain() | {"public_key": bundle.public_key}
+        packed.writestr("build.json", json.dumps(description, indent=1))
+        for role in ROLES:
+            packed.write(getattr(bundle, role), role)
 
 
 def read_bundle(path: Path, scratch: Path) -> Bundle:

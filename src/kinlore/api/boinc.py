@@ -13,7 +13,8 @@ from kinlore.api.freezing import freeze
 from kinlore.api.lending import find_modules
 from kinlore.api.locate import folder_with
 from kinlore.base.errors import InputError
-from kinlore.base.files import check_output, write_atomically
+from kinlore.base.files import write_atomically
+from kinlore.base.outputs import check_output
 from kinlore.coordinator import app_store
 from kinlore.coordinator.app_store import ROLES, App, BoincFolder
 from kinlore.coordinator.schema import studies
@@ -32,9 +33,10 @@ def keygen(path: Path, key_file: Path | None) -> Path:
                 f"{file} exists, and a key is never replaced: clients keep the first that they "
                 "get, and would refuse every app signed with another."
             )
-    if key_file != folder.private_key:
-        check_output(key_file)
-    with Workspace(path, create=True):
+    if key_file.resolve() != folder.private_key.resolve():
+        check_output(key_file, "key")
+    with Workspace(path, create=True) as workspace:
+        workspace.refuse_if_read_only()
         folder.path.mkdir(exist_ok=True)
         public = signing.public_text(signing.create_key(key_file))
         write_atomically(folder.public_key, public.encode())
@@ -52,7 +54,7 @@ def bundle(
     elif key_file:
         signing.read_key(key_file)
     if output:
-        check_output(output)
+        check_output(output, "app", besides=[key_file])
     app_build.this_platform()
     modules = _modules_of_studies(path) | find_modules(include, "--include")
     if modules:
@@ -129,6 +131,7 @@ def _register(path: Path, built: Bundle) -> App:
         if not signing.is_signed(public, file.md5, file.signature or ""):
             raise InputError("The app's signature is wrong: it was changed after it was signed.")
     with Workspace(path, create=True) as workspace:
+        workspace.refuse_if_read_only()
         folder.apps.mkdir(parents=True, exist_ok=True)
         if not folder.public_key.exists():  # The private key was made elsewhere, and stays there.
             write_atomically(folder.public_key, public.encode())

@@ -76,18 +76,18 @@ def write_atomically(path: Path, data: bytes, *, sync: bool = True, private: boo
 
 
 @contextlib.contextmanager
-def replacing(path: Path, *, sync: bool = True, private: bool = False) -> Iterator[BinaryIO]:
-    """Write a file whole or not at all. Whoever could not read the old one cannot read the new."""
+def replacing(
+    path: Path, *, sync: bool = True, private: bool = False, like: os.stat_result | None = None
+) -> Iterator[BinaryIO]:
+    """Write a file whole or not at all, with the mode of the one that it replaces or is `like`."""
     partial = path.with_name(f".{path.name[:48]}.{secrets.token_hex(4)}.partial")
-    try:
-        old = path.stat()
-    except FileNotFoundError:
-        old = None
-    mode = 0o600 if private or old else 0o666
+    with contextlib.suppress(FileNotFoundError):
+        like = like or path.stat()
+    mode = 0o600 if private or like else 0o666
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            if old and not private:
-                copy_access(old, partial)
+            if like and not private:
+                copy_access(like, partial)
             yield file
             if sync:
                 file.flush()
@@ -99,7 +99,7 @@ def replacing(path: Path, *, sync: bool = True, private: bool = False) -> Iterat
         sync_folder(path.parent)
 
 
-def copy_access(source: os.stat_result, target: Path) -> None:
+def copy_access(source: os.stat_result, target: Path, at_least: int = 0) -> None:
     """Give a file another's mode, with the owner and group that the mode speaks of."""
     mode, found = stat.S_IMODE(source.st_mode), target.stat()
     if found.st_gid != source.st_gid:
@@ -111,7 +111,7 @@ def copy_access(source: os.stat_result, target: Path) -> None:
         with contextlib.suppress(OSError):  # Only root can give a file away.
             shutil.chown(target, user=source.st_uid)
     with contextlib.suppress(OSError):  # Some file systems have no modes.
-        target.chmod(mode)
+        target.chmod(mode | at_least)
 
 
 def check_output(path: Path) -> None:

@@ -1,6 +1,7 @@
 """Locks that the system frees when their process ends, however it ends."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,6 +26,17 @@ def holding(path: Path, if_taken: str) -> Iterator[None]:
 
 
 def is_held(path: Path) -> bool:
-    with contextlib.suppress(Timeout), FileLock(path).acquire(blocking=False):
+    """It writes nothing on POSIX, so it can be asked of a read-only folder."""
+    try:
+        if sys.platform == "win32":
+            FileLock(path).acquire(blocking=False).lock.release()
+        else:
+            import fcntl
+
+            with path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (Timeout, BlockingIOError):
+        return True
+    except OSError:
         return False
-    return True
+    return False

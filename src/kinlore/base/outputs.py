@@ -62,7 +62,7 @@ def _why_not(path: Path, kind: Kind, besides: Iterable[Path | None]) -> str | No
         return "it is a folder. Name a file."
     if not real.parent.is_dir():
         return f"the folder {real.parent if path.is_symlink() else path.parent} does not exist."
-    if workspace := _workspace_owning(real):
+    if workspace := workspace_owning(real):
         return f"the workspace {workspace} keeps its own files there. Choose another name."
     for other in filter(None, besides):
         both_exist = real.exists() and other.exists()
@@ -86,7 +86,7 @@ def _is_stream(path: Path) -> bool:
     return path.is_fifo() or path.is_char_device()
 
 
-def _workspace_owning(file: Path) -> Path | None:
+def workspace_owning(file: Path) -> Path | None:
     if re.fullmatch(rf"{re.escape(DATABASE_FILE)}(-wal|-shm|-journal)?", file.name.lower()):
         return file.parent
     for folder in file.parents:

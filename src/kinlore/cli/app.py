@@ -62,6 +62,7 @@ app.command(context_settings={"ignore_unknown_options": True})(browse_commands.s
 app.command()(explain_command.explain)
 app.command()(workspace_commands.delete)
 app.command()(workspace_commands.backup)
+app.command()(workspace_commands.restore)
 app.command()(serve_commands.serve)
 app.command()(serve_commands.submit)
 app.command()(serve_commands.pause)

@@ -1,13 +1,17 @@
-"""`status`, `results`, `delete`, `backup`, `corpus` and `unit`."""
+"""`status`, `results`, `delete`, `backup`, `restore`, `corpus` and `unit`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from kinlore.base.errors import WorkError
 from kinlore.base.tables import table
 from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, File, StudyName, WorkspaceDir
-from kinlore.cli.output import emit
+from kinlore.cli.output import emit, say
+
+if TYPE_CHECKING:
+    from kinlore.coordinator.backup import Report
 
 _MOST_REJECTIONS_SHOWN = 100
 
@@ -46,18 +50,20 @@ def results(
     """Compare studies, grouped over seeds with bootstrap intervals."""
     from kinlore.api.results import read_results
     from kinlore.api.tables import results_csv
-    from kinlore.base.files import check_output, write_output
+    from kinlore.base.outputs import check_output, write_output
     from kinlore.cli.summary import describe_results
 
-    for file in filter(None, (csv, plot)):
-        check_output(file)
+    if csv:
+        check_output(csv, "results", besides=[plot])
+    if plot:
+        check_output(plot, "plot")
     groups = read_results(workspace, studies or [])
     if plot:
         from kinlore.api.plot import plot_results
 
-        write_output(plot, plot_results(groups, plot))
+        write_output(plot, "plot", plot_results(groups, plot))
     if csv:
-        write_output(csv, results_csv(groups))
+        write_output(csv, "results", results_csv(groups))
     written = "".join(f"\nWrote {file}." for file in (csv, plot) if file)
     emit(
         {"groups": [group.plain() for group in groups]}, describe_results(groups) + written, as_json
@@ -84,16 +90,46 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Copy the workspace as it is at one instant, even while studies run."""
-    from kinlore.coordinator.upkeep import back_up
+    from kinlore.coordinator.backup import back_up
     from kinlore.coordinator.workspace import Workspace
 
     with Workspace(workspace) as opened:
-        names = back_up(opened, folder)
+        report = back_up(opened, folder)
     emit(
-        {"backup": str(folder), "studies": names},
-        f"Copied the workspace to {folder}. Use it with -w.",
+        {"backup": str(folder), **_findings(report)},
+        f"Copied {'what is sound' if report.lost else 'the workspace'} to {folder}. Use it with "
+        "-w, or put it back with 'kinlore restore'.",
         as_json,
     )
+    _complain(report, "The backup is incomplete")
+
+
+def restore(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder that 'backup' wrote.")],
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Put a backup in the workspace's place, and keep what was there in a subfolder."""
+    from kinlore.coordinator import restore as restoring
+
+    report, aside = restoring.restore(folder, workspace)
+    text = f"Restored {workspace} from {folder}."
+    if aside:
+        text += f" What was there is now in {aside}, which you may open with -w or delete."
+    replaced = str(aside) if aside else None
+    emit({"workspace": str(workspace), "replaced": replaced, **_findings(report)}, text, as_json)
+    _complain(report, "The rest is restored, but the backup was incomplete")
+
+
+def _findings(report: "Report") -> dict[str, list[str]]:
+    return {"studies": report.studies, "lost": report.lost, "warnings": report.warnings}
+
+
+def _complain(report: "Report", heading: str) -> None:
+    for warning in report.warnings:
+        say(f"Warning: {warning}")
+    if report.lost:
+        raise WorkError("\n  ".join([f"{heading}:", *report.lost]), "corrupt_file")
 
 
 def corpus_export(
@@ -147,6 +183,7 @@ def unit_run(
     from kinlore.worker.alone import run_alone
 
     unit = UnitFolder(folder)
+    unit.check_can_run()
     manifest = run_alone(unit)
     steps = f"{manifest.env_steps + manifest.replay_steps + manifest.eval_steps:,} steps"
     emit(

@@ -24,7 +24,7 @@ class Tenancy:
         self._marker = folder / f"{machine}@{secrets.token_hex(4)}"
         self._marker.touch()
         now = self._marker.stat().st_mtime  # The file server's clock, like the others' times.
-        for other in folder.iterdir():
+        for other in folder.glob("*@" + "[0-9a-f]" * 8):
             with contextlib.suppress(FileNotFoundError):
                 if now - other.stat().st_mtime > STALE_SECONDS:
                     other.unlink()

@@ -1,6 +1,5 @@
 """A study's generations as TensorBoard events. The database is the record; this is a copy."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,15 +7,17 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from kinlore.base.files import write_atomically
+from kinlore.coordinator.own_files import EVENTS_FILE
 from kinlore.coordinator.status import GenerationRecord
 
 
 class TensorBoardLog:
     def __init__(self, folder: Path) -> None:
-        # Written anew on each start, so that a kill leaves neither a gap nor a repeat.
-        shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True, exist_ok=True)
-        self._file = folder / "events.out.tfevents.kinlore"
+        self._file = folder / EVENTS_FILE
+        # Written anew on each start, so that a kill leaves neither a gap nor a repeat.
+        write_atomically(self._file, b"", sync=False)
         self.written = 0
         self._write([Event(file_version="brain.Event:2")])
 

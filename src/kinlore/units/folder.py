@@ -1,6 +1,9 @@
 """A unit as a folder: `conf.yaml`, `inputs/` by content hash, and `output/`."""
 
+import contextlib
 import math
+import os
+import re
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,6 +19,8 @@ from kinlore.config.yaml_text import parse_yaml, to_yaml
 from kinlore.units.conf import UNIT_FORMAT, Manifest, UnitConf
 
 _MAX_CONF_BYTES = 16 * 2**20
+# How `pack` begins a file, less an exported agent, which the user may have put here.
+_OWN_FILE = re.compile(rb'(?s).{8}\{"__metadata__":\{"kinlore":"(?!\{\\"agent\\")')
 _HEADING = "# One unit of a kinlore study. Run it with: kinlore unit run THIS_FOLDER\n"
 
 
@@ -85,8 +90,17 @@ class UnitFolder:
         return _read_checked(self.output / name, manifest.files[name])
 
     def clear_output(self) -> None:
-        shutil.rmtree(self.output, ignore_errors=True)
-        self.output.mkdir()
+        self._manifest.unlink(missing_ok=True)
+        _remove_own_files(self.output)
+        self.output.mkdir(exist_ok=True)
+
+    def check_can_run(self) -> None:
+        """Refuse a folder in which running would fail, or replace the user's own file."""
+        self.read_conf()
+        if not os.access(self.path, os.W_OK):
+            raise InputError(f"{self.path} is read-only. Copy the unit, and run the copy.")
+        if self.is_finished and b'"files"' not in (self._manifest.read_bytes() or b'"files"'):
+            raise InputError(f"{self._manifest} is not a unit's, and would be replaced. Move it.")
 
     def write_output(self, name: str, data: bytes) -> dict[str, str]:
         """Return the file's entry for the manifest."""
@@ -95,7 +109,7 @@ class UnitFolder:
 
     def finish(self, manifest: Manifest) -> None:
         write_atomically(self._manifest, manifest.model_dump_json(indent=1).encode(), sync=False)
-        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        _remove_own_files(self.checkpoints)
 
     @property
     def is_finished(self) -> bool:
@@ -108,6 +122,21 @@ class UnitFolder:
             raise WorkError(
                 f"The unit left no complete {self._manifest}.", "corrupt_file"
             ) from None
+
+
+def _remove_own_files(folder: Path) -> None:
+    """A unit may be run from a folder that has an `output/` or `checkpoints/` of the user's."""
+    for file in folder.glob("*"):
+        with contextlib.suppress(OSError):
+            if file.suffix == ".safetensors":
+                with file.open("rb") as opened:
+                    is_own = bool(_OWN_FILE.match(opened.read(64)))
+            else:
+                is_own = file.name == "shared.bin" or file.match(".*.safetensors.*.partial")
+            if is_own:
+                file.unlink()
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
 
 def _identity(conf: bytes) -> str:

@@ -1,6 +1,7 @@
 """Where a worker's units run, and what is left of them afterwards."""
 
 import contextlib
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -60,7 +61,10 @@ class StudyFolders:
         return self.path / folder_name(lease.conf.study) / f"{lease.conf.task.kind}-{lease.unit}"
 
     def unit_folder(self, slot: int, lease: Lease) -> UnitFolder:
-        return UnitFolder(self.own_folder(slot, lease))
+        folder = self.own_folder(slot, lease)
+        # A unit holds the environment's arguments and the seeds that rank agents.
+        folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+        return UnitFolder(folder)
 
     def variables(self, slot: int) -> dict[str, str]:
         return {}
@@ -108,8 +112,10 @@ class SlotFolders:
         self.path, self._origin, self._admit, self._censor = path, origin, admit, censor
         own = [self._slot(slot) for slot in range(slots)]
         for folder in path.glob("slot-*"):
-            if folder.name[5:].isdigit():
-                shutil.rmtree(folder / "tmp" if folder in own else folder, ignore_errors=True)
+            if folder in own:
+                shutil.rmtree(folder / "tmp", ignore_errors=True)
+            elif folder.name[5:].isdigit():
+                _remove_slot(folder)
         for folder in own:
             (folder / "tmp").mkdir(parents=True, exist_ok=True)
 
@@ -127,7 +133,8 @@ class SlotFolders:
 
     def remember(self, slot: int, lease: Lease, evidence: Evidence = NO_EVIDENCE) -> None:
         receipt = Receipt(origin=self._origin, lease=lease, evidence=evidence)
-        write_atomically(self._receipt(slot), receipt.model_dump_json().encode(), sync=False)
+        data = receipt.model_dump_json().encode()
+        write_atomically(self._receipt(slot), data, sync=False, private=True)
 
     def unsent(self, slot: int) -> Receipt | None:
         with contextlib.suppress(OSError, ValueError):
@@ -155,3 +162,25 @@ class SlotFolders:
 
     def _receipt(self, slot: int) -> Path:
         return self._slot(slot) / "receipt.json"
+
+
+def _remove_slot(folder: Path) -> None:
+    for name in ("tmp", "unit"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        (folder / "receipt.json").unlink(missing_ok=True)
+        folder.rmdir()
+
+
+def is_free_for_slots(path: Path) -> bool:
+    """Say whether a folder is a worker's, or has nothing in it to lose."""
+    with contextlib.suppress(OSError):
+        if re.fullmatch(rb"[0-9a-f]{32}", (path / "identity").read_bytes()):
+            return True
+    # A worker that was killed in its first instant left no more than this.
+    left = r"lock|slot-[0-9]+(/tmp)?|lost\+found"
+    return all(
+        re.fullmatch(left, entry.relative_to(path).as_posix())
+        and (entry.is_dir() or not entry.stat().st_size)
+        for entry in path.rglob("*")
+    )

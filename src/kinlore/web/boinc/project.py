@@ -84,6 +84,5 @@ class Project:
         with self.workspace.database.writing():  # Only for its lock.
             if not file.exists():
                 file.parent.mkdir(exist_ok=True)
-                write_atomically(file, secrets.token_hex(32).encode())
-                file.chmod(0o600)
+                write_atomically(file, secrets.token_hex(32).encode(), private=True)
         return file.read_bytes()
