@@ -1,15 +1,22 @@
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import cli, cli_json
+from learning import trainer_for
+from support import application_for, cli, cli_json
 
 from kinlore import InputError
+from kinlore.api.earlier import given_for
 from kinlore.config.pytorchrl import translate
 from kinlore.config.request import read_request
-from kinlore.config.resolve import check
+from kinlore.config.resolve import check, default_name, identity, resolve
+from kinlore.coordinator.enrolment import enrol
+from kinlore.coordinator.workspace import Workspace
 
 SECRET = "s3cr3t0123456789"
 ATARI = f"""
@@ -160,6 +167,44 @@ def test_training_spends_the_difference_and_keeps_no_secret(tmp_path):
     assert 1900 < cli_json("status")["env_steps"] <= 2000
     files = [file for file in (tmp_path / "runs").rglob("*") if file.is_file()]
     assert files and not any(SECRET.encode() in file.read_bytes() for file in files)
+
+
+@pytest.mark.parametrize("name", [None, "mine"])
+def test_a_study_of_the_earlier_reading_resumes_with_what_it_stored(name):
+    request = read("env_id: CartPole-v1\nvalue_loss_coef: 2\nnum_env_steps: 3k")
+    stored = {"env": "CartPole-v1", "learner.value_coef": 2, "env_steps": 3000}
+    application = application_for("CartPole-v1")
+    facts = application.probe.facts
+
+    def add(given):
+        departures = identity(given, facts)
+        own = replace(
+            application, name=name or default_name("conf", 0, departures), identity=departures,
+            settings=resolve(given, facts),
+        )  # fmt: skip
+        with Workspace(Path("runs"), create=True) as runs, runs.database.writing() as connection:
+            enrol(runs, connection, own)
+
+    assert given_for(request, Path("runs"), name, (), None)["learner.value_coef"] == 1
+    add(stored)
+    assert given_for(request, Path("runs"), name, (), None) == stored
+    assert given_for(request, Path("runs"), "another", (), None)["learner.value_coef"] == 1
+    edited = read("env_id: CartPole-v1\nvalue_loss_coef: 3")
+    assert given_for(edited, Path("runs"), name, (), None)["learner.value_coef"] == 1.5
+
+
+def test_the_two_advantages_are_standardised_apart_and_then_weighed():
+    given = read("env_id: CartPole-v1\next_adv_coeff: 3\nint_adv_coeff: 0.5").given
+    trainer = trainer_for(given.pop("env"), given)
+    rollout = trainer.collect(33, [np.random.default_rng(0)])
+    surprises = 100 * torch.rand(rollout.rewards.shape)
+    samples = trainer.updater.targets.samples(rollout, surprises)
+    seen = [part.flatten(1, 2) for part in rollout.observations]
+    values = trainer.updater.targets.values(seen, rollout.memories.flatten(1, 2))[0]
+    raw = samples.targets[:, 3:] - values
+    each = (raw - raw.mean(0)) / raw.std(0, correction=0)
+    expected = 3 * each[:, 0] + 0.5 * each[:, 1]
+    torch.testing.assert_close(samples.targets[:, 1], expected, atol=1e-3, rtol=1e-3)
 
 
 def test_an_environment_that_only_pytorchrl_has_can_be_shown_but_not_trained():

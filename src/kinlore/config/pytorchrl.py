@@ -52,7 +52,7 @@ _OTHER_ALGORITHMS = {
     "MPO": {"dual_constraint", "kl_mean_constraint"},
     "SAC": {"alpha", "initial_alpha", "lr_alpha", "target_update_interval"},
     "SAC or MPO": {"lr_q", "lr_pi"},
-    "SAC, DDPG or TD3": {"polyak", "buffer_size", "update_every", "num_updates", "start_steps"},
+    "SAC, DDPG or TD3": {"polyak", "buffer_size", "update_every", "num_updates"},
 }
 _ALGORITHM_NAME = re.compile(r"(?<![A-Z])(SAC|DDPG|TD3|MPO|D?DQN|MPC|A2C)(?![A-Z])")
 _OWN_KEYS = {key.partition(".")[0] for key in KEYS}
