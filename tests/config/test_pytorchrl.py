@@ -171,7 +171,7 @@ def test_training_spends_the_difference_and_keeps_no_secret(tmp_path):
 
 @pytest.mark.parametrize("name", [None, "mine"])
 def test_a_study_of_the_earlier_reading_resumes_with_what_it_stored(name):
-    request = read("env_id: CartPole-v1\nvalue_loss_coef: 2\nnum_env_steps: 3k")
+    request = read("env_id: CartPole-v1\nvalue_loss_coef: 2\nnum_env_steps: 3_000")
     stored = {"env": "CartPole-v1", "learner.value_coef": 2, "env_steps": 3000}
     application = application_for("CartPole-v1")
     facts = application.probe.facts
