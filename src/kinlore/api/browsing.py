@@ -19,7 +19,8 @@ def show_dashboard(path: Path, host: str, port: int, announce: Callable[[str, bo
     """It may be opened before the first study. Beyond loopback it shows what a server does."""
     from kinlore.web.server import answering, create_dashboard, listen, url_of
 
-    with listen(host, port) as listening, Workspace(path, create=True) as workspace:
+    is_new = not Workspace.exists(path)
+    with listen(host, port) as listening, Workspace(path, create=is_new) as workspace:
         is_own = ipaddress.ip_address(listening.getsockname()[0]).is_loopback
         with answering(create_dashboard(workspace, public=not is_own), listening):
             announce(url_of(host, listening), is_own)

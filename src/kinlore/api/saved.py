@@ -66,8 +66,9 @@ def open_study(path: Path, name: str | None, *, write: bool = False) -> Iterator
 
 
 def from_workspace(path: Path, study_name: str | None, agent_name: str | None = None) -> SavedAgent:
-    # The write lock keeps a running study from cleaning the checkpoint away meanwhile.
-    with open_study(path, study_name, write=True) as study:
+    # A running study must not clean the checkpoint away meanwhile.
+    with Workspace(path) as workspace, workspace.database.undisturbed() as connection:
+        study = Study.by_name(workspace, connection, study_name)
         agent = agent_store.find(study, agent_name)
         if agent.checkpoint is None:
             raise InputError(f"The agent {agent.name} is still learning.")

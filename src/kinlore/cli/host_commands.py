@@ -1,10 +1,12 @@
 """`join` and `doctor`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, Option, prompt
 
+from kinlore.base.errors import InputError
 from kinlore.cli.options import AsJson
 from kinlore.cli.output import emit, say
 
@@ -17,8 +19,14 @@ WorkDir = Annotated[
 def join(
     url: Annotated[str, Argument(metavar="URL", help="The server's.")],
     token: Annotated[
-        str, Option(metavar="T", envvar="KINLORE_TOKEN", help="From the server's operator.")
-    ],
+        str | None,
+        Option(
+            metavar="T",
+            envvar="KINLORE_TOKEN",
+            help="From the server's operator.",
+            show_default="asked for",
+        ),
+    ] = None,
     folder: WorkDir = _DEFAULT_FOLDER,
     cpus: Annotated[
         int | None, Option(metavar="N", min=1, help="Cores to lend.", show_default="half")
@@ -58,6 +66,10 @@ def join(
     from kinlore.cli.loan_view import describe_loan, open_loan_view
     from kinlore.engines.lending import lend
 
+    if token is None:
+        if not sys.stdin.isatty():
+            raise InputError("join needs a token. Set KINLORE_TOKEN, or give --token.")
+        token = prompt("Token", hide_input=True, err=True)
     loan = make_loan(
         url, token, folder, name=name, cpus=cpus, memory=memory, disk=disk, gpu_list=gpus,
         per_gpu=per_gpu, modules=modules or (), arguments=arguments, allow_http=allow_http,

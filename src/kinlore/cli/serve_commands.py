@@ -145,7 +145,7 @@ def invite(
     token = serving.invite(workspace, name)
     emit({"token": token, "account": name}, token, as_json)
     if not as_json:
-        say(f"Give it to {name}, for 'kinlore join URL --token TOKEN' or as a BOINC account key.")
+        say(f"Give it to {name}, for 'kinlore join URL' or as a BOINC account key.")
 
 
 def hosts_list(workspace: WorkspaceDir = DEFAULT_WORKSPACE, as_json: AsJson = False) -> None:

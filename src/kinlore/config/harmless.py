@@ -11,10 +11,12 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import numpy as np
+
 _STOCK_PACKAGES = ("gymnasium", "minigrid", "ale_py")
 _STOCK_TEXT = re.compile(r"[\w .+-]*")  # They take no credentials, but a few take paths.
 _CHOICE = re.compile(r"[A-Za-z][a-z_]{0,18}[a-z0-9]")
-_KEY = re.compile(r"[A-Za-z_][A-Za-z_ ]{0,28}\d{0,2}|[\d (),.-]+")
+_KEY = re.compile(r"[A-Za-z_][A-Za-z_ ]{0,28}\d{0,2}")
 _SHORT_TEXT, _SHORTEST_PIN = 3, 1000
 _MOST_FILES = 500
 # This only narrows the rules, since YAML reads `password: 123456` as a number.
@@ -33,16 +35,17 @@ class Callee:
     cwd: str | None
 
     def may_share(self, name: str, value: Any) -> bool:
-        """`value` is plain JSON."""
-        if isinstance(value, str):
-            return self._is_choice(name, value) or self._is_data_file(value)
+        if isinstance(value, str | Path):
+            return self._is_choice(name, str(value)) or self._is_data_file(str(value))
+        if isinstance(value, np.ndarray):
+            return self.may_share(name, value.tolist())
         if isinstance(value, Mapping):
             return all(
-                (_KEY.fullmatch(key) or self.may_share("", key))
-                and self.may_share(name if _CREDENTIAL.search(name) else key, item)
+                (_KEY.fullmatch(str(key)) or self.may_share("", key))
+                and self.may_share(name if _CREDENTIAL.search(name) else str(key), item)
                 for key, item in value.items()
             )
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return all(self.may_share(name, item) for item in value)
         if isinstance(value, int):
             return abs(value) < _SHORTEST_PIN or not _CREDENTIAL.search(name)

@@ -11,7 +11,7 @@ from typing import Any
 from kinlore.config.environment import Source
 from kinlore.config.harmless import Callee
 from kinlore.config.settings import Settings
-from kinlore.config.values import untagged
+from kinlore.config.values import decode
 
 LEFT_OUT = "<left out>"  # Stands in for a value, so that no default takes its place unnoticed.
 
@@ -30,7 +30,7 @@ def shared(settings: Settings, source: Source) -> Shared:
     """Drop the description, the folders, and each value that is not known to be harmless."""
 
     def screen(name: str, value: Any, callee: Callee) -> Any:
-        is_shared = name in settings.share_arguments or callee.may_share(name, untagged(value))
+        is_shared = name in settings.share_arguments or callee.may_share(name, decode(value))
         return value if is_shared else LEFT_OUT
 
     screened, source = _changed(settings, source, screen)

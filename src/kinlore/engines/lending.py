@@ -26,7 +26,7 @@ from kinlore.engines.signals import deferred_signals
 from kinlore.units.allowance import is_built_in, why_incomplete, why_not_allowed
 from kinlore.units.conf import UnitConf
 from kinlore.units.protocol import Gpu, Profile, Unreachable
-from kinlore.worker.homes import SlotFolders
+from kinlore.worker.homes import SlotFolders, is_free_for_slots
 from kinlore.worker.inspection import describe_system, package_versions
 from kinlore.worker.meter import Limits
 from kinlore.worker.supervisor import Listener, Worker
@@ -139,10 +139,10 @@ def _texts(value: Any) -> list[str]:
 def make_folder(folder: Path) -> Path:
     """All that is in it counts against the disk limit, so it must be the worker's alone."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        names = {entry.name for entry in folder.iterdir()}
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        is_free = is_free_for_slots(folder)
     except OSError as error:
         raise InputError(f"Cannot use {folder} for work: {error.strerror}.") from None
-    if names and not names & {"identity", "lock", "slot-0"}:
+    if not is_free:
         raise InputError(f"{folder} holds other files. Give --dir a new or empty folder.")
     return folder.resolve()
