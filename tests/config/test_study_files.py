@@ -50,6 +50,11 @@ def test_tabs_and_no_break_spaces_are_blanks(blank):
     assert read(STUDY.replace(" ", blank)) == read(STUDY)
 
 
+@pytest.mark.parametrize("row", [" .λ0.9 ", "é→é", "┌·▒·┌ ·┌┌░·"])
+def test_symbols_in_utf_8_are_not_taken_for_another_encoding(row):
+    assert read(f'env: m:M\nenv_kwargs:\n  rows:\n  - "{row}"\n').env_kwargs["rows"] == [row]
+
+
 def test_mixed_tabs_and_spaces_are_named_as_the_cause():
     with pytest.raises(InputError, match=r"line 4.*both tabs and spaces"):
         read("env: X\nlearner:\n\tlr: 0.1\n  epochs: 2\n")

@@ -23,12 +23,12 @@ def read_text(path: Path, max_bytes: int, *, lossy: bool = False) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
-    # Not preemptive: a line such as `encoding: cp1252` is about the user's data, not this file.
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None and not lossy:
-        raise InputError(f"{path} is not a text file. Save it as UTF-8.")
-    text = data.decode(errors="replace") if match is None else str(match)
+    text = data.decode(errors="replace")
+    # UTF-8 is taken at its word: by its score, the library reads a row of symbols as cp1252.
+    if "\0" in text or text.encode() != data:
+        if match := charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best():
+            text = str(match)
+        elif not lossy:
+            raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
     text = text.lstrip("\ufeff").rstrip(_END_OF_FILE_MARK)
     return text.replace("\r\n", "\n").replace("\r", "\n")
