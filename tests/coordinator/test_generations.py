@@ -7,7 +7,7 @@ from support import Bench, learning_in
 
 from kinlore import InputError
 from kinlore.api.saved import from_workspace
-from kinlore.base.seeds import EVALUATION, RANKING, TRAINING
+from kinlore.base.seeds import TRAINING
 from kinlore.coordinator import agent_store, corpus_store
 from kinlore.coordinator.schema import discoveries, studies, units
 from kinlore.corpus.discovery import unpack_discoveries
@@ -98,9 +98,7 @@ def test_no_agent_is_scored_on_a_seed_that_was_trained_on():
     assert {
         d.seed in TRAINING for d in bench.read(lambda study: list(corpus_store.everything(study)))
     } == {True}
-    *ranking, final = bench.tasks("evaluate")
-    assert all(task.first_seed in RANKING for task in ranking)
-    assert final.first_seed in EVALUATION
+    assert not any(task.first_seed in TRAINING for task in bench.tasks("evaluate"))
 
 
 @pytest.mark.parametrize(("share", "finders"), [(True, {"g1-a0", "g1-a1"}), (False, {"g1-a0"})])
@@ -142,8 +140,9 @@ def test_a_chosen_info_key_is_logged_and_ranks_the_agents():
     }
     bench = Bench(settings=settings)
     bench.run(until=learning_in(2))
-    places = [agent.scores["place"] for agent in bench.status.population]
-    assert bench.status.best.scores["place"] == max(places) > min(places)
+    living = bench.read(lambda study: agent_store.of_generation(study, 1))
+    places = [agent.ranking["place"] for agent in living]
+    assert bench.read(agent_store.best).ranking["place"] == max(places) > min(places)
 
 
 def test_a_metric_that_is_never_reported_fails_with_its_name():

@@ -125,7 +125,7 @@ def _add_learn_units(study: Study, pupils: Sequence[Pupil], baseline: Baseline) 
 
 
 def candidate(study: Study, agent: AgentRow) -> Candidate:
-    rank = fitness(agent.scores, study.settings.population)
+    rank = fitness(agent.ranking, study.settings.population)
     return Candidate(agent.id, rank, Hyperparameters(**agent.hyperparameters))
 
 
@@ -152,12 +152,13 @@ def _corpus_chooser(
     """A unit reads the corpus as it stands now, so that part of it is frozen in a blob."""
 
     easy_luck = baseline.has_chance and baseline.easy
-    if not study.has_corpus or easy_luck or not is_worth_imitating(study):
+    only_imports = easy_luck or not is_worth_imitating(study)
+    if not study.has_corpus:
         return lambda parent, place: None
 
     @cache
     def freeze(finders: tuple[str, ...] | None) -> str | None:
-        chosen = corpus_store.to_imitate(study, steps, finders)
+        chosen = corpus_store.to_imitate(study, steps, finders, only_imports=only_imports)
         return study.shelf.put(pack_discoveries(chosen)) if chosen else None
 
     def choose(parent: AgentRow, place: int) -> str | None:

@@ -63,12 +63,12 @@ def common_start(study: Study, generation: Sequence[AgentRow]) -> AgentRow:
 
 
 def _better_half(study: Study, agents: Sequence[AgentRow]) -> list[AgentRow]:
-    ranks = [fitness(agent.scores, study.settings.population) for agent in agents]
+    ranks = [fitness(agent.ranking, study.settings.population) for agent in agents]
     middle = sorted(ranks)[len(ranks) // 2]
     return [agent for agent, rank in zip(agents, ranks, strict=True) if rank >= middle]
 
 
 def _best_first(study: Study, agents: Sequence[AgentRow]) -> list[AgentRow]:
     return sorted(
-        agents, key=lambda agent: fitness(agent.scores, study.settings.population), reverse=True
+        agents, key=lambda agent: fitness(agent.ranking, study.settings.population), reverse=True
     )

@@ -1,8 +1,8 @@
 """Move a study on whenever the units of its round are all done.
 
-    new -> survey -> scout -> verify -+-> learn -> (screen) -> evaluate -+-> score -> done
-                       ^              |     ^                            |
-                       +--------------+     +----------------------------+
+    new -> survey -> scout -> verify -+-> learn -> (screen) -> evaluate -> rescore -+-> score
+                       ^              |     ^                                       |
+                       +--------------+     +---------------------------------------+
 
 A served study screens its agents before it merges them, and then evaluates the merged one.
 Results are taken in the order in which their units were made, so timing decides nothing.
@@ -99,10 +99,13 @@ def _next_round(study: Study) -> None:
         merging.add_merged_agent(study, screened=True)
         ranking.plan_evaluations(study, only_merged=True)
         study.update(phase="evaluate")
+    elif phase == "evaluate":
+        ranking.plan_fresh_score(study)
+        study.update(phase="rescore")
     elif phase == "score" and _is_spent(study):
         study.update(state="done")
     else:
-        if phase == "evaluate" or (phase == "verify" and study.settings.only_scouts):
+        if phase == "rescore" or (phase == "verify" and study.settings.only_scouts):
             ranking.close_generation(study)
             breeding.enlarge_if_asked(study)
         study.update(phase=_plan_work(study))
