@@ -24,6 +24,7 @@ def parse(fields, recipe=CARTPOLE):
         ("{oops", "not JSON"),
         ("[1]", "not a JSON object"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param("[" + "0," * 3_000_000, "longer than", id="long"),
         ('{"seed": 1, "seed": 2}', "'seed' is repeated"),
         ({"env": "CartPole-v1"}, "lacks seed, actions, return"),
         (GOOD | {"env": "Acrobot-v1"}, "its env is 'Acrobot-v1'"),

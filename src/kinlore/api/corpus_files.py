@@ -1,5 +1,8 @@
 """Export a corpus, and import one by replaying it."""
 
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +12,44 @@ from kinlore.base.errors import InputError
 from kinlore.base.files import content_hash
 from kinlore.base.outputs import write_output
 from kinlore.base.text import read_text
+from kinlore.config import sharing
 from kinlore.coordinator import corpus_store
 from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discoveries
-from kinlore.corpus.lines import MAX_FILE_BYTES, format_line, parse_lines
+from kinlore.corpus.lines import MAX_FILE_BYTES, Line, format_line, parse_lines
+from kinlore.envs.batch import EnvRecipe
 from kinlore.units.conf import DISCOVERIES_FILE, VerifyTask
 
+MOST_REJECTED = 100_000
+_ALWAYS_READ = 1000  # Lines.
+_REJECTED_FOR_EACH_ACCEPTED = 10
+_LARGEST_BATCH = 32_000
 
-def export_corpus(workspace: Path, study_name: str | None, file: Path) -> int:
+
+@dataclass(slots=True)
+class Verdicts:
+    """What replay made of a file's lines."""
+
+    proved: list[Discovery] = field(default_factory=list)
+    reasons: dict[int, str] = field(default_factory=dict)  # For each rejected line, by number.
+    mismatches: list[int] = field(default_factory=list)  # Lines with another env_version.
+
+    def first_rejection(self) -> str:
+        number = min(self.reasons)
+        return f"The first is line {number}: {self.reasons[number]}."
+
+
+def export_corpus(
+    workspace: Path, study_name: str | None, file: Path
+) -> tuple[int, tuple[str, ...]]:
+    """Return the number of discoveries, and the arguments whose values were left out."""
     with open_study(workspace, study_name) as study:
-        recipe = study.recipe
+        shared = sharing.shared(study.settings, study.recipe.source)
+        recipe = replace(study.recipe, settings=shared.settings)
         lines = [format_line(discovery, recipe) for discovery in corpus_store.everything(study)]
     write_output(file, "corpus", "".join(lines).encode())
-    return len(lines)
+    # A line has none of the arguments that an id was registered with.
+    unregistered = shared.source.model_copy(update={"registration": None})
+    return len(lines), sharing.left_out(shared.settings, unregistered)
 
 
 def import_corpus(workspace: Path, study_name: str | None, file: Path) -> dict[str, Any]:
@@ -30,30 +59,49 @@ def import_corpus(workspace: Path, study_name: str | None, file: Path) -> dict[s
             raise InputError(
                 f"The study '{name}' takes no discoveries: its environment does not replay."
             )
-    lines = list(parse_lines(read_text(file, MAX_FILE_BYTES), recipe))
-    reasons = {line.number: line.content for line in lines if isinstance(line.content, str)}
-    claimed = [(line, line.content) for line in lines if isinstance(line.content, Discovery)]
-    mismatches = {n.number for n in lines if n.env_version not in (None, recipe.facts.version)}
-    proved: list[Discovery] = []
-    if claimed:
-        claims = pack_discoveries([claim for _, claim in claimed])
-        with errand(
-            name, recipe, VerifyTask(claims=content_hash(claims), tighten="no"), claims
-        ) as folder:
-            manifest = folder.read_manifest()
-            proved = unpack_discoveries(folder.read_output(DISCOVERIES_FILE, manifest))
-        for (line, _), objection in zip(claimed, manifest.objections, strict=True):
-            if objection and line.number in mismatches:
-                versions = f"env_version {line.env_version}, not {recipe.facts.version}"
-                objection = f"version mismatch ({versions}), so it may be true there: {objection}"
-            if objection:
-                reasons[line.number] = objection
+    verdicts = verify_file(file, name, recipe)
     with open_study(workspace, name, write=True) as study:
-        new = corpus_store.add_imports(study, proved)
-    rejected = [{"line": number, "reason": reason} for number, reason in sorted(reasons.items())]
+        new = corpus_store.add_imports(study, verdicts.proved)
     return {
-        "accepted": len(proved),
+        "accepted": len(verdicts.proved),
         "new": new,
-        "rejected": rejected,
-        "version_mismatches": sorted(mismatches),
+        "rejected": [{"line": n, "reason": why} for n, why in sorted(verdicts.reasons.items())],
+        "version_mismatches": verdicts.mismatches,
     }
+
+
+def verify_file(file: Path, study: str, recipe: EnvRecipe) -> Verdicts:
+    """Batches grow, so a wrong file is refused soon and a long one starts few processes."""
+    shared = replace(recipe, settings=sharing.shared(recipe.settings, recipe.source).settings)
+    lines = parse_lines(read_text(file, MAX_FILE_BYTES), shared)
+    verdicts, size = Verdicts(), _ALWAYS_READ
+    while batch := list(itertools.islice(lines, size)):
+        accepted, rejected = len(verdicts.proved), len(verdicts.reasons)
+        if rejected > min(accepted * _REJECTED_FOR_EACH_ACCEPTED, MOST_REJECTED):
+            raise InputError(
+                f"Nothing was imported from {file}, since {rejected:,} of its first "
+                f"{accepted + rejected:,} lines were rejected. {verdicts.first_rejection()}"
+            )
+        _verify_batch(batch, study, recipe, verdicts)
+        size = min(4 * size, _LARGEST_BATCH)
+    return verdicts
+
+
+def _verify_batch(lines: Sequence[Line], study: str, recipe: EnvRecipe, verdicts: Verdicts) -> None:
+    version = recipe.facts.version
+    verdicts.reasons |= {n.number: n.content for n in lines if isinstance(n.content, str)}
+    verdicts.mismatches += [n.number for n in lines if n.env_version not in (None, version)]
+    claimed = [(line, line.content) for line in lines if isinstance(line.content, Discovery)]
+    if not claimed:
+        return
+    claims = pack_discoveries([claim for _, claim in claimed])
+    task = VerifyTask(claims=content_hash(claims), tighten="no")
+    with errand(study, recipe, task, claims) as folder:
+        manifest = folder.read_manifest()
+        verdicts.proved += unpack_discoveries(folder.read_output(DISCOVERIES_FILE, manifest))
+    for (line, _), objection in zip(claimed, manifest.objections, strict=True):
+        if objection and line.env_version not in (None, version):
+            versions = f"env_version {line.env_version}, not {version}"
+            objection = f"version mismatch ({versions}), so it may be true there: {objection}"
+        if objection:
+            verdicts.reasons[line.number] = objection

@@ -65,8 +65,11 @@ def add_imports(study: Study, found: Sequence[Discovery]) -> int:
 
 
 def imports_hash(study: Study) -> str:
-    """Studies that were given the same discoveries have the same."""
-    query = _imports(study).with_only_columns(discoveries.c.digest).order_by(discoveries.c.digest)
+    """Studies that learned from the same imports have the same."""
+    in_time = discoveries.c.generation <= max(study.row.generation, 1)
+    used = (discoveries.c.imitated_in > 0) | ((discoveries.c.origin == "import") & in_time)
+    digest = discoveries.c.digest
+    query = _imports(study).where(used).with_only_columns(digest).order_by(digest)
     return content_hash("".join(study.connection.scalars(query)).encode())
 
 

@@ -1,7 +1,11 @@
-"""The corpus as JSON Lines, which anyone can replay in stock Gymnasium."""
+"""The corpus as JSON Lines, which anyone can replay in stock Gymnasium.
+
+Every recipe here has the settings that may be shared, and so cannot make an environment.
+"""
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +14,19 @@ import numpy as np
 
 from kinlore.base.errors import brief
 from kinlore.base.tensors import Array
+from kinlore.config import sharing
 from kinlore.config.atari import replay_kwargs
 from kinlore.config.environment import Leaf
+from kinlore.config.settings import Settings
+from kinlore.config.values import untagged
 from kinlore.corpus.discovery import Discovery
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.codec import action_dtype
 
 MAX_FILE_BYTES = 256 * 2**20
+_ROOM_BESIDE_ACTIONS = 4 * 2**20  # Characters of a line, mostly for env_kwargs.
+_ROOM_FOR_A_NUMBER = 64
+_FILLED_LINE = re.compile(r"[^\s\ufeff].*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +53,14 @@ def format_line(discovery: Discovery, recipe: EnvRecipe) -> str:
 
 
 def parse_lines(text: str, recipe: EnvRecipe) -> Iterator[Line]:
-    for number, line in enumerate(text.split("\n"), 1):
-        if not (line := line.lstrip("\ufeff").strip()):
-            continue
+    numbers = recipe.settings.max_episode_steps * recipe.facts.action.width
+    longest, number, start = _ROOM_BESIDE_ACTIONS + numbers * _ROOM_FOR_A_NUMBER, 1, 0
+    for match in _FILLED_LINE.finditer(text):
+        number, start = number + text.count("\n", start, match.start()), match.end()
         try:
-            fields = json.loads(line, object_pairs_hook=_unique_keys)
+            if match.end() - match.start() > longest:
+                raise ValueError(f"it is longer than {longest:,} characters")
+            fields = json.loads(match[0].rstrip(), object_pairs_hook=_unique_keys)
             discovery = _discovery(fields, recipe)
             yield Line(number, discovery, str(fields.get("env_version") or "")[:80] or None)
         except json.JSONDecodeError as error:
@@ -75,14 +88,7 @@ def _discovery(fields: Any, recipe: EnvRecipe) -> Discovery:
     settings = recipe.settings
     if str(fields["env"]).rpartition(":")[2] != settings.env.rpartition(":")[2]:
         raise ValueError(f"its env is {brief(fields['env'])}, but the study's is '{settings.env}'")
-    for key, own in (
-        ("env_kwargs", replay_kwargs(settings)),
-        ("wrappers", list(settings.wrappers)),
-    ):
-        if fields.get(key) not in (None, own) and not (
-            key == "env_kwargs" and fields[key] == settings.env_kwargs
-        ):
-            raise ValueError(f"its {key} are {brief(fields[key])}, but the study's are {own}")
+    _check_arguments(fields, settings)
     seed, total = fields["seed"], fields["return"]
     if type(seed) not in (int, float) or not 0 <= seed < 2**63 or seed != int(seed):
         raise ValueError(f"its seed is {brief(seed)}, not a whole number from 0 to 2**63 - 1")
@@ -97,6 +103,20 @@ def _discovery(fields: Any, recipe: EnvRecipe) -> Discovery:
             f"{settings.max_episode_steps:,}"
         )
     return Discovery(int(seed), _actions(actions, recipe.facts.action), float(total))
+
+
+def _check_arguments(fields: dict[str, Any], settings: Settings) -> None:
+    """A line may have them as plain JSON, in which a tuple is a list."""
+    kwargs, wrappers = replay_kwargs(settings), list(settings.wrappers)
+    forms = (kwargs, settings.env_kwargs, untagged(kwargs))
+    theirs = fields.get("env_kwargs")
+    if theirs is not None and not any(sharing.agree(theirs, own) for own in forms):
+        raise ValueError(f"its env_kwargs are {brief(theirs)}, but the study's are {brief(kwargs)}")
+    theirs = fields.get("wrappers")
+    if theirs is not None and not any(
+        sharing.wrappers_agree(theirs, own) for own in (wrappers, untagged(wrappers))
+    ):
+        raise ValueError(f"its wrappers are {brief(theirs)}, but the study's are {brief(wrappers)}")
 
 
 def _actions(given: list[Any], space: Leaf) -> Array:

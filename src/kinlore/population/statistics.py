@@ -12,9 +12,6 @@ Interval = tuple[float, float]
 
 _TAIL = 0.025
 _GRID = 4096
-# The next value may lie this far past the extreme one, as a multiple of that one's distance from
-# the mean, divided by the number of values. It was chosen by simulating log-normal returns.
-_REACH = 16
 
 
 def score_interval(metric: str, values: Sequence[float]) -> Interval | None:
@@ -42,7 +39,9 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
     if math.isclose(least, most, rel_tol=1e-12):
         return None
     margin = _student_quantile(len(samples) - 1) * float(samples.std(ddof=1)) / len(samples) ** 0.5
-    reach = _REACH / len(samples)
+    # How far past the extreme value the next may lie, as a multiple of that one's distance from
+    # the mean. The numbers were chosen by simulating exponential and log-normal returns.
+    reach = 10 / (len(samples) - 1.5)
     return (
         min(mean - margin, -_upper_bound(-samples, reach * (mean - least) - least)),
         max(mean + margin, _upper_bound(samples, most + reach * (most - mean))),
