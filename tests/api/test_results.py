@@ -20,7 +20,8 @@ def test_studies_are_grouped_over_seeds_and_unfinished_ones_do_not_count():
     seeds, baseline = groups = read_results(Path("runs"), [])
     finals = [study.scores["return"] for study in seeds.studies[:2]]
     assert (seeds.name, seeds.seeds, len(seeds.studies)) == ("=$a_{$", 2, 3)
-    assert seeds.scores["return"].plain() == {"mean": fmean(finals), "interval": sorted(finals)}
+    low, high = seeds.scores["return"].interval
+    assert low < min(finals) < seeds.scores["return"].mean == fmean(finals) < max(finals) < high
     assert baseline.scores["return"].interval is None
     assert read_results(Path("runs"), [seeds.name]) == [seeds]
     rows = list(csv.DictReader(io.StringIO(results_csv(groups).decode())))

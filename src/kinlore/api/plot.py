@@ -1,9 +1,11 @@
 """Learning curves as a picture."""
 
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -36,7 +38,7 @@ def plot_results(groups: Sequence[Group], file: Path) -> bytes:
             lines += axes.plot(
                 steps, [e.mean for e in estimates], marker="." if len(steps) < 10 else ""
             )
-            low, high = zip(*(e.interval or (e.mean, e.mean) for e in estimates), strict=True)
+            low, high = zip(*(e.interval or (math.nan, math.nan) for e in estimates), strict=True)
             axes.fill_between(steps, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
             labels.append(f"{group.name} ({group.seeds} seed{'s' if group.seeds > 1 else ''})")
         for text in axes.legend(lines, labels, fontsize="small", frameon=False).get_texts():
@@ -46,9 +48,17 @@ def plot_results(groups: Sequence[Group], file: Path) -> bytes:
             xlabel="environment steps (learning and scouting)", ylabel="best agent's mean return"
         )
         axes.set_xlim(left=0)
+        axes.set_ylim(_shown_range([group for group in groups if group.env == env], axes))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     picture = io.BytesIO()
     figure.savefig(picture, format=suffix, dpi=150)
     return picture.getvalue()
+
+
+def _shown_range(groups: Sequence[Group], axes: Axes) -> tuple[float, float]:
+    """The band of a few seeds can be so wide that it would flatten the curves, so it is cut off."""
+    values = [value for group in groups for study in group.studies for _, value in study.curve]
+    (low, high), margin = axes.get_ylim(), (max(values) - min(values)) / 4 or math.inf
+    return max(low, min(values) - margin), min(high, max(values) + margin)
