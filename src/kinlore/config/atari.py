@@ -6,6 +6,8 @@ from typing import Any
 from kinlore.config.settings import EnvSettings
 
 FRAME_SKIP = 4
+# What `atari.fire_on_reset` plays at the start, and after a lost life. 1 is FIRE.
+FIRST_ACTIONS, NEW_LIFE_ACTIONS = (1, 2), (0, 1, 2)
 _ID = re.compile(r"(ale_py:)?ALE/\w+-v5")
 _OLD_ID = re.compile(r"(?:ale_py:)?(\w+)NoFrameskip-v4")
 _STICKY = "repeat_action_probability"
@@ -22,6 +24,11 @@ def current_id(env: str) -> str:
     """Return the id of today for one that was meant to be used with the standard wrappers."""
     old = _OLD_ID.fullmatch(env)
     return f"ALE/{old[1]}-v5" if old else env
+
+
+def implied_by_id(env: str) -> dict[str, Any]:
+    """Return the settings by which `current_id(env)` plays as `env` does."""
+    return {"atari.sticky_actions": 0.0} if _OLD_ID.fullmatch(env) else {}
 
 
 def sticky_chance(settings: EnvSettings) -> Any:

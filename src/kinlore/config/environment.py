@@ -45,6 +45,21 @@ class Part(Leaf):
 
     path: tuple[str | int, ...]
     kind: Literal["vector", "discrete", "image", "grid", "text"]
+    # The type of kinlore's arrays, which holds what the environment really gives. Agents of
+    # formats 1 and 2 have none, and keep the scaling that they learned with.
+    kept_as: str | None = None
+
+    @property
+    def scale_free(self) -> bool:
+        """Whether it is scaled by the values seen alone, whatever their units and bounds."""
+        return self.kept_as is not None
+
+    @property
+    def channels_last(self) -> bool:
+        return len(self.shape) > 2 and self.shape[-1] < self.shape[-3]
+
+    def declared(self) -> "Part":
+        return self.model_copy(update={"kept_as": None})
 
     @property
     def label(self) -> str:
@@ -56,20 +71,39 @@ class EnvFacts(Record):
 
     parts: tuple[Part, ...]
     action: Leaf
-    masks: Literal["method", "info"] | None = None
+    masks: Literal["method", "info", "observation"] | None = None
     minigrid: bool = False
     twin: bool = False
     atari: bool = False  # Whether kinlore drives the emulator itself.
+    has_fire: bool = False  # Whether an Atari game's action 1 is FIRE.
     episode_limit: int | None = None
+    limit_can_rise: bool = False  # In workspaces before format 4, max_episode_steps only lowers it.
+    new_copies: bool = False  # Whether each episode needs a new instance, to replay.
     version: str = ""
 
     def fits(self, other: "EnvFacts") -> bool:
         """Whether a network for this environment can play the other."""
 
         def inputs(facts: EnvFacts) -> list[Any]:
-            return [p if p.kind == "discrete" else (p.path, p.shape, p.kind) for p in facts.parts]
+            parts = map(Part.declared, facts.parts)
+            return [p if p.kind == "discrete" else (p.path, p.shape, p.kind) for p in parts]
 
         return inputs(self) == inputs(other) and self.action == other.action
+
+    def has_spaces_of(self, stored: "EnvFacts") -> bool:
+        """Whether the environment still has the spaces and masks that a study began with."""
+        own, theirs = ([part.declared() for part in facts.parts] for facts in (self, stored))
+        # A study that took the observation's mask for just an input goes on that way.
+        unread = self.masks == "observation" and stored.masks is None
+        return (own, self.action) == (theirs, stored.action) and (
+            unread or self.masks == stored.masks
+        )
+
+    def for_network_of(self, other: "EnvFacts") -> "EnvFacts":
+        """Return these facts for a study that starts from the other's agent."""
+        if all(part.scale_free for part in other.parts):
+            return self
+        return self.model_copy(update={"parts": tuple(map(Part.declared, self.parts))})
 
     def has(self, kind: str) -> bool:
         return any(part.kind == kind for part in self.parts)

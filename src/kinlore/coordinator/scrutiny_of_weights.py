@@ -10,9 +10,10 @@ from kinlore.corpus.choose import REMEMBERED_RETURNS
 from kinlore.envs.bookmarks import without_snapshots
 from kinlore.units.conf import Pupil, UnitConf
 
-_LARGEST = 1e30
+_LARGEST, _LARGEST_STATISTIC = 1e30, 1e151  # The second is of observations, in any units.
 _ADAM_STRIDE = 10  # One step moves a weight by at most 7.3 times the rate, for Adam's decays.
 _LEAST_RATE_THAT_SHOWS = 1e-6
+_STATISTICS = ("moments.mean", "moments.variance", "range.low", "range.high")
 _RECENT = "history/recent_returns"
 
 
@@ -33,8 +34,10 @@ def checked_checkpoint(
     require(len(kept[_RECENT]) <= REMEMBERED_RETURNS, "it remembers too many returns")
     for name, array in kept.items():
         require(np.isfinite(array).all(), "its weights hold NaN or infinity")
-        least = 0 if name.endswith((".variance", ".count", "/square")) else -_LARGEST
-        require(((array >= least) & (array <= _LARGEST)).all(), f"its {name} is out of range")
+        is_statistic = array.dtype == np.float64 and name.endswith(_STATISTICS)
+        most = _LARGEST_STATISTIC if is_statistic else _LARGEST
+        least = 0 if name.endswith((".variance", ".count", "/square")) else -most
+        require(((array >= least) & (array <= most)).all(), f"its {name} is out of range")
     start = dict(parent)
     if pupil.weights:
         given = unpack(inputs[pupil.weights])[0]

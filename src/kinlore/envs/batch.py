@@ -15,6 +15,7 @@ from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.settings import Settings
 from kinlore.envs.actions import Actions
 from kinlore.envs.codec import allocate
+from kinlore.envs.time_limit import raised_limit
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,10 @@ class EnvRecipe:
     replays: bool = False  # If so, a used copy is as good as a new one.
     pulse: Callable[[], None] = lambda: None  # Called after each step, as a sign of life.
     watch: Stopwatch = field(default_factory=Stopwatch)
+
+    @property
+    def raised_limit(self) -> int | None:
+        return raised_limit(self.settings, self.facts)
 
 
 class Outcome(NamedTuple):
@@ -70,6 +75,7 @@ class BatchEnv(ABC):
         self.lengths = np.zeros(size, np.int64)
         self.returns = np.zeros(size)
         self.setbacks = np.zeros(size, bool)  # Whether the last step cost a life.
+        self.last_setbacks = np.zeros(size, np.int64)  # The episode's length then, or 0.
         self.steps_taken = 0
         self.episodes_cut = 0  # By `max_episode_steps`, when the environment would have gone on.
         self._longest = 0  # Of the episodes that the last step went on with.
@@ -94,6 +100,7 @@ class BatchEnv(ABC):
         self.seeds[rows] = seeds
         self.lengths[rows] = 0
         self.returns[rows] = 0
+        self.last_setbacks[rows] = 0
 
     def note_actions(self, rows: Array, actions: Array) -> None:
         lengths = self.lengths[rows]
@@ -105,6 +112,9 @@ class BatchEnv(ABC):
     def note_outcome(self, rows: Array, outcome: Outcome) -> Outcome:
         self.returns[rows] += outcome.rewards
         self.steps_taken += len(rows)
+        if self.recipe.facts.atari:
+            lost = rows[self.setbacks[rows]]
+            self.last_setbacks[lost] = self.lengths[lost]
         if self._longest >= (limit := self.recipe.settings.max_episode_steps):
             at_limit = self.lengths[rows] >= limit
             self.episodes_cut += int((at_limit & ~outcome.ended).sum())
@@ -124,10 +134,7 @@ class BatchEnv(ABC):
 
     def measures(self, row: int) -> dict[str, float]:
         """Return the metrics of the episode that just ended."""
-        measures = {"return": float(self.returns[row]), "length": float(self.lengths[row])}
-        if self.recipe.facts.minigrid:
-            measures["success"] = float(self.returns[row] > 0)
-        return measures
+        return {"return": float(self.returns[row]), "length": float(self.lengths[row])}
 
     def state_keys(self, rows: Array) -> Array:
         """Return a hash of all that is known of each row's state."""

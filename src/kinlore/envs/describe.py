@@ -2,25 +2,39 @@
 
 import contextlib
 import importlib.metadata
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium import Wrapper, spaces
-from gymnasium.wrappers import TimeLimit
+from gymnasium import spaces
 
 from kinlore.base.errors import InputError
-from kinlore.config.atari import FRAME_SKIP
-from kinlore.config.environment import EnvFacts, Leaf, Part
+from kinlore.config.atari import FRAME_SKIP, is_atari
+from kinlore.config.environment import EnvFacts, Leaf, Part, Source
+from kinlore.config.settings import EnvSettings
 from kinlore.envs import cartpole
-from kinlore.envs.codec import TEXT_WIDTH
+from kinlore.envs.codec import MASK_KEY, TEXT_WIDTH, dtype_to_keep
 from kinlore.envs.imports import user_code
-from kinlore.envs.make import Env
+from kinlore.envs.make import Env, make_env
+from kinlore.envs.time_limit import is_minigrid, own_limit
 
 MAX_CHOICES = 100_000
 _SMALLEST_IMAGE_SIDE = 8
 _MOST_BOUNDS = 1000  # Every unit's conf.yaml repeats them.
+
+
+def refuse_shared_instance(env: Env, settings: EnvSettings, source: Source) -> None:
+    """Make a second copy, to see that it is not the first again."""
+    if is_atari(settings):
+        return
+    other = make_env(settings, source)
+    if other.unwrapped is env.unwrapped:
+        raise InputError(
+            f"{settings.env} returns the same environment each time. kinlore steps many copies "
+            "side by side, so each call must make a new one."
+        )
+    with user_code("The environment's close()"):
+        other.close()
 
 
 def describe(env: Env) -> EnvFacts:
@@ -28,11 +42,8 @@ def describe(env: Env) -> EnvFacts:
         if not hasattr(env, name):
             raise InputError(f"The environment has no {name}. Set it in __init__.")
     base: Any = env.unwrapped
-    is_minigrid = "minigrid" in sys.modules and isinstance(
-        base, sys.modules["minigrid"].minigrid_env.MiniGridEnv
-    )
-    grids = []
-    if is_minigrid:
+    minigrid, grids = is_minigrid(env), []
+    if minigrid:
         grids = [(base.agent_view_size, base.agent_view_size, 3), (base.width, base.height, 3)]
     parts = tuple(_parts(env.observation_space, (), grids))
     if not parts:
@@ -46,19 +57,20 @@ def describe(env: Env) -> EnvFacts:
     masks: Any = None
     if not action.continuous and env.has_wrapper_attr("action_masks"):
         masks = "method"
-    elif not action.continuous and "action_mask" in result[1]:
+    elif not action.continuous and MASK_KEY in result[1]:
         masks = "info"
+    elif not action.continuous and any(part.path[:1] == (MASK_KEY,) for part in parts):
+        masks = "observation"
+    parts = tuple(p.model_copy(update={"kept_as": dtype_to_keep(p, result[0])}) for p in parts)
 
-    limit = _time_limit(env)
+    limit = own_limit(env)
     twin = cartpole.has_twin(env)
-    if is_minigrid:
+    if minigrid:
         from kinlore.envs.minigrid.rules import rules_for
 
         twin = rules_for(env) is not None
-        # BabyAI gives each episode a limit of its own.
-        limit = limit or (base.max_steps if twin else None)
-    version, is_atari = _version(base), type(base).__module__ == "kinlore.envs.atari.game"
-    if is_atari:
+    version, atari = _version(base), type(base).__module__ == "kinlore.envs.atari.game"
+    if atari:
         from kinlore.envs.atari.console import VERSION
 
         version, limit = VERSION, base.console.frame_limit // FRAME_SKIP
@@ -66,21 +78,14 @@ def describe(env: Env) -> EnvFacts:
         parts=parts,
         action=action,
         masks=masks,
-        minigrid=is_minigrid,
+        minigrid=minigrid,
         twin=twin,
         episode_limit=limit,
-        atari=is_atari,
+        limit_can_rise=True,
+        atari=atari,
+        has_fire=atari and base.console.has_fire,
         version=version,
     )
-
-
-def _time_limit(env: Any) -> int | None:
-    """Return the limit of a TimeLimit wrapper. An environment from a factory has no spec to ask."""
-    while isinstance(env, Wrapper):
-        if isinstance(env, TimeLimit):
-            return int(env._max_episode_steps)
-        env = env.env
-    return None
 
 
 def _version(base: Env) -> str:

@@ -18,24 +18,28 @@ from kinlore.config.presets import PRESETS
 from kinlore.config.settings import EnvSettings
 from kinlore.config.values import decode
 from kinlore.envs.imports import import_callable, import_module, split_name, user_code
+from kinlore.envs.time_limit import raise_limit
 
 Env = gymnasium.Env[Any, Any]
 _STOCK_PACKAGES = ("gymnasium.", "minigrid.", "ale_py.")
 
 
-def make_env(settings: EnvSettings, source: Source, render_mode: str | None = None) -> Env:
+def make_env(
+    settings: EnvSettings, source: Source, render_mode: str | None = None, limit: int | None = None
+) -> Env:
+    """`limit` raises the environment's own limit on an episode's steps."""
     if is_atari(settings):
         _find_spec(settings.env.rpartition(":")[2], "")
         from kinlore.envs.atari.game import AtariGame
 
-        return AtariGame(settings, render_mode)
+        return AtariGame(settings, render_mode, limit)
     env = _make_unwrapped(settings, source, render_mode)
     for wrapper in settings.wrappers:
         for name, kwargs in wrapper.items():
             wrap = import_callable(name, source)
             with _calling(wrap, name, kwargs):
                 env = _checked(wrap(env, **decode(kwargs)), name)
-    return env
+    return raise_limit(env, limit) if limit else env
 
 
 def _make_unwrapped(settings: EnvSettings, source: Source, render_mode: str | None) -> Env:
@@ -59,13 +63,20 @@ def _make_unwrapped(settings: EnvSettings, source: Source, render_mode: str | No
     creator: Any = spec.entry_point
     with user_code(f"Importing {settings.env}"):
         creator = load_env_creator(creator) if isinstance(creator, str) else creator
-    modes = getattr(creator, "metadata", {}).get("render_modes", [render_mode])
-    if render_mode and render_mode in modes:
+    if render_mode and _can_render(creator, render_mode):
         kwargs["render_mode"] = render_mode
     with _calling(creator, settings.env, kwargs), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*is out of date")
         # The adapter makes its own checks, on every step and with clearer messages.
         return gymnasium.make(spec, **kwargs | {"disable_env_checker": True})
+
+
+def _can_render(creator: Any, mode: str) -> bool:
+    metadata = getattr(creator, "metadata", None)  # A Wrapper class has a property there.
+    if isinstance(metadata, Mapping):
+        return mode in metadata.get("render_modes", [mode])
+    parameters = inspect.signature(creator).parameters.values()
+    return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def own_registration(env: str, source: Source) -> Registration | None:

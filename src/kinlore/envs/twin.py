@@ -52,13 +52,15 @@ class Twin(ABC):
 def twin_for(kind: Callable[[Any], Twin], recipe: EnvRecipe) -> Twin:
     """Return the slot's twin, which keeps its starts from unit to unit."""
     making = recipe.settings.model_dump_json(include={"env", "env_kwargs"})
-    return _twin(kind, making, recipe.source.model_dump_json())
+    return _twin(kind, making, recipe.source.model_dump_json(), recipe.raised_limit)
 
 
 @functools.lru_cache(maxsize=2)
-def _twin(kind: Callable[[Any], Twin], settings_json: str, source_json: str) -> Twin:
+def _twin(
+    kind: Callable[[Any], Twin], settings_json: str, source_json: str, limit: int | None
+) -> Twin:
     settings = EnvSettings.model_validate_json(settings_json)
-    return kind(make_env(settings, Source.model_validate_json(source_json)))
+    return kind(make_env(settings, Source.model_validate_json(source_json), limit=limit))
 
 
 class TwinBatch(BatchEnv):

@@ -12,7 +12,7 @@ from kinlore.base.errors import InputError
 from kinlore.config.environment import Part, Source
 from kinlore.envs.codec import allocate
 from kinlore.envs.imports import import_callable, user_code
-from kinlore.learn.images import BoardEncoder, FrameEncoder, image_encoder
+from kinlore.learn.images import ImageEncoder, image_encoder
 from kinlore.learn.layers import as_rows
 from kinlore.learn.normalise import RunningMoments
 
@@ -32,7 +32,7 @@ def examples(parts: Sequence[Part]) -> list[Tensor]:
 class VectorEncoder(nn.Module):
     def __init__(self, part: Part) -> None:
         super().__init__()
-        self.moments = RunningMoments(part.width)
+        self.moments = RunningMoments(part.width, scale_free=part.scale_free)
 
     def forward(self, batch: Tensor) -> Tensor:
         return self.moments.forward(as_rows(batch))
@@ -108,6 +108,7 @@ class BuiltInEncoder(nn.Module):
             "text": nn.Identity,
         }
         self.parts = nn.ModuleList(kinds[part.kind](part) for part in parts)
+        self._scale_free = all(part.scale_free for part in parts)
 
     def forward(self, observations: Sequence[Tensor]) -> Tensor:
         pairs = zip(self.parts, observations, strict=True)
@@ -116,8 +117,13 @@ class BuiltInEncoder(nn.Module):
 
     def update_statistics(self, observations: Sequence[Tensor]) -> None:
         for encoder, batch in zip(self.parts, observations, strict=True):
-            if isinstance(encoder, VectorEncoder | BoardEncoder | FrameEncoder):
+            if isinstance(encoder, VectorEncoder | ImageEncoder):
                 encoder.update_statistics(batch)
+
+    def lacks_statistics(self) -> bool:
+        """Whether an agent has seen nothing yet, and so cannot scale what it sees."""
+        counts = [buffer for name, buffer in self.named_buffers() if name.endswith(".count")]
+        return self._scale_free and any(not count.all() for count in counts)
 
 
 class UserEncoder(nn.Module):
@@ -149,6 +155,9 @@ class UserEncoder(nn.Module):
 
     def update_statistics(self, observations: Sequence[Tensor]) -> None:
         """Scaling is the user's own affair."""
+
+    def lacks_statistics(self) -> bool:
+        return False
 
 
 def _space(part: Part) -> spaces.Space[Any]:

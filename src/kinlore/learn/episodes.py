@@ -13,6 +13,8 @@ def save_episodes(env: BatchEnv, rows: Array) -> dict[str, Array]:
     arrays = bookmarks_to_arrays(env, [env.bookmark(row) for row in rows.tolist()])
     if env.snapshot_format:  # A snapshot does not bring the screen back.
         arrays |= {f"seen/{index}": part[rows] for index, part in enumerate(env.observations)}
+    if env.recipe.settings.atari.fire_on_reset:
+        arrays["last_setbacks"] = env.last_setbacks[rows]
     return arrays
 
 
@@ -22,6 +24,7 @@ def resume_episodes(env: BatchEnv, rows: Array, arrays: Mapping[str, Array]) -> 
     if all(bookmark.snapshot for bookmark in bookmarks):
         env.restore(rows, bookmarks)
         env.set_observations(rows, [arrays[f"seen/{n}"] for n in range(len(env.observations))])
+        env.last_setbacks[rows] = arrays.get("last_setbacks", 0)
         return rows[:0]
     paths = [Discovery(b.seed, b.actions, b.total) for b in bookmarks]
     traces = replay_in_place(env, paths, first_row=int(rows[0]))

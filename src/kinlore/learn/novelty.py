@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from kinlore.config.environment import Part
 from kinlore.learn.encoders import DiscreteEncoder, examples
-from kinlore.learn.images import as_images
+from kinlore.learn.images import as_images, float_type
 from kinlore.learn.layers import Linear, as_rows
 from kinlore.learn.normalise import RunningMoments
 
@@ -34,7 +34,7 @@ class Novelty(nn.Module):
             DiscreteEncoder(part) if part.kind == "discrete" else nn.Identity() for part in parts
         )
         width = self.features(examples(parts)).shape[2]
-        self.moments = RunningMoments(width)
+        self.moments = RunningMoments(width, scale_free=all(part.scale_free for part in parts))
         self.register_buffer("usual_error", torch.zeros(1))
         self.target = _layers(width, _HIDDEN, _OUTPUTS).requires_grad_(False)
         self.predictor = _layers(width, _HIDDEN, _HIDDEN, _OUTPUTS)
@@ -44,10 +44,10 @@ class Novelty(nn.Module):
         columns = []
         for part, one_hot, batch in zip(self._parts, self.one_hot, observations, strict=True):
             if part.kind == "image":
-                images = as_images(part, batch).flatten(0, 1).float()
+                images = as_images(part, batch).flatten(0, 1).to(float_type(part))
                 window = [-(-side // _LARGEST_IMAGE_SIDE) for side in images.shape[2:]]
                 batch = functional.avg_pool2d(images, window).unflatten(0, batch.shape[:2])
-            columns.append(as_rows(one_hot(batch)).float())
+            columns.append(as_rows(one_hot(batch)).to(float_type(part)))
         return torch.cat(columns, dim=2)
 
     def forward(self, features: Tensor) -> Tensor:

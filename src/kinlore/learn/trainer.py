@@ -73,10 +73,13 @@ class Trainer:
     def learn_once(self, steps: int) -> None:
         """Have each agent play `steps` steps, and learn from them."""
         # The streams follow from steps lived, so a checkpoint needs no generator's state.
-        rngs, watch = self._streams(), self.env.recipe.watch
+        rngs, watch, encoder = self._streams(), self.env.recipe.watch, self.network.encoder
+        is_first = self._arena is None and encoder.lacks_statistics()
         with watch.phase("acting"):
             rollout = self.collect(steps, rngs)
         with watch.phase("learning"):
+            if is_first:  # It acted on blank inputs, at random, as a new policy does on any.
+                encoder.update_statistics([part.flatten(1, 2) for part in rollout.observations])
             metrics = self.updater.update(rollout, self._demonstrations, rngs)
         for agent, tally in enumerate(self.tallies):
             tally.count({name: float(values[agent]) for name, values in metrics.items()})

@@ -21,7 +21,7 @@ class AtariBatch(BatchEnv):
     def __init__(self, recipe: EnvRecipe, size: int) -> None:
         super().__init__(recipe, size)
         making = recipe.settings.model_dump_json(include={"env", "env_kwargs"})
-        self._spares = _spare_consoles[making]
+        self._spares = _spare_consoles[f"{making} {recipe.raised_limit}"]
         self._consoles: dict[int, Console] = {}
         (self._frames,) = self.observations
 
@@ -60,7 +60,9 @@ class AtariBatch(BatchEnv):
 
     def _console(self, row: int) -> Console:
         if row not in self._consoles:
-            spares = self._spares
-            self._consoles[row] = spares.pop() if spares else Console(self.recipe.settings)
+            spares, recipe = self._spares, self.recipe
+            self._consoles[row] = (
+                spares.pop() if spares else Console(recipe.settings, recipe.raised_limit)
+            )
             self.recipe.pulse()
         return self._consoles[row]

@@ -1,11 +1,11 @@
-"""One emulator. It has no randomness of its own, so executed actions always replay."""
+"""One emulator. Without sticky actions it has no randomness, so executed actions always replay."""
 
 from importlib.metadata import version
 from typing import Any
 
 import gymnasium
 import numpy as np
-from ale_py import ALEInterface, ALEState, LoggerMode, roms
+from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 from PIL import Image
 
 from kinlore.base.errors import InputError, brief
@@ -14,22 +14,25 @@ from kinlore.config.atari import FRAME_SKIP
 from kinlore.config.settings import EnvSettings
 
 SIDE = 84
+_MOST_FRAMES = 2**31 - 1
 VERSION = f"ale-py {version('ale-py')}"
 
 
 class Console:
-    def __init__(self, settings: EnvSettings) -> None:
+    def __init__(self, settings: EnvSettings, limit: int | None, sticky: float = 0.0) -> None:
         kwargs: dict[str, Any] = gymnasium.spec(settings.env.rpartition(":")[2]).kwargs
         kwargs = kwargs | settings.env_kwargs
-        self.frame_limit: int = kwargs["max_num_frames_per_episode"]
+        own_limit: int = kwargs["max_num_frames_per_episode"]
+        self.frame_limit = min(limit * FRAME_SKIP, _MOST_FRAMES) if limit else own_limit
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self.ale = ale = ALEInterface()
-        ale.setFloat("repeat_action_probability", 0.0)
+        ale.setFloat("repeat_action_probability", sticky)
         ale.setInt("max_num_frames_per_episode", self.frame_limit)
         self._kwargs = kwargs
         self._load()
         full = kwargs["full_action_space"]
         self.actions = ale.getLegalActionSet() if full else ale.getMinimalActionSet()
+        self.has_fire = self.actions[1] == Action.FIRE and len(self.actions) > 2
         self._screens = np.stack([ale.getScreenGrayscale()] * 2)
         self._first_frame = self._frame()
         # A second reset_game leaves some games in another state, so episodes start from a copy.
@@ -44,6 +47,17 @@ class Console:
         else:
             self.ale.restoreState(self._start)
         return self._first_frame
+
+    def reset_as_stock(self, seed: int | None) -> Array:
+        """Seed the emulator's sticky actions just as ale-py's own environment does."""
+        if seed is None:
+            self.ale.reset_game()
+        else:
+            _, own = np.random.SeedSequence(seed).generate_state(2).view(np.int32).tolist()
+            self.ale.setInt("random_seed", own)
+            self._load()
+        self._screens[:] = self.ale.getScreenGrayscale()
+        return self._frame()
 
     def step(self, action: int) -> tuple[Array, float, bool, bool]:
         """Return the frame, the reward, and whether the game is over or out of time."""

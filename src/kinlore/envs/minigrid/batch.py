@@ -13,6 +13,9 @@ class MiniGridBatch(TwinBatch):
     exact_state = True
     twin: MiniGridTwin
 
+    def measures(self, row: int) -> dict[str, float]:
+        return super().measures(row) | {"success": float(self.returns[row] > 0)}
+
     def state_keys(self, rows: Array) -> Array:
         return hash_rows([self.state[0][rows]])
 

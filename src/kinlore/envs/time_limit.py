@@ -1,0 +1,65 @@
+"""Find an environment's own limit on an episode's steps, and raise it."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from gymnasium import Env, Wrapper
+from gymnasium.wrappers import TimeLimit
+
+from kinlore.config.atari import FRAME_SKIP
+from kinlore.config.environment import EnvFacts
+from kinlore.config.settings import Settings
+
+_USUAL_LIMIT: int = Settings.model_fields["max_episode_steps"].default
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Yield each wrapper, from the outside in, and then the environment itself."""
+    while isinstance(env, Wrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def is_minigrid(env: Any) -> bool:
+    return "minigrid" in sys.modules and isinstance(
+        env.unwrapped, sys.modules["minigrid"].minigrid_env.MiniGridEnv
+    )
+
+
+def own_limit(env: Any) -> int | None:
+    """Ask the wrappers, since an environment from a factory has no spec."""
+    limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
+    # BabyAI gives each episode a limit of its own, unless it was made with one.
+    if is_minigrid(env) and getattr(env.unwrapped, "fixed_max_steps", True):
+        limits.append(env.unwrapped.max_steps)
+    return min(map(int, limits), default=None)
+
+
+def chosen_limit(settings: Settings, facts: EnvFacts) -> int | None:
+    """Return `max_episode_steps`, unless it is just the default."""
+    is_default = settings.max_episode_steps == (facts.episode_limit or _USUAL_LIMIT)
+    return settings.max_episode_steps if facts.limit_can_rise and not is_default else None
+
+
+def raised_limit(settings: Settings, facts: EnvFacts) -> int | None:
+    """Return `max_episode_steps`, if the environment might end its episodes before that."""
+    limit = chosen_limit(settings, facts)
+    return limit if limit and limit > (facts.episode_limit or 0) else None
+
+
+def raise_limit(env: Env[Any, Any], limit: int) -> Env[Any, Any]:
+    base: Any = env.unwrapped
+    if is_minigrid(env) and not getattr(base, "fixed_max_steps", True):
+        base.max_steps, base.fixed_max_steps = limit, True
+    elif is_minigrid(env):
+        base.max_steps = max(base.max_steps, limit)
+    elif type(base).__module__ == "ale_py.env":
+        setting = "max_num_frames_per_episode"
+        if limit * FRAME_SKIP > base.ale.getInt(setting):
+            base.ale.setInt(setting, 0)  # It is read when a seeded reset loads the game.
+    inner = [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
+    for layer in inner:  # One under a wrapper that repeats actions counts other steps.
+        layer._max_episode_steps = sys.maxsize
+    return TimeLimit(env, limit) if inner else env
