@@ -3,6 +3,7 @@ import pytest
 from support import recipe_for, search
 
 from kinlore.base.tensors import pack, unpack
+from kinlore.corpus.cells import CellSizes
 from kinlore.corpus.discovery import Discovery
 from kinlore.corpus.frontier import Frontier
 from kinlore.corpus.handover import take_reports, write_report
@@ -12,7 +13,7 @@ from kinlore.corpus.survey import Baseline
 from kinlore.envs.open import open_batch
 
 STAIRS, MAZE = "toy_envs:Stairs-v0", "MiniGrid-ObstructedMaze-Full-v1"
-NO_WIDTHS = np.zeros(0)
+NO_WIDTHS = CellSizes()
 
 
 def report(recipe, known, seed, steps, most=10**9):

@@ -7,8 +7,9 @@ from support import CORRIDOR, recipe_for, search
 from kinlore.corpus.choose import Entry, Judge, worth_keeping
 from kinlore.corpus.frontier import Frontier
 from kinlore.corpus.replay import replay
+from kinlore.corpus.replay_check import check_replay
 from kinlore.corpus.scout import Scout
-from kinlore.corpus.survey import Baseline, check_replay, play_randomly
+from kinlore.corpus.survey import Baseline, play_randomly
 from kinlore.envs.open import open_batch
 
 

@@ -11,6 +11,7 @@ from support import cli, cli_json, recipe_for, sets
 import kinlore
 from kinlore.envs.make import make_env
 from kinlore.envs.open import open_batch
+from kinlore.envs.standalone import as_published, as_recorded, make_standalone
 from kinlore.envs.sticky import as_played
 
 gymnasium.register_envs(ale_py)
@@ -58,6 +59,45 @@ def test_a_policy_meets_sticky_actions_and_no_ops_and_the_executed_actions_are_r
     assert (executed[:5] == 0).all()
     assert (executed[stuck] == executed[stuck - 1]).all()
     assert 0.18 < len(stuck) / 400 < 0.32
+
+
+def test_a_published_score_is_of_the_stock_game_with_its_own_sticky_actions():
+    recipe = as_published(recipe_for("ALE/Breakout-v5", {"max_episode_steps": 50}))
+    env, stock = open_batch(recipe, 1), gymnasium.make("ALE/Breakout-v5")
+    rng = np.random.default_rng(0)
+    for seed in (1, 2):
+        env.reset(env.rows, [seed])
+        stock.reset(seed=seed)
+        for _ in range(100):
+            action = env.actions.random(rng, 1, None)
+            outcome = env.step(env.rows, as_played(env, env.rows, action, np.zeros(1)))
+            assert [each[0] for each in outcome] == list(stock.step(int(action[0, 0]))[1:4])
+            assert (env.instance(0).console.ale.getRAM() == stock.unwrapped.ale.getRAM()).all()
+
+
+def test_the_emulator_s_own_limit_can_be_raised():
+    recipe = recipe_for("ALE/Pong-v5", {"max_episode_steps": 30_000})
+    env = open_batch(recipe, 1)
+    env.reset(env.rows, [0])
+    for console in (env._consoles[0], make_standalone(recipe).unwrapped.console):
+        assert console.ale.getInt("max_num_frames_per_episode") == 120_000
+
+
+def test_fire_is_pressed_at_the_start_and_after_a_lost_life():
+    atari = {"sticky_actions": 0, "noop_frames": 0, "fire_on_reset": True, "episodic_life": True}
+    recipe = recipe_for("ALE/Breakout-v5", {f"atari.{key}": value for key, value in atari.items()})
+    env, game = open_batch(recipe, 1), make_standalone(recipe)
+    env.reset(env.rows, [0])
+    right = np.array([[3]])
+    while not env.step(env.rows, as_played(env, env.rows, right, np.ones(1))).ended[0]:
+        assert env.lengths[0] < 1000  # Without FIRE, no ball is served.
+    executed = "".join(map(str, env.actions_of(0)[:, 0]))
+    assert executed.startswith("123") and executed.count("30123") == 4
+    game.reset(seed=0)
+    assert [game.step(3)[2] for _ in range(executed.count("3"))][-2:] == [False, True]
+    exact = make_standalone(as_recorded(recipe))
+    exact.reset(seed=0)
+    assert [exact.step(int(action))[2] for action in executed][-2:] == [False, True]
 
 
 def test_wrappers_or_other_arguments_give_the_stock_environment():

@@ -13,7 +13,7 @@ import numpy as np
 
 from kinlore.base.tensors import Array, check_columns, pack, prefixed, section, unpack
 from kinlore.config.environment import Leaf
-from kinlore.corpus.cells import find_cells
+from kinlore.corpus.cells import CellSizes, find_cells
 from kinlore.corpus.discovery import (
     Discovery,
     checked_from_arrays,
@@ -116,7 +116,7 @@ class Handover:
 
 
 def take_reports(
-    env: BatchEnv, known: bytes | None, reports: Mapping[str, bytes], widths: Array
+    env: BatchEnv, known: bytes | None, reports: Mapping[str, bytes], sizes: CellSizes
 ) -> Handover:
     """Add to the `known` frontier what replay proves of each named scout's report on it."""
     opened = {name: unpack(report) for name, report in reports.items()}
@@ -128,7 +128,7 @@ def take_reports(
     _add_visits(frontier, list(opened.values()))
     best_before, record = frontier.richest.bookmark.total if frontier.richest else -np.inf, None
     for rows, arrivals in _walk(env, trees):
-        cells = find_cells(env, rows, widths, fine=frontier.fine)
+        cells = find_cells(env, rows, sizes, fine=frontier.fine)
         for index, (key, (bookmark, claims)) in enumerate(zip(cells.keys, arrivals, strict=True)):
             proved = [c for c in claims if same_return(c.total, bookmark.total, env.actions.space)]
             unproved -= len(proved)

@@ -41,7 +41,6 @@ class Leg:
 class Scout:
     def __init__(self, env: BatchEnv, baseline: Baseline, rng: np.random.Generator) -> None:
         self._env, self._baseline, self._rng = env, baseline, rng
-        self._widths = np.array(baseline.cell_widths)
         self._roots: list[Root | None] = []  # Of the way that each row took.
 
     def begin(self, frontier: Frontier, steps: int) -> Leg:
@@ -128,5 +127,5 @@ class Scout:
         return replace(record(env, row), grew_from=root.name if root else None)
 
     def _note(self, frontier: Frontier, rows: Array) -> None:
-        cells = find_cells(self._env, rows, self._widths, fine=frontier.fine)
+        cells = find_cells(self._env, rows, self._baseline, fine=frontier.fine)
         frontier.note(self._env, rows, cells, self._roots)

@@ -35,8 +35,9 @@ def dtype_to_keep(part: Part, observation: Any) -> str:
         return _usual_dtype(part)  # `store` names the fault.
     if part.kind not in ("vector", "image") or given.dtype.kind not in "biuf":
         return _usual_dtype(part)
-    if part.kind == "image" and given.dtype.kind != "f" and _holds(np.dtype(part.dtype), given):
-        return part.dtype
+    if part.kind == "image" and np.dtype(part.dtype).kind != "f":
+        fits = given.dtype.kind != "f" and _holds(np.dtype(part.dtype), given)
+        return part.dtype if fits else str(np.result_type(np.float32, part.dtype))
     return str(np.result_type(np.float32, part.dtype, given.dtype))
 
 

@@ -1,7 +1,8 @@
 """The `scout` unit: survey an environment, or search its seeds for successes."""
 
 from kinlore.base.seeds import stream
-from kinlore.corpus.survey import check_replay, play_randomly
+from kinlore.corpus.replay_check import check_replay, with_new_copies
+from kinlore.corpus.survey import play_randomly
 from kinlore.envs.open import open_batch, open_for_search
 from kinlore.units.conf import Manifest, ScoutTask
 from kinlore.units.expedition import Expedition
@@ -25,7 +26,8 @@ def _survey(job: Job, task: ScoutTask) -> Manifest:
         return Manifest(replay_steps=check.steps, replay_problem=check.problem)
     # Few enough copies that their episodes end.
     copies = min(max(steps // (2 * job.conf.settings.max_episode_steps), 1), _SURVEY_COPIES)
-    with open_batch(job.recipe, copies) as env:
+    recipe = with_new_copies(job.recipe) if check.new_copies else job.recipe
+    with open_batch(recipe, copies) as env:
         job.control.count_steps = lambda: env.steps_taken
         baseline = play_randomly(env, rng, steps)
     return Manifest(
@@ -34,5 +36,6 @@ def _survey(job: Job, task: ScoutTask) -> Manifest:
         episodes_cut=env.episodes_cut,
         baseline=baseline.model_copy(
             update={"has_chance": check.has_chance, "same_start": check.same_start}
+            | {"new_copies": check.new_copies}
         ),
     )

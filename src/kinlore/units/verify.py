@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discoveries
 from kinlore.corpus.handover import take_reports
 from kinlore.corpus.tighten import verify
@@ -37,7 +35,7 @@ def _verify_reports(job: Job, task: VerifyTask) -> Manifest:
     known = folder.read_input(task.frontier) if task.frontier else None
     reports = {name: folder.read_input(blob) for name, blob in task.reports.items()}
     with open_for_search(job.recipe) as env:
-        handover = take_reports(env, known, reports, np.array(task.baseline.cell_widths))
+        handover = take_reports(env, known, reports, task.baseline)
         frontier, best = handover.frontier, handover.record
         files = folder.write_output(FRONTIER_FILE, frontier.to_bytes(env))
         # What joins the corpus is replayed from its seed, in case a cached state misleads.
