@@ -76,7 +76,7 @@ def _origin_and_width(column: Array) -> tuple[float, float]:
     if len(values) == 1:
         return float(values[0]), 0.0
     if len(values) > _FEW_VALUES:
-        return float(column.mean()), float(column.std())
+        return 0.0, float(column.std())
     return float(values[0]), max(float(np.diff(values).min()), float(column.std()) / _FEW_VALUES)
 
 
