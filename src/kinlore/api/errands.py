@@ -14,6 +14,7 @@ from kinlore.base.seeds import EVALUATION, consecutive_seeds
 from kinlore.config.keys import flatten
 from kinlore.config.resolve import check
 from kinlore.envs.batch import EnvRecipe
+from kinlore.envs.standalone import as_published
 from kinlore.population.statistics import score_interval
 from kinlore.units.conf import EvaluateTask, Task, UnitConf
 from kinlore.units.folder import UnitFolder
@@ -60,7 +61,8 @@ def evaluate(
     header, checkpoint = saved.header, saved.to_bytes()
     if seed is None:
         seed = consecutive_seeds(EVALUATION, episodes, header.settings.seed, "evaluate").start
-    recipe = _changed(header.recipe, changes) if changes else header.recipe
+    recipe = as_published(header.recipe)
+    recipe = _changed(recipe, changes) if changes else recipe
     task = EvaluateTask(
         agent=header.agent,
         checkpoint=content_hash(checkpoint),
@@ -107,4 +109,6 @@ def _changed(recipe: EnvRecipe, changes: Mapping[str, Any]) -> EnvRecipe:
         )
     if recipe.settings.max_episode_steps == recipe.facts.episode_limit and facts.episode_limit:
         given |= {"max_episode_steps": facts.episode_limit} | dict(changes)
-    return EnvRecipe(check(given), recipe.source, recipe.facts)
+    can_rise = recipe.facts.limit_can_rise or "max_episode_steps" in changes
+    update = {"episode_limit": facts.episode_limit, "limit_can_rise": can_rise}
+    return EnvRecipe(check(given), recipe.source, recipe.facts.model_copy(update=update))
