@@ -1,4 +1,3 @@
-import math
 import os
 import subprocess
 import sys
@@ -9,30 +8,6 @@ import psutil
 import pytest
 
 from kinlore.base import system
-
-
-@pytest.mark.parametrize(
-    ("membership", "files", "cores"),
-    [
-        ("0::/job/step", {"job/step/cpu.max": "max 100000", "job/cpu.max": "250000 100000"}, 2.5),
-        ("0::/", {"cpu.max": "max 100000"}, math.inf),
-        ("0::/seen/from/outside", {"cpu.max": "50000 100000"}, 0.5),
-        (
-            "5:memory:/a\n4:cpu,cpuacct:/a",
-            {
-                "cpu,cpuacct/a/cpu.cfs_quota_us": "300000\n",
-                "cpu,cpuacct/a/cpu.cfs_period_us": "100000\n",
-            },
-            3,
-        ),
-        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, math.inf),
-    ],
-)
-def test_the_tightest_cgroup_quota_counts(tmp_path, membership, files, cores):
-    for name, text in {"membership": membership, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert system.cgroup_cores(tmp_path / "membership", tmp_path) == cores
 
 
 def test_cpu_affinity_limits_the_usable_cores():

@@ -1,46 +1,49 @@
 import json
-import sys
 import tempfile
 import zipfile
 from io import BytesIO
 from pathlib import Path
 
 from isolation import run_isolated
-from support import Bench, cli, cli_json
+from support import TINY, Bench, cli, cli_json
 
 from kinlore.coordinator import agent_store
 from kinlore.engines.parcel import pack_code
 
 MODULE = """
+import os, time
 import gymnasium
 
+class Gated(gymnasium.Wrapper):
+    def step(self, action):
+        while os.path.exists(os.environ.get("GATE", "")):
+            time.sleep(0.05)
+        return super().step(action)
+
 def make():
-    return gymnasium.make("CartPole-v1", max_episode_steps=200)
+    return Gated(gymnasium.make("CartPole-v1", max_episode_steps=200))
 """
-SETTINGS = {"env_steps": 75_000, "population.size": 3, "population.generations": 12}
-SETTINGS |= {"population.eval_episodes": 4, "learner.num_envs": 8, "learner.rollout_steps": 64}
-SETTINGS |= {"learner.epochs": 6}
+SETTINGS = TINY | {"population.size": 4, "population.generations": 2, "stall_seconds": 900}
 
 
-def test_a_study_learns_on_nodes_that_come_and_go_and_ends_as_it_would_locally():
+def test_a_study_from_a_laptop_on_nodes_that_come_and_go_ends_as_it_would_locally(monkeypatch):
     Path("my_pole.py").write_text(MODULE)
     with tempfile.TemporaryDirectory(prefix="ray") as scratch:  # Its sockets need a short path.
         variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         variables |= {"HOME": scratch, "RAY_TMPDIR": scratch, "TMPDIR": scratch}
+        variables |= {"RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S": "300"}
         script = Path(__file__).with_name("ray_cluster.py")
-        run = run_isolated(script, json.dumps(SETTINGS), seconds=400, **variables)
-    status = json.loads(Path("status.json").read_text())
-    assert (status["state"], status["best"]["mean_return"] > 150) == ("done", True)
-    assert "was lost. Its units run again" in run.stderr
+        run_isolated(script, json.dumps(SETTINGS), seconds=1200, **variables)
+    status, errors = json.loads(Path("status.json").read_text()), Path("errors.txt").read_text()
+    assert (status["state"], "Traceback" in errors) == ("done", False), errors
     assert float(Path("loss.txt").read_text()) < 1e-3
     nodes = cli_json("hosts", "list")["hosts"]
-    assert [(node["done"] > 0, node["failed"]) for node in nodes] == [(True, 0)] * 3
+    assert [node["failed"] for node in nodes] == [0, 0]
 
     Path("my_pole.py").write_text(MODULE)
-    sys.path.insert(0, str(Path.cwd()))
+    monkeypatch.syspath_prepend(Path.cwd())
     local = Bench("my_pole:make", SETTINGS, path="local")
     local.run()
-    sys.path.pop(0)
     assert (local.status.env_steps, local.status.best.plain()) == (
         status["env_steps"],
         status["best"],

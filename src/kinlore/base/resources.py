@@ -12,11 +12,9 @@ from typing import NamedTuple
 
 import psutil
 
+from kinlore.base import cgroups
+
 _LOW_NICENESS = 10
-_CGROUP_FILES = (
-    ("memory.max", "memory.current", "memory.stat"),
-    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat"),
-)
 
 
 class Use(NamedTuple):
@@ -48,18 +46,11 @@ def families(roots: Sequence[int]) -> dict[int, list[psutil.Process]]:
     return found
 
 
-def memory(cgroup: Path = Path("/sys/fs/cgroup")) -> tuple[int, int]:
-    """Return the total and the free bytes, of the computer or of a tighter container."""
+def memory() -> tuple[int, int]:
+    """Return the total and the free bytes, of the computer or of a tighter job or container."""
     system = psutil.virtual_memory()
-    for names in _CGROUP_FILES:
-        with contextlib.suppress(OSError, ValueError):  # No file, or "max": no limit.
-            limit, used = (int((cgroup / name).read_text()) for name in names[:2])
-            words = (cgroup / names[2]).read_text().split()
-            cached = sum(
-                int(words[words.index(f"{kind}_file") + 1]) for kind in ("active", "inactive")
-            )
-            return min(limit, system.total), min(max(limit - used + cached, 0), system.available)
-    return system.total, system.available
+    totals, free = zip((system.total, system.available), *cgroups.memory_limits(), strict=True)
+    return min(totals), min(free)
 
 
 def folder_size(folder: Path) -> int:

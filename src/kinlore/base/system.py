@@ -1,17 +1,18 @@
 """Every call that differs between Linux, macOS and Windows."""
 
 import contextlib
-import math
 import os
 import shlex
 import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 import psutil
+
+from kinlore.base import cgroups
 
 _LIFELINE = "KINLORE_LIFELINE"
 _NETWORK_FILE_SYSTEMS = {
@@ -119,27 +120,7 @@ def usable_cores() -> int:
         cores = os.cpu_count() or 1
     else:
         cores = len(psutil.Process().cpu_affinity())
-    quota = cgroup_cores(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
-    return max(1, int(min(cores, quota)))
-
-
-def cgroup_cores(membership: Path, mount: Path) -> float:
-    """Return the tightest CPU quota of this process's cgroup (v1 or v2) and its ancestors."""
-    quotas = [math.inf]
-    lines = membership.read_text().splitlines() if membership.exists() else []
-    for line in lines:
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        path = PurePosixPath(group.lstrip("/"))
-        for ancestor in (path, *path.parents):
-            folder = mount / controllers / ancestor
-            with contextlib.suppress(OSError, ValueError):  # No file, or "max": no quota.
-                quota, period = " ".join((folder / name).read_text() for name in names).split()
-                if int(quota) > 0:
-                    quotas.append(int(quota) / int(period))
-    return min(quotas)
+    return max(1, int(min(cores, cgroups.cores())))
 
 
 def is_network_folder(folder: Path) -> bool:
