@@ -22,6 +22,7 @@ def parse(fields, recipe=CARTPOLE):
     ("line", "reason"),
     [
         ("{oops", "not JSON"),
+        ("[", "each discovery whole on a line"),
         ("[1]", "not a JSON object"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
         pytest.param("[" + "0," * 3_000_000, "longer than", id="long"),

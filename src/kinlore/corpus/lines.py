@@ -64,7 +64,10 @@ def parse_lines(text: str, recipe: EnvRecipe) -> Iterator[Line]:
             discovery = _discovery(fields, recipe)
             yield Line(number, discovery, str(fields.get("env_version") or "")[:80] or None)
         except json.JSONDecodeError as error:
-            yield Line(number, f"it is not JSON ({error.msg}, at column {error.colno})")
+            why = f"{error.msg}, at column {error.colno}"
+            if error.pos == len(error.doc):
+                why = "it stops short; write each discovery whole on a line, with no list around"
+            yield Line(number, f"it is not JSON ({why})")
         except RecursionError:
             yield Line(number, "it is nested too deeply")
         except (ValueError, OverflowError) as error:
