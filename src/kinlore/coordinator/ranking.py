@@ -129,7 +129,7 @@ def _episodes(study: Study, generation: int) -> int:
 
 def _contenders(study: Study) -> list[AgentRow]:
     best = agent_store.best(study)
-    if best is None and study.row.start:  # What a study starts from must be beaten too.
+    if study.row.start and not study.row.generation:  # What a study starts from must be beaten too.
         best = agent_store.find(study, agent_store.FOUNDER)
     return [*agent_store.of_generation(study, study.open_generation), *([best] if best else [])]
 
