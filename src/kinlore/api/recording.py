@@ -12,13 +12,13 @@ from PIL import Image
 from kinlore.api.saved import SavedAgent
 from kinlore.base.errors import InputError
 from kinlore.base.seeds import EVALUATION, consecutive_seeds
-from kinlore.config.atari import replay_kwargs
 from kinlore.corpus.discovery import Discovery
 from kinlore.envs.adapter import current_mask
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.codec import to_env_action
 from kinlore.envs.imports import user_code
-from kinlore.envs.make import Env, make_env
+from kinlore.envs.make import Env
+from kinlore.envs.standalone import as_recorded, make_standalone
 
 Policy = Callable[[Any, Any], Any]  # From an observation and a mask to an action, or None to stop.
 
@@ -52,15 +52,14 @@ def record(saved: SavedAgent, episodes: int, seed: int | None) -> Recording:
 
 def record_discovery(recipe: EnvRecipe, discovery: Discovery) -> Recording:
     """Its actions are those that were executed, so none may stick again."""
-    exact = {"env_kwargs": replay_kwargs(recipe.settings)}
-    settings, actions = recipe.settings.model_copy(update=exact), iter(discovery.actions)
+    actions = iter(discovery.actions)
 
     def play(observation: Any, mask: Any) -> Any:
         action = next(actions, None)
         return None if action is None else to_env_action(recipe.facts.action, action)
 
     def make() -> Env:
-        return make_env(settings, recipe.source, "rgb_array")
+        return make_standalone(as_recorded(recipe), "rgb_array")
 
     return _record(recipe, make, [discovery.seed], lambda _: play)
 

@@ -47,7 +47,7 @@ def results(
     workspace: WorkspaceDir = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
 ) -> None:
-    """Compare studies, grouped over seeds with bootstrap intervals."""
+    """Compare studies, grouped over seeds with 95% intervals."""
     from kinlore.api.results import read_results
     from kinlore.api.tables import results_csv
     from kinlore.base.outputs import check_output, write_output
@@ -140,13 +140,14 @@ def corpus_export(
 ) -> None:
     """Write a study's discoveries as JSON Lines."""
     from kinlore.api.corpus_files import export_corpus
+    from kinlore.config.sharing import describe_left_out
 
-    count = export_corpus(workspace, study, file)
-    emit(
-        {"file": str(file), "discoveries": count},
-        f"Wrote {count:,} discoveries to {file}.",
-        as_json,
-    )
+    count, left_out = export_corpus(workspace, study, file)
+    text = f"Wrote {count:,} discoveries to {file}."
+    if left_out:
+        advice = "'corpus import' takes the values of the study that it adds to."
+        text += f"\n{describe_left_out(left_out)} {advice}"
+    emit({"file": str(file), "discoveries": count, "left_out": list(left_out)}, text, as_json)
 
 
 def corpus_import(
