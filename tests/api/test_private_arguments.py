@@ -5,10 +5,11 @@ import socket
 from pathlib import Path
 
 import pytest
+from boinc_project import open_project
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 from fleet import Served
-from support import USER_CODE, Bench, application_for, cli
+from support import CORRIDOR, USER_CODE, Bench, application_for, cli
 
 import kinlore
 from kinlore.api import serving
@@ -91,6 +92,18 @@ def test_a_lent_computer_gets_none_of_them_and_works_only_with_values_of_its_own
     assert lending._censor(terms)("401 for 'my-own-key'") == "401 for '<api_key>'"
     with pytest.raises(WorkError, match="api_key"):
         lending._admit(loan(modules=["private_envs"]), lease.conf)
+
+
+def test_a_boinc_task_holds_no_description_and_is_not_sent_if_it_needs_a_key():
+    keyed = {"env_kwargs.size": 5, "env_kwargs.render_mode": "canary-1"}
+    with open_project(CORRIDOR, {"description": "canary"}) as site:
+        (task,) = site.volunteer().call()
+        assert is_clean(task.download())
+    with open_project("toy_envs:Configured", keyed, path="keyed") as site:
+        volunteer = site.volunteer()
+        assert volunteer.call() == []
+        assert "which the server does not send" in volunteer.told
+        assert is_clean(volunteer.told.encode())
 
 
 def test_submit_says_what_hosts_lack_until_the_researcher_shares_it():
