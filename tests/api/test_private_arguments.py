@@ -71,7 +71,7 @@ def test_a_corpus_file_leaves_them_out_and_goes_into_a_study_with_other_values()
 
 
 def test_a_lent_computer_gets_none_of_them_and_works_only_with_values_of_its_own():
-    served = Served(ENV, SETTINGS)
+    served = Served(ENV, SETTINGS | {"env_kwargs.length": 12})  # Too long to solve without scouts.
     refusal = served.host(allowed_modules=["private_envs"], arguments=["data"]).ask().reason
     assert all(text in refusal for text in ("api_key, Logged.database", "join --arguments"))
 

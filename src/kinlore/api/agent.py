@@ -13,7 +13,8 @@ from kinlore.base.errors import InputError
 from kinlore.config import sharing, values
 from kinlore.envs import codec
 from kinlore.envs.imports import named_modules, split_name
-from kinlore.envs.make import Env, make_env, own_registration
+from kinlore.envs.make import Env, own_registration
+from kinlore.envs.standalone import as_published, make_standalone
 from kinlore.learn.network import build_network, on_one_thread
 
 _STOCK_WRAPPERS = ("gymnasium.wrappers", "minigrid.wrappers")
@@ -88,7 +89,8 @@ class Agent:
         settings, source = sharing.filled(settings, source, given)
         others = {name: value for name, value in given.items() if name not in needed}
         settings = settings.model_copy(update={"env_kwargs": settings.env_kwargs | others})
-        return make_env(settings, source, render_mode)
+        recipe = replace(self._recipe, settings=settings, source=source)
+        return make_standalone(as_published(recipe), render_mode)
 
     def _permit(self, modules: Iterable[str]) -> None:
         if self._allowed is None:
@@ -107,7 +109,7 @@ class Agent:
 
 def _mask_within(observation: Any, masks: str) -> Any:
     if masks == "observation":
-        return observation.get("action_mask") if isinstance(observation, Mapping) else None
+        return observation.get(codec.MASK_KEY) if isinstance(observation, Mapping) else None
     place = 'info["action_mask"]' if masks == "info" else 'env.get_wrapper_attr("action_masks")()'
     raise InputError(
         "This agent learned with action masks, and would play illegal actions without one. "

@@ -51,9 +51,16 @@ def comparison(groups: Items) -> dict[str, Figure | None]:
             _line(name, means, line={"color": colour}),
         ]
     return {
-        env: _figure(own, "steps", "best agent's return", showlegend=True)
+        env: _figure(own, "steps", "best agent's return", showlegend=True, yaxis=_around(own[1::2]))
         for env, own in traces.items()
     }
+
+
+def _around(lines: Sequence[Figure]) -> dict[str, Any]:
+    """The band of a few seeds is so wide that it would flatten the lines."""
+    values = [value for line in lines for value in line["y"]]
+    margin = (max(values) - min(values)) / 2
+    return {"range": [min(values) - margin, max(values) + margin]} if margin else {}
 
 
 def returns(generations: Items, x: str) -> Figure | None:
