@@ -12,6 +12,7 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
+from kinlore.base import open_files
 from kinlore.base.errors import InputError, KinloreError, WorkError, brief
 from kinlore.base.extras import has_extra
 from kinlore.coordinator.host_store import NotRegistered, OverLimit
@@ -20,6 +21,7 @@ from kinlore.coordinator.workspace import Workspace
 from kinlore.engines import wire
 from kinlore.units.protocol import Unreachable
 from kinlore.web import workers
+from kinlore.web.connections import Connections
 from kinlore.web.dashboard.routes import Dashboard
 from kinlore.web.guards import RateLimit, Refusal
 
@@ -30,6 +32,9 @@ _STATUSES = {
     TooLarge: 413,
 }
 _SWITCH_SECONDS = 0.0005
+_BACKLOG, _ACCEPTED_AT_ONCE = 2048, 16
+# Of the open files. Each connection may hold one more, and slots and the database need theirs.
+_CONNECTIONS_SHARE = 0.25
 
 
 def create_app(workspace: Workspace, **project: Any) -> FastAPI:
@@ -85,7 +90,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
 def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listening = socket.create_server((host, port), family=family, backlog=2048)
+        listening = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError, TypeError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise InputError(f"Cannot listen on {brief(host)}, port {port}: {reason}.") from None
@@ -100,9 +105,12 @@ def url_of(host: str, listening: socket.socket) -> str:
 
 @contextmanager
 def answering(app: FastAPI, listening: socket.socket) -> Iterator[None]:
+    connections: Any = Connections(int(_CONNECTIONS_SHARE * open_files.raise_limit()))
+    # asyncio accepts a whole backlog before any of it can be counted, so it is told a short one.
     config = uvicorn.Config(
-        app, log_level="error", access_log=False, lifespan="off", timeout_graceful_shutdown=3
-    )
+        app, log_level="error", access_log=False, lifespan="off", timeout_graceful_shutdown=3,
+        http=connections, ws="none", backlog=_ACCEPTED_AT_ONCE,
+    )  # fmt: skip
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
     thread.start()
@@ -111,6 +119,7 @@ def answering(app: FastAPI, listening: socket.socket) -> Iterator[None]:
             thread.join(0.01)
             if not thread.is_alive():
                 raise WorkError("The HTTP server did not start.")
+        listening.listen(_BACKLOG)
         yield
     finally:
         server.should_exit = True
