@@ -1,6 +1,5 @@
 """Hosts that send what their units cannot have made."""
 
-import contextlib
 import pickle
 import zlib
 from pathlib import Path
@@ -263,11 +262,14 @@ def test_any_damage_to_a_file_is_refused_in_order_or_harmless(honest_results, da
         arrays[key] = damage(arrays[key])
     else:
         del arrays[key]
-    with contextlib.suppress(WorkError):
-        _, kept = scrutinise(conf, manifest, files | {name: pack(arrays, header)}, shelf, 1.0)
-        for claims in (kept[file] for file in kept if file.endswith(DISCOVERIES_FILE)):
-            assert all(d.actions.dtype == np.int64 and len(d) for d in unpack_discoveries(claims))
-        assert scrutinise(conf, manifest, kept, shelf, 1.0)[1] == kept
+    try:
+        cleaned, kept = scrutinise(conf, manifest, files | {name: pack(arrays, header)}, shelf, 1.0)
+    except WorkError as refusal:
+        assert refusal.cause == "false_result"
+        return
+    for claims in (kept[file] for file in kept if file.endswith(DISCOVERIES_FILE)):
+        assert all(d.actions.dtype == np.int64 and len(d) for d in unpack_discoveries(claims))
+    assert scrutinise(conf, cleaned, kept, shelf, 1.0)[1] == kept
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Any order of claims, expiries, repeats and restarts keeps the coordinator's books."""
 
-import contextlib
 import shutil
 import tempfile
 from collections import Counter
@@ -16,7 +15,7 @@ from kinlore import InputError
 from kinlore.base.tensors import LEARNED_SECTIONS, unpack
 from kinlore.coordinator import serving, steering
 from kinlore.coordinator.schema import agents, attempts, hosts, studies, units
-from kinlore.coordinator.upkeep import drop_unused_blobs, needed_blobs
+from kinlore.coordinator.upkeep import drop_unused_blobs
 from kinlore.coordinator.workspace import Workspace
 from kinlore.units.conf import Manifest, checkpoint_file
 from kinlore.units.protocol import Failure
@@ -121,7 +120,10 @@ class Coordination(RuleBasedStateMachine):
 
     @rule(action=st.sampled_from([steering.pause, steering.resume, steering.resume]))
     def steer(self, action):
-        with contextlib.suppress(InputError):
+        if self.served.rows(studies)[0].state == "done":
+            with pytest.raises(InputError, match="is done"):
+                self.served.write(action)
+        else:
             self.served.write(action)
 
     @invariant()
@@ -145,10 +147,22 @@ class Coordination(RuleBasedStateMachine):
             assert unit.state != ("waiting" if unit.id in held else "running")
             assert (unit.state == "done") == (unit.done_by is not None)
 
+    @rule()
+    def clean_up(self):
+        drop_unused_blobs(self.served.workspace, self.served.id)
+
     @invariant()
     def no_needed_file_is_gone(self):
-        shelf = self.served.workspace.shelf(self.served.id)
-        assert all((shelf.path / blob).exists() for blob in self.served.write(needed_blobs))
+        """Judged by what hosts hold and users are shown, and not by clean-up's own list."""
+        served, status = self.served, self.served.status
+        kept = {file.name for file in served.workspace.shelf(served.id).path.iterdir()}
+        for row in served.rows(attempts):
+            if row.id in self.leases and (row.deadline or 0) > served.now:
+                assert kept >= set(self.leases[row.id][1].conf.task.inputs())
+        shown = {agent.agent for agent in (*status.population, status.best) if agent}
+        assert kept >= {agent.checkpoint for agent in served.rows(agents) if agent.name in shown}
+        # The study would get over the loss of any other, but it would say so.
+        assert not any("workspace's file" in warning for warning in status.warnings)
 
     def teardown(self):
         """Whatever happened, one sound host finishes the study."""
@@ -163,6 +177,7 @@ class Coordination(RuleBasedStateMachine):
         assert self.served.status.state == "done"
         assert all(agent.checkpoint and agent.scores for agent in self.served.rows(agents)[1:])
         self.the_books_balance()
+        self.no_needed_file_is_gone()
         self.served.workspace.close()
         shutil.rmtree(self.folder)
 
