@@ -158,16 +158,6 @@ def test_no_masked_action_is_played_in_scouting_learning_or_evaluation():
     ).status.corpus.discoveries
 
 
-def test_a_missing_checkpoint_fails_the_study():
-    bench = Bench()
-    lease = bench.run(until=lambda lease: lease.conf.task.kind == "evaluate")
-    with bench.workspace.database.writing() as connection:
-        connection.exec_driver_sql("UPDATE agents SET checkpoint = NULL")
-    bench.finish(lease)
-    bench.run()
-    assert "cannot be a parent" in bench.status.error
-
-
 def test_lucky_episodes_are_recorded_but_not_imitated():
     bench = finished("Blackjack-v1", {"env_steps": 6000})
     assert bench.read(lambda study: study.baseline.has_chance)

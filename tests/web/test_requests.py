@@ -17,7 +17,7 @@ from kinlore.base.sizes import GB
 from kinlore.coordinator import accounts
 from kinlore.coordinator.schema import attempts, hosts
 from kinlore.engines.remote import RemoteCoordinator
-from kinlore.units.protocol import NO_EVIDENCE, Unreachable
+from kinlore.units.protocol import INTERRUPTED, NO_EVIDENCE, Unreachable
 from kinlore.web.guards import BURST, RateLimit, Refusal
 from kinlore.web.server import answering, create_app, listen
 
@@ -29,14 +29,16 @@ class Site:
         self.profile = served.host().profile
         self.remote = RemoteCoordinator(self.url, self.token, "laptop", GB)
         self.remote.register(self.profile)
-        self.headers = {"authorization": f"Bearer {self.token}", "kinlore-host": "laptop"}
-        self.headers["kinlore-protocol"] = "1"
-        self.client = httpx.Client(base_url=f"{self.url}/api/workers", headers=self.headers)
+        own = self.remote._client.headers
+        self.headers = {name: own[name] for name in own if name.startswith(("kinlore", "auth"))}
+        self.client = httpx.Client(
+            base_url=f"{self.url}/api/workers", headers=self.headers, timeout=120
+        )
 
     def raw(self, line, *headers):
         """Send a request's head alone, and return the status."""
         own = [f"{name}: {value}" for name, value in self.headers.items()]
-        with socket.create_connection(("127.0.0.1", self.port), timeout=20) as connection:
+        with socket.create_connection(("127.0.0.1", self.port), timeout=120) as connection:
             connection.sendall(
                 "\r\n".join([f"{line} HTTP/1.1", "host: x", *own, *headers, "\r\n"]).encode()
             )
@@ -70,8 +72,8 @@ def test_a_token_is_stored_hashed_and_can_be_revoked(site):
     assert site.served.write(lambda study: accounts.revoke(study.connection, "guest")) == 1
     with pytest.raises(InputError, match="unknown or revoked"):
         site.remote.claim(0)
-    assert httpx.post(f"{site.url}/api/workers/claim", json={"slot": 0}).status_code == 401
-    assert httpx.get(f"{site.url}/healthz").json() == {"status": "ok"}
+    assert httpx.post(f"{site.url}/api/workers/claim", timeout=120).status_code == 401
+    assert httpx.get(f"{site.url}/healthz", timeout=120).json() == {"status": "ok"}
 
 
 def test_another_protocol_version_is_refused_by_name(site):
@@ -121,6 +123,49 @@ def test_a_server_that_has_forgotten_a_host_gets_it_again(site):
     with pytest.raises(Unreachable):
         site.remote.claim(0)
     assert site.remote.claim(0).attempt
+
+
+def worker(site, identity="laptop", kept=None):
+    remote = RemoteCoordinator(site.url, site.token, identity, GB, (kept or [None]).append)
+    remote.register(site.profile)
+    return contextlib.closing(remote)
+
+
+def test_a_restarted_worker_has_its_lease_back_at_once_and_stays_one_host(site):
+    attempt = site.remote.claim(0).attempt
+    for _ in range(2):
+        with worker(site) as restarted:
+            assert restarted.claim(0).attempt == attempt and restarted.progress(attempt, 1)
+    assert (len(site.served.rows(hosts, account_id=1)), site.served.status.warnings) == (1, ())
+
+
+def test_workers_from_one_disk_are_told_and_become_hosts_with_attempts_of_their_own(site):
+    identities = ["laptop"]
+    with worker(site, kept=identities) as first:
+        attempt = first.claim(0).attempt
+        with worker(site) as copy:
+            assert copy.claim(0).attempt == attempt
+            with pytest.raises(Unreachable, match="Another worker has this one's identity"):
+                first.progress(attempt, 1)
+            assert (first.progress(attempt, 1), copy.progress(attempt, 1)) == (True, False)
+            copy.fail(attempt, INTERRUPTED, NO_EVIDENCE)
+            assert copy.claim(0).attempt != attempt == first.claim(0).attempt
+    assert {host.identity for host in site.served.rows(hosts, account_id=1)} == set(identities)
+    assert len(identities) == 2 and "Two workers used" in site.served.status.warnings[0]
+    with worker(site, identities[1]) as restarted:
+        assert restarted.claim(0).attempt == attempt
+
+
+def test_a_damaged_input_ends_its_attempt_without_blame_and_the_study_goes_on(site):
+    lease = site.remote.claim(0)
+    blob = lease.conf.task.agents[0].parent
+    (site.served.workspace.shelf(site.served.id).path / blob).write_bytes(b"noise")
+    with pytest.raises(WorkError, match="called off") as refusal:
+        site.remote.get_blob(lease.attempt, blob)
+    assert refusal.value.cause == "interrupted"
+    site.served.server.work()
+    assert site.remote.get_blob(site.remote.claim(0).attempt, blob)
+    assert site.served.rows(hosts, identity="laptop")[0].failed == 0
 
 
 def test_one_account_is_slowed_down_and_another_is_not():

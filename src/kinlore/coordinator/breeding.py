@@ -57,7 +57,7 @@ def plan_learners(study: Study) -> None:
     settings, generation = study.settings, study.open_generation
     steps = budget.agent_steps(settings, study.row.env_steps, study.row.generation)
     baseline = learners_baseline(study)
-    corpus_for = _corpus_chooser(study, steps, baseline)
+    corpus_for = corpus_chooser(study, steps)
     births, start = _births(study)
     pupils = []
     for place, birth in enumerate(births):
@@ -85,8 +85,9 @@ def plan_learners(study: Study) -> None:
             )
         )
     measures = study.measures
-    if not measures.network_bytes:
-        network = section("network", unpack(study.shelf.get(parent.checkpoint))[0])
+    sound = (p.parent for p in pupils if p.parent and not study.shelf.fault(p.parent))
+    if not measures.network_bytes and (checkpoint := next(sound, None)):
+        network = section("network", unpack(study.shelf.get(checkpoint))[0])
         size = sum(array.nbytes for array in network.values())
         measures = measures.model_copy(update={"network_bytes": size})
     study.update(round_steps=steps * len(pupils), measures=measures.plain())
@@ -146,11 +147,9 @@ def _births(study: Study) -> tuple[list[Birth], AgentRow | None]:
     return next_generation(siblings, best_sibling, population, rng), common_start(study, living)
 
 
-def _corpus_chooser(
-    study: Study, steps: int, baseline: Baseline
-) -> Callable[[AgentRow, int], str | None]:
+def corpus_chooser(study: Study, steps: int) -> Callable[[AgentRow, int], str | None]:
     """A unit reads the corpus as it stands now, so that part of it is frozen in a blob."""
-
+    baseline = learners_baseline(study)
     easy_luck = baseline.has_chance and baseline.easy
     only_imports = easy_luck or not is_worth_imitating(study)
     if not study.has_corpus:

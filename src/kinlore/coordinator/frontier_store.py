@@ -65,6 +65,10 @@ def take(study: Study, scout: str, manifest: Manifest) -> None:
         study.connection.execute(frontiers.insert().values(**key, blob=blob))
 
 
+def drop(study: Study, blob: str) -> None:
+    study.connection.execute(frontiers.delete().filter_by(study_id=study.id, blob=blob))
+
+
 def forget(study: Study) -> None:
     """Cached states are worthless once the environment has changed."""
     study.connection.execute(frontiers.delete().filter_by(study_id=study.id))

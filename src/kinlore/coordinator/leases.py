@@ -1,13 +1,16 @@
 """The coordinator's side of the worker protocol. Each call is one transaction."""
 
+import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select
 
 from kinlore.base.errors import WorkError
 from kinlore.base.sizes import size
-from kinlore.coordinator import endings, host_store, results
+from kinlore.coordinator import endings, host_store, results, rounds
+from kinlore.coordinator.blobs import LostBlob
 from kinlore.coordinator.endings import Attempt
 from kinlore.coordinator.host_store import Caller, HostRow, OverLimit
 from kinlore.coordinator.measures import most_uploaded_bytes
@@ -20,6 +23,7 @@ from kinlore.coordinator.upkeep import drop_unused_blobs
 from kinlore.coordinator.workspace import Workspace
 from kinlore.units.conf import Manifest
 from kinlore.units.protocol import (
+    INPUT_LOST,
     INTERRUPTED,
     NO_EVIDENCE,
     Evidence,
@@ -75,6 +79,24 @@ class WorkspaceCoordinator:
             for row in self._held(connection, host):
                 if self._caller.trusted or row.slot >= profile.slots:
                     endings.end(Attempt.load(self._workspace, connection, row.id), INTERRUPTED)
+
+    def part_from(self, identity: str, own_attempts: Sequence[int]) -> str:
+        """Take this worker's attempts from a host whose identity it shared. Return the news."""
+        with self._database.writing() as connection:
+            host = self._host(connection)
+            other = host_store.find(connection, replace(self._caller, identity=identity))
+            if other.banned:
+                host_store.update(connection, host.id, banned=True)
+            moved = attempts.update().filter_by(host_id=other.id, state="running")
+            connection.execute(moved.where(attempts.c.id.in_(own_attempts)).values(host_id=host.id))
+            news = (
+                f"Two workers used the identity of host {other.id}, as happens when a disk or a "
+                f"work folder is copied. One of them is host {host.id} now."
+            )
+            for terms in Terms.of_running(connection):
+                if terms.row.served:
+                    Study.by_id(self._workspace, connection, terms.row.id).notify("copy", news)
+        return news
 
     def claim(self, slot: int) -> Lease | Idle:
         with self._database.writing(durably=False) as connection:
@@ -154,7 +176,15 @@ class WorkspaceCoordinator:
             own = self._load(connection, attempt)
         if own is None or not own.may_still_end or blob not in own.conf.task.inputs():
             raise WorkError("The attempt is over, or has no such input.", "interrupted")
-        return own.study.shelf.get(blob)
+        with contextlib.suppress(LostBlob):
+            return own.study.shelf.get(blob)
+        with self._database.writing() as connection:
+            rounds.go_on_after_loss(Study.by_id(self._workspace, connection, own.study.id))
+            if (own := self._load(connection, attempt)) and own.may_still_end:
+                with contextlib.suppress(LostBlob):
+                    return own.study.shelf.get(blob)
+                endings.end(own, INPUT_LOST)
+        raise WorkError(INPUT_LOST.message, INPUT_LOST.cause)
 
     def put_blob(self, attempt: int, data: bytes) -> None:
         if self.wants_blob(attempt, len(data)):

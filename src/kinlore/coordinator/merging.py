@@ -18,15 +18,16 @@ def add_merged_agent(study: Study, *, screened: bool = False) -> None:
     if not study.settings.population.merges:
         return
     everyone = siblings = agent_store.of_generation(study, study.open_generation)
-    # An agent's last parent is the one whose weights it started from.
-    start, _ = unpack(study.shelf.get(agent_store.by_id(study, siblings[0].parents[-1]).checkpoint))
-    trained = unpack(study.shelf.get(siblings[0].checkpoint))[1]["trained"]
 
     def checkpoints() -> Iterator[dict[str, Array]]:
         return (unpack(study.shelf.get(sibling.checkpoint))[0] for sibling in siblings)
 
     if screened:
         siblings = _better_half(study, [agent for agent in everyone if agent.metrics] or everyone)
+    start, header = unpack(study.shelf.get(siblings[0].checkpoint))
+    trained = []  # Without a common start there is no direction to follow, only the mean.
+    if common := _started_from(study, everyone):
+        start, trained = unpack(study.shelf.get(common))[0], header["trained"]
     merged = merge(start, capped(start, checkpoints) if screened else checkpoints(), trained)
     name = f"g{study.open_generation}{MERGED}"
     agent_store.add(
@@ -60,6 +61,13 @@ def common_start(study: Study, generation: Sequence[AgentRow]) -> AgentRow:
     *siblings, merged = generation
     ranked = _best_first(study, [merged, *siblings])
     return ranked[0] if ranked.index(merged) > len(siblings) // 2 else merged
+
+
+def _started_from(study: Study, siblings: Sequence[AgentRow]) -> str | None:
+    """Return the checkpoint that all started from, which is their last parent's, if it is sound."""
+    first, *others = {sibling.parents[-1] for sibling in siblings}
+    checkpoint = agent_store.by_id(study, first).checkpoint
+    return None if others or study.shelf.fault(checkpoint) else checkpoint
 
 
 def _better_half(study: Study, agents: Sequence[AgentRow]) -> list[AgentRow]:

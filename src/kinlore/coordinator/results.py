@@ -6,11 +6,12 @@ from typing import Any
 from kinlore.base.errors import WorkError
 from kinlore.coordinator import accounts, endings, host_store, rounds, slices
 from kinlore.coordinator.acceptance import check_result
+from kinlore.coordinator.blobs import LostBlob
 from kinlore.coordinator.endings import Attempt
 from kinlore.coordinator.measures import credit_for
 from kinlore.coordinator.scrutiny import scrutinise
 from kinlore.units.conf import LearnTask, Manifest
-from kinlore.units.protocol import Evidence, Failure, Unreachable
+from kinlore.units.protocol import INPUT_LOST, Evidence, Failure, Unreachable
 
 
 def take(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> Failure | None:
@@ -30,6 +31,13 @@ def take(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> Failure | 
         else:
             seconds = now - row.started_at
             manifest, files = scrutinise(attempt.conf, manifest, files, study.shelf, seconds)
+    except LostBlob:  # One of the inputs that it is checked against.
+        rounds.go_on_after_loss(study)
+        attempt = Attempt.load(study.workspace, study.connection, row.id)
+        if not any(map(study.shelf.fault, attempt.conf.task.inputs())):
+            return take(attempt, manifest, evidence)
+        endings.end(attempt, INPUT_LOST)
+        return INPUT_LOST
     except WorkError as error:
         if error.cause == "false_result":
             return endings.refuse(attempt, str(error), evidence)

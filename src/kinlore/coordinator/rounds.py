@@ -23,8 +23,10 @@ from kinlore.coordinator import (
     frontier_store,
     merging,
     ranking,
+    recovery,
     scouting,
 )
+from kinlore.coordinator.blobs import LostBlob
 from kinlore.coordinator.prepared import Prepared
 from kinlore.coordinator.schema import units
 from kinlore.coordinator.study import FIT_PHASE, Study
@@ -47,15 +49,21 @@ _OPEN_UNITS = Prepared(select(func.count()).where(_OPEN))
 
 
 def advance(study: Study) -> None:
-    try:
-        while study.row.state == "running" and not _ANY_OPEN.first(
-            study.connection, study_id=study.id
-        ):
+    while study.row.state == "running" and not _ANY_OPEN.first(study.connection, study_id=study.id):
+        try:
             with study.connection.begin_nested():
                 _next_round(study)
                 study.update(round_units=_OPEN_UNITS.scalar(study.connection, study_id=study.id))
-    except WorkError as error:  # The round was undone, so resuming will try it again.
-        study.update(state="failed", error=str(error))
+        except WorkError as error:  # The round was undone, so it can be tried again.
+            study.update(error=None)  # This also reads the row as it is now.
+            is_mended = isinstance(error, LostBlob) and recovery.recover(study)
+            if not is_mended and study.row.state == "running":
+                study.update(state="failed", error=str(error))
+
+
+def go_on_after_loss(study: Study) -> None:
+    recovery.recover(study)
+    advance(study)
 
 
 def verify_late(study: Study, unit: Row[Any], manifest: Manifest, attempt: int) -> None:
@@ -168,6 +176,8 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
             _give_up_corpus(study, manifest.replay_problem)
         if manifest.baseline:
             study.update(baseline=manifest.baseline.plain())
+            if manifest.baseline.new_copies:  # Its reset cannot clear all of its state.
+                study.update(facts=study.row.facts | {"new_copies": True})
     elif unit.kind == "verify":
         _take_verdict(study, unit, manifest)
     else:
@@ -188,7 +198,11 @@ def _take_verdict(study: Study, unit: Row[Any], manifest: Manifest) -> None:
             frontier_store.forget(study)
             return
     elif objection and unit.generation != study.row.code_changed_in:
-        _give_up_corpus(study, f"a discovery was rejected because {objection}")
+        _give_up_corpus(
+            study,
+            f"a discovery was rejected because {objection}. Either some state survives reset, or "
+            "some randomness is not drawn from self.np_random",
+        )
     _take_verified(study, unit.finder, manifest, unit.claimed_by)
 
 
@@ -210,7 +224,6 @@ def _give_up_corpus(study: Study, problem: str) -> None:
     if study.settings.corpus.enabled:
         study.notify(
             "replay",
-            f"{study.settings.env} does not replay the same from a seed: {problem}. The study "
-            "trains without a corpus. To get one, call super().reset(seed=seed) in reset, and "
-            "draw all randomness from self.np_random.",
+            f"{study.settings.env} does not replay the same from a seed, so the study trains "
+            f"without a corpus: {problem}.",
         )

@@ -5,7 +5,7 @@ from sqlalchemy import Connection, select
 from kinlore.base.errors import InputError
 from kinlore.coordinator import accounts, endings, host_store
 from kinlore.coordinator.endings import Attempt
-from kinlore.coordinator.rounds import advance
+from kinlore.coordinator.rounds import go_on_after_loss
 from kinlore.coordinator.schema import accounts as account_table
 from kinlore.coordinator.schema import attempts, hosts, units
 from kinlore.coordinator.study import Study
@@ -41,7 +41,7 @@ def restart(study: Study, state: str) -> None:
     study.update(state=state, error=None, started_at=now, active_at=now, round_closes_at=None)
     own = units.update().filter_by(study_id=study.id, state="failed")
     study.connection.execute(own.values(state="waiting", copy_at=0, shunned=None))
-    advance(study)
+    go_on_after_loss(study)  # Files may have been lost, or put back, while it stood still.
 
 
 def set_ban(

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import secrets
+from collections.abc import Callable
 from typing import TypeVar
 
 import httpx
@@ -12,6 +14,7 @@ from kinlore.base.files import content_hash
 from kinlore.base.sizes import MB, size
 from kinlore.config.record import Record
 from kinlore.engines import wire
+from kinlore.engines.urls import is_local_http
 from kinlore.units.conf import Manifest
 from kinlore.units.protocol import (
     MAX_LOG_CHARACTERS,
@@ -39,19 +42,36 @@ def check_url(url: str) -> str:
 
 
 class RemoteCoordinator:
-    def __init__(self, url: str, token: str, identity: str, most_blob_bytes: int) -> None:
-        self._url, self._most_blob_bytes = url, most_blob_bytes
+    def __init__(
+        self, url: str, token: str, identity: str, most_blob_bytes: int,
+        keep_identity: Callable[[str], None] = lambda _: None,
+    ) -> None:  # fmt: skip
+        """`keep_identity` is given the new one, if another worker turns out to have this one."""
+        self._url, self._most_blob_bytes, self._keep_identity = url, most_blob_bytes, keep_identity
+        self._attempts: dict[int, int] = {}  # Each slot's latest.
+        self._shared_identity: str | None = None
         self._profile: Profile | None = None
         headers = {"authorization": f"Bearer {token}", wire.HOST_HEADER: identity}
         headers |= {wire.VERSION_HEADER: str(PROTOCOL_VERSION), "accept-encoding": "identity"}
-        self._client = httpx.Client(base_url=url + wire.PREFIX, headers=headers, timeout=_TIMEOUT)
+        headers |= {wire.SESSION_HEADER: secrets.token_hex(16)}
+        self._client = httpx.Client(
+            base_url=url + wire.PREFIX, headers=headers, timeout=_TIMEOUT,
+            trust_env=not is_local_http(url),  # A proxy would see the token.
+        )  # fmt: skip
 
     def register(self, profile: Profile) -> None:
-        self._post("register", wire.Registration(profile=profile), Record)
-        self._profile = profile
+        message = wire.Registration(
+            profile=profile,
+            shared_identity=self._shared_identity,
+            attempts=tuple(self._attempts.values()),
+        )
+        self._post("register", message, Record)
+        self._profile, self._shared_identity = profile, None
 
     def claim(self, slot: int) -> Lease | Idle:
         answer = self._post("claim", wire.Claim(slot=slot), wire.ClaimAnswer)
+        if answer.lease:
+            self._attempts[slot] = answer.lease.attempt
         return answer.lease or answer.idle
 
     def progress(self, attempt: int, env_steps: int) -> bool:
@@ -104,17 +124,30 @@ class RemoteCoordinator:
             raise self._refusal(response.status_code, bytes(data))
         return bytes(data)
 
+    def _take_new_identity(self) -> None:
+        headers, identity = self._client.headers, secrets.token_hex(16)
+        self._keep_identity(identity)
+        self._shared_identity, headers[wire.HOST_HEADER] = headers[wire.HOST_HEADER], identity
+
     def _refusal(self, status: int, body: bytes) -> Exception:
         try:
             reason = printable(json.loads(body)["error"])[:1000]
         except (ValueError, LookupError, TypeError, RecursionError):
             return Unreachable(f"{self._url} answered {status}, and not as a kinlore server does.")
-        if status == wire.NOT_REGISTERED and self._profile:  # It was restored from a backup.
+        if status == wire.IDENTITY_TAKEN:
+            self._take_new_identity()
+        # A server that was restored from a backup may not know this host.
+        if status in (wire.NOT_REGISTERED, wire.IDENTITY_TAKEN) and self._profile:
             profile, self._profile = self._profile, None
             try:
                 self.register(profile)
             finally:
                 self._profile = profile
+        if status == wire.IDENTITY_TAKEN:
+            return Unreachable(
+                "Another worker has this one's identity, as happens when a disk or a work folder "
+                "is copied. This one has taken a new identity, and goes on as a host of its own."
+            )
         if status in (400, 401):
             return InputError(f"The server refused: {reason}")
         if status in (410, 413):

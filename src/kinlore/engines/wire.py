@@ -1,4 +1,4 @@
-"""The worker protocol's messages over HTTP. docs/protocol.md has the routes."""
+"""The worker protocol's messages over HTTP. docs/serving.md has the routes."""
 
 from pydantic import Field
 
@@ -8,11 +8,15 @@ from kinlore.units.protocol import MAX_SLOTS, Amount, Evidence, Failure, Idle, L
 
 PREFIX = "/api/workers"
 HOST_HEADER, VERSION_HEADER = "kinlore-host", "kinlore-protocol"
-NOT_REGISTERED, FILE_MISSING = 428, 409  # Statuses
+SESSION_HEADER = "kinlore-session"  # New with each start of a worker.
+NOT_REGISTERED, FILE_MISSING, IDENTITY_TAKEN = 428, 409, 412  # Statuses
 
 
 class Registration(Record):
     profile: Profile
+    # If another worker turned out to have its identity: that identity, and its own attempts.
+    shared_identity: str | None = Field(None, max_length=64)
+    attempts: tuple[Amount, ...] = Field((), max_length=MAX_SLOTS)
 
 
 class Claim(Record):

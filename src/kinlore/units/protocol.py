@@ -83,6 +83,7 @@ class Failure(Record):
 
 
 INTERRUPTED = Failure.of("interrupted", "The worker was stopped.")
+INPUT_LOST = Failure.of("interrupted", "A file of the study was lost, so this unit was called off.")
 
 
 class Sample(Record):

@@ -1,6 +1,8 @@
 """The worker protocol's routes. Every caller here is a stranger with a token."""
 
 import asyncio
+import contextlib
+import logging
 import re
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -13,7 +15,7 @@ from kinlore.base.files import content_hash
 from kinlore.base.sizes import MB
 from kinlore.config.record import Record
 from kinlore.coordinator import accounts
-from kinlore.coordinator.host_store import Caller
+from kinlore.coordinator.host_store import Caller, NotRegistered
 from kinlore.coordinator.leases import WorkspaceCoordinator
 from kinlore.coordinator.workspace import Workspace
 from kinlore.engines import wire
@@ -30,11 +32,19 @@ _Handler = Callable[[Request, WorkspaceCoordinator], Awaitable[Record | bytes]]
 
 def add_routes(app: FastAPI, workspace: Workspace, rate: RateLimit) -> None:
     app.state.workspace, app.state.queue = workspace, asyncio.Lock()
+    # Each host's newest worker. After the server restarts, the first to call counts as that.
+    sessions: dict[Caller, str] = {}
 
     def add(method: str, path: str, handler: _Handler) -> None:
         async def endpoint(request: Request) -> Response:
             caller = _caller(request, workspace, rate)
+            session = request.headers.get(wire.SESSION_HEADER, "")[:64]
+            # A restarted worker registers, and the one before it is never heard from again.
+            if handler is not _register and sessions.get(caller, session) != session:
+                raise Refusal(wire.IDENTITY_TAKEN, "Another worker has this one's identity.")
             answer = await handler(request, WorkspaceCoordinator(workspace, caller))
+            if handler is _register or caller not in sessions:
+                sessions[caller] = session
             if isinstance(answer, bytes):
                 return Response(answer, media_type="application/octet-stream")
             return Response(answer.model_dump_json(), media_type="application/json")
@@ -87,10 +97,15 @@ async def _briefly(request: Request, call: Callable[..., _Answer], *arguments: i
 
 
 async def _register(request: Request, coordinator: WorkspaceCoordinator) -> Record:
-    profile = (await read_message(request, wire.Registration, MOST_MESSAGE_BYTES)).profile
+    registration = await read_message(request, wire.Registration, MOST_MESSAGE_BYTES)
+    profile = registration.profile
     if profile.memory is None or profile.disk is None:
         raise Refusal(400, "A host must say how much memory and disk it lends.")
     await run_in_threadpool(coordinator.register, profile)
+    if shared := registration.shared_identity:
+        with contextlib.suppress(NotRegistered):  # A restored backup may not know it.
+            news = await run_in_threadpool(coordinator.part_from, shared, registration.attempts)
+            logging.getLogger("uvicorn.error").error(news)
     return Record()
 
 

@@ -3,6 +3,7 @@
 import itertools
 from xml.etree.ElementTree import Element
 
+from kinlore.base.errors import WorkError
 from kinlore.coordinator import app_store, host_store, volunteers
 from kinlore.coordinator.app_store import App
 from kinlore.coordinator.leases import WorkspaceCoordinator
@@ -143,7 +144,12 @@ class Exchange:
                     )
                     continue
                 arguments = self._project, self._url, self._coordinator, lease, offer.profile
-                self._parts += tasks.describe_task(*arguments, slot, app)
+                try:
+                    self._parts += tasks.describe_task(*arguments, slot, app)
+                except WorkError:  # An input was lost. Another unit takes this one's place.
+                    reasons.append("The unit was called off, and another will follow.")
+                    self._waits.append(_SHORTEST_DELAY)
+                    continue
                 self._waits.append(_DELAY_SHARE * (lease.expected_seconds or 60))
                 sent[app.version], room = app, room - 1
         if not sent and any(wants_work(self._request, on_gpu=kind) for kind in (False, True)):
