@@ -56,7 +56,9 @@ def lend(loan: Loan, listener: Listener, report: Callable[[Worker], None]) -> No
     with locks.holding(folder / "lock", taken), deferred_signals() as signals:
         resources.lower_priority()
         home = SlotFolders(folder, loan.slots, loan.url, partial(_admit, loan), _censor(loan))
-        coordinator = RemoteCoordinator(loan.url, loan.token, _identity(folder), loan.limits.disk)
+        coordinator = RemoteCoordinator(
+            loan.url, loan.token, _identity(folder), loan.limits.disk, partial(_keep, folder)
+        )
         profile = _profile(loan)
         with contextlib.closing(coordinator):
             if not known.is_file() or known.read_bytes() != loan.url.encode():
@@ -86,8 +88,12 @@ def _first_contact(coordinator: RemoteCoordinator, profile: Profile, signals: li
 def _identity(folder: Path) -> str:
     file = folder / "identity"
     if not file.is_file() or not re.fullmatch(rb"[0-9a-f]{32}", file.read_bytes()):
-        write_atomically(file, secrets.token_hex(16).encode(), private=True)
+        _keep(folder, secrets.token_hex(16))
     return file.read_text()
+
+
+def _keep(folder: Path, identity: str) -> None:
+    write_atomically(folder / "identity", identity.encode(), private=True)
 
 
 def _profile(loan: Loan) -> Profile:
