@@ -3,7 +3,10 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo install test test-boinc lint bench bench-fleet bench-learning
+.PHONY: demo install test test-lowest test-boinc lint bench bench-fleet bench-learning
+.PHONY: system-test system-boinc browser
+# What the system lacks is named before the minutes that PyTorch takes to install.
+.NOTPARALLEL:
 
 demo: install
 	$(BIN)/kinlore train keycorridor
@@ -13,17 +16,33 @@ demo: install
 
 install: $(VENV)/.installed
 
-test: $(VENV)/.installed-dev
+test: system-test browser
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
-test-boinc: $(VENV)/.installed-dev $(VENV)/boinc/usr/bin/boinc
+test-lowest: $(VENV)/lowest/.installed
+	$(VENV)/lowest/bin/python -m pytest --numprocesses 2 -m lowest tests/test_lowest_versions.py
+
+test-boinc: system-boinc $(VENV)/boinc/usr/bin/boinc $(VENV)/.installed-dev
 	$(BIN)/pytest -m bundle
 
-# Debian's own client, unpacked and not installed, which would start a service.
+system-test system-boinc: system-%:
+	@sh scripts/system_packages.sh $*
+
+browser: $(VENV)/.installed-dev
+	@command -v chromium >/dev/null || $(BIN)/playwright install --only-shell chromium || \
+		{ echo "The tests need a browser. Have root run: apt-get install chromium"; exit 1; }
+
+$(VENV)/lowest/.installed: $(VENV)/.installed-dev scripts/install_lowest.py
+	$(BIN)/python scripts/install_lowest.py $(@D)
+	@touch $@
+
+# Debian's own client, unpacked and not installed, which would start a service. With package lists
+# of its own, apt needs no root.
+APT := apt-get -qq -o Dir::State::Lists="$$PWD/lists" -o Dir::Cache="$$PWD/cache"
 $(VENV)/boinc/usr/bin/boinc: | $(BIN)/python
-	mkdir -p $(VENV)/boinc
-	cd $(VENV)/boinc && apt-get download boinc-client libboinc7 libxss1 && \
-		for package in *.deb; do dpkg -x $$package .; done
+	mkdir -p $(VENV)/boinc/lists/partial $(VENV)/boinc/cache/archives/partial
+	cd $(VENV)/boinc && { $(APT) update || true; } && $(APT) download boinc-client libboinc7 libxss1 && \
+		for package in *.deb; do dpkg -x $$package .; done && rm -rf lists cache
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -51,7 +70,7 @@ bench-learning: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/sharing.py
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kinlore needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@PYTHON='$(PYTHON)' sh scripts/system_packages.sh python
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python

@@ -19,6 +19,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def refuse_skips_in_ci(report):
+    """A skip there would hide a package that is missing."""
+    if os.environ.get("CI") and report.skipped and "GPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"Only a GPU's tests skip: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return refuse_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return refuse_skips_in_ci((yield))
+
+
 @pytest.fixture(autouse=True)
 def in_a_users_folder(tmp_path, monkeypatch):
     for module in USER_CODE.glob("*.py"):

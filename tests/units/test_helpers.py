@@ -4,21 +4,25 @@ import re
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from filelock import FileLock, Timeout
+from stalling import NO_STALL, stalled
 from support import TINY, Bench, StopAt, cli, learning_in, sets, wait_until
 
 from kinlore import WorkError
 from kinlore.base.tensors import unpack
 from kinlore.cli.summary import describe_status
+from kinlore.units import a3c
 from kinlore.units.control import Control, Stopped
 from kinlore.units.helpers import retire_helpers
 from kinlore.units.run import run_unit
 
 A3C = {
     "learner.algorithm": "a3c",
+    "stall_seconds": NO_STALL,
     "plain_ppo": True,
     "population.generations": 1,
     "learner.num_envs": 16,
@@ -70,18 +74,23 @@ def test_helpers_keep_to_the_core_limit_and_never_load_pytorch():
     assert not any(psutil.pid_exists(int(name.split("-")[1])) for name in notes)
 
 
+def errors_of(fault, stall_seconds=NO_STALL):
+    settings = {"learner.processes": 2, "env_kwargs.fault": fault, "stall_seconds": stall_seconds}
+    command = ["train", "toy_envs:Watched-v0", *sets(TINY | settings), "--workers", 2]
+    return cli(*command, "-w", f"runs-{stall_seconds}", code=1).stderr
+
+
 @pytest.mark.parametrize(
     ("fault", "expected"),
-    [
-        ("raise", ["the simulator broke", "At step 3"]),
-        ("hang", ["no progress for 3 seconds", "toy_envs.py", "in step"]),
-        ("exit", ["A helper exited with code 0"]),
-    ],
+    [("raise", ["the simulator broke", "At step 3"]), ("exit", ["A helper exited with code 0"])],
 )
 def test_a_fault_in_a_helper_is_explained(fault, expected):
-    settings = TINY | {"learner.processes": 2, "env_kwargs.fault": fault, "stall_seconds": 3}
-    errors = cli("train", "toy_envs:Watched-v0", *sets(settings), "--workers", 2, code=1).stderr
+    errors = errors_of(fault)
     assert all(text in errors for text in expected), errors
+
+
+def test_a_hang_in_a_helper_is_shown():
+    assert "toy_envs.py" in stalled(lambda seconds: errors_of("hang", seconds), "in step")
 
 
 @pytest.mark.parametrize("lock", [True, False])
@@ -104,6 +113,11 @@ class Ambush(Control):
         super().__init__()
         self.lock, self.number = FileLock(folder.checkpoints / "shared.lock"), number
         self.updates_since = None
+
+    def clock(self):
+        """Reaches the stall limit only once the helper is frozen."""
+        frozen = self.updates_since is not None and self.number == signal.SIGSTOP
+        return time.monotonic() + (NO_STALL + 1) * frozen
 
     def safe_point(self, save):
         if self.updates_since is None:
@@ -128,20 +142,20 @@ class Ambush(Control):
                 return
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_helper_that_dies_or_freezes_holding_the_lock_does_not_hang_the_rest(number, capfd):
-    wide = {
-        "max_episode_steps": 50,
-        "learner.network.hidden": [256, 256],
-        "stall_seconds": 3,
-        "env_steps": 1e8,
-    }
+@pytest.mark.parametrize(
+    ("number", "reason"), [(signal.SIGKILL, "killed by SIGKILL"), (signal.SIGSTOP, "was silent")]
+)
+def test_a_helper_that_dies_or_freezes_holding_the_lock_does_not_hang_the_rest(
+    number, reason, capfd, monkeypatch
+):
+    wide = {"max_episode_steps": 50, "learner.network.hidden": [256, 256], "env_steps": 1e8}
     folder = learn_unit("CartPole-v1", A3C | wide)
     ambush = Ambush(folder, number)
+    monkeypatch.setattr(a3c, "time", SimpleNamespace(monotonic=ambush.clock, sleep=time.sleep))
     with pytest.raises(Stopped):
         run_unit(folder.path, ambush, 2)
     assert ambush.updates_since == 20
-    assert "The others take over" in capfd.readouterr().err
+    assert re.search(f"{reason}.* The others take over", capfd.readouterr().err)
 
 
 def test_a3c_shares_one_optimiser_and_resumes_from_a_checkpoint():

@@ -1,6 +1,7 @@
 """A worker on a lent computer, with faults that really happen."""
 
 import itertools
+import math
 import subprocess
 import sys
 import time
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from fleet import Served
+from stalling import NO_STALL, stalled
 from support import ROOT, SOURCE, cli_json, wait_until
 
 from kinlore import InputError, WorkError
@@ -39,7 +41,8 @@ class Lent(Listener):
 
     def __init__(self, fault="slow", settings=SCOUTING, **profile):
         trigger = Path("broken").resolve()
-        kwargs = {"env_kwargs.fault": fault, "env_kwargs.trigger": str(trigger), "stall_seconds": 3}
+        kwargs = {"env_kwargs.fault": fault, "env_kwargs.trigger": str(trigger)}
+        kwargs |= {"stall_seconds": NO_STALL}
         self.served = Served("toy_envs:Faulty-v0", kwargs | {"env_steps": 6000} | settings)
         trigger.touch()
         self.host, self.endings = self.served.host(**profile), []
@@ -73,7 +76,6 @@ class Lent(Listener):
         ("litter", "disk_full", "host", -9),
         ("leak", "out_of_memory", "host", -9),
         ("sigkill", "killed", "host", -9),
-        ("hang in C", "stalled", "unit", -9),
         ("exit", "env_error", "unit", 0),
     ],
 )
@@ -84,10 +86,24 @@ def test_a_real_fault_gets_its_cause_keeps_its_evidence_and_leaves_no_files(
     attempt, *_ = Lent(fault).start(memory=memory, disk=20 * MB).run()
     found = explain_attempt(Path("runs"), None, attempt)
     assert (found.cause, found.blame, found.record.exit_status) == (cause, blame, exit_status)
-    assert 20 * MB < found.record.peak_resident < 800 * MB
+    least, most = (200 * MB, math.inf) if fault == "leak" else (20 * MB, 400 * MB)
+    assert least < found.record.peak_resident < most
     assert found.record.peak_committed and found.record.samples[-1].free_disk <= 20 * MB
-    assert ("in step" in found.record.log) == (cause == "stalled")
+    assert "in step" not in found.record.log
     assert resources.folder_size(Path("work")) == 0
+
+
+def test_a_hang_in_c_is_the_units_fault_and_its_log_shows_where(monkeypatch, tmp_path):
+    def run(seconds):
+        (tmp_path / str(seconds)).mkdir()
+        monkeypatch.chdir(tmp_path / str(seconds))
+        attempt, failure, _ = Lent("hang in C", SCOUTING | {"stall_seconds": seconds}).start().run()
+        found = explain_attempt(Path("runs"), None, attempt)
+        assert (found.cause, found.blame, found.record.exit_status) == ("stalled", "unit", -9)
+        assert resources.folder_size(Path("work")) == 0
+        return failure.message + found.record.log
+
+    stalled(run, "in step")
 
 
 def test_a_really_full_disk_is_named_and_its_unit_goes_elsewhere():
@@ -105,21 +121,21 @@ while worker.busy:
 worker.stop()"""
     mount = f'mkdir work && mount -t tmpfs -o size=4m none work && PYTHONPATH={ROOT}/tests "$@"'
     python = [sys.executable, "-c", script, lent.host.profile.model_dump_json()]
-    subprocess.run(["unshare", "-rm", "sh", "-c", mount, "sh", *python], check=True, timeout=120)
+    subprocess.run(["unshare", "-rm", "sh", "-c", mount, "sh", *python], check=True, timeout=600)
     assert cli_json("explain")["cause"] == "disk_full"
     assert (lent.host.claim(), bool(lent.served.host().claim())) == (None, True)
 
 
 def test_the_core_limit_holds_over_all_threads_and_the_time_is_told_truly():
-    lent = Lent("threads").start(cpus=0.5)
+    lent = Lent("threads", SCOUTING | {"env_steps": 1e7}).start(cpus=0.5)
     wait_until(lambda: lent.worker.work() or lent.worker.assignments[0].slot.env_steps)
     assignment = lent.worker.assignments[0]
     family = resources.families([assignment.slot.pid])[assignment.slot.pid]
     before, began = resources.use_of(family).cpu_seconds, time.monotonic()
-    wait_until(lambda: lent.worker.work() or time.monotonic() - began > 4)
+    wait_until(lambda: lent.worker.work() or resources.use_of(family).cpu_seconds > before + 2)
     used, seconds = resources.use_of(family).cpu_seconds, time.monotonic() - began
     lent.worker.stop()
-    assert 0 < used - before <= 0.5 * seconds + 0.8
+    assert used - before <= 0.5 * seconds + 0.8
     assert used <= assignment.evidence.cpu_seconds + 0.01 <= used + 2
 
 

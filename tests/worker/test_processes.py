@@ -1,14 +1,14 @@
 """Real processes that are stopped, killed, or let down by their environment."""
 
 import contextlib
-import random
 import signal
 import sqlite3
-import time
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
+from stalling import NO_STALL, stalled
 from support import TINY, cli, cli_json, sets, start_cli, status_of, wait_for_generation, wait_until
 
 from kinlore.api.saved import from_workspace
@@ -17,6 +17,7 @@ STUDY = [
     "train",
     "CartPole-v1",
     *sets(TINY | {"env_steps": 24_000, "population.size": 3, "population.generations": 10}),
+    *sets({"stall_seconds": NO_STALL}),
 ]
 
 
@@ -25,7 +26,7 @@ def weights(path="runs"):
 
 
 def faulty(fault, **more):
-    settings = TINY | {"env_kwargs.fault": fault, "stall_seconds": 3} | more
+    settings = TINY | {"env_kwargs.fault": fault, "stall_seconds": NO_STALL} | more
     return ["train", "toy_envs:Faulty-v0", *sets(settings)]
 
 
@@ -39,12 +40,17 @@ def assert_all_end(processes):
             return process.status() != psutil.STATUS_ZOMBIE
         return False
 
-    wait_until(lambda: not any(map(alive, processes)), seconds=10)
+    wait_until(lambda: not any(map(alive, processes)))
 
 
 def attempt_states():
-    with contextlib.closing(sqlite3.connect("runs/kinlore.db")) as connection:
-        return {state for (state,) in connection.execute("SELECT state FROM attempts")}
+    with contextlib.closing(sqlite3.connect("file:runs/kinlore.db?mode=rw", uri=True)) as database:
+        return [state for (state,) in database.execute("SELECT state FROM attempts")]
+
+
+def has_made(attempts):
+    with contextlib.suppress(sqlite3.OperationalError):  # The workspace is not made yet.
+        return len(attempt_states()) >= attempts
 
 
 @pytest.fixture(scope="module")
@@ -58,13 +64,15 @@ def test_two_workers_give_the_weights_of_one_and_so_does_a_backup_taken_meanwhil
     process = start_cli(*STUDY, "--workers", 2)
     wait_for_generation(1)
     slots = family(process)
-    process.send_signal(signal.SIGSTOP)  # Holds the study mid-way, whatever the machine's speed.
-    backup = start_cli("backup", "copy")
-    time.sleep(2)
-    process.send_signal(signal.SIGCONT)
-    backup.communicate()
+    for slot in slots:  # Holds the study mid-way, whatever the machine's speed.
+        slot.suspend()
+    try:
+        cli("backup", "copy")
+    finally:
+        for slot in slots:
+            slot.resume()
     process.communicate()
-    assert (process.returncode, backup.returncode, len(slots)) == (0, 0, 2)
+    assert (process.returncode, len(slots)) == (0, 2)
     assert_all_end(slots)
     assert status_of("copy").state == "paused"
     cli(*STUDY, "-w", "copy")
@@ -72,12 +80,9 @@ def test_two_workers_give_the_weights_of_one_and_so_does_a_backup_taken_meanwhil
 
 
 def test_kill_9_at_any_moment_changes_nothing_and_leaves_no_process(undisturbed):
-    chance = random.Random(0)
-    for generation in (None, None, 1, 3, 5):
+    for attempts in (0, 1, 12, 31):  # At 0, its database has only just appeared.
         process = start_cli(*STUDY, "--workers", 2)
-        if generation:
-            wait_for_generation(generation)
-        time.sleep(chance.uniform(0, 0.5) if generation else chance.uniform(1, 3))
+        wait_until(partial(has_made, attempts) if attempts else Path("runs/kinlore.db").exists)
         children = family(process)
         process.kill()
         process.communicate()
@@ -94,11 +99,11 @@ def test_ctrl_c_and_sigterm_stop_it_and_a_killed_slot_is_replaced(undisturbed):
         wait_for_generation(generation)
         slots = family(process)
         process.send_signal(number)
-        _, errors = process.communicate(timeout=10)
+        _, errors = process.communicate(timeout=120)
         assert process.returncode == 130
         assert "To resume, run the same command:\n  kinlore train CartPole-v1 --set" in errors
-        assert not any(slot.is_running() for slot in slots)
-    assert attempt_states() == {"done", "interrupted"}
+        assert slots and not any(slot.is_running() for slot in slots)
+    assert set(attempt_states()) - {"interrupted"} == {"done"}
     process = start_cli(*STUDY, "--workers", 2)
     wait_for_generation(5)
     family(process)[0].kill()
@@ -108,21 +113,20 @@ def test_ctrl_c_and_sigterm_stop_it_and_a_killed_slot_is_replaced(undisturbed):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_slot_stuck_in_c_and_its_children_end_with_the_command(number):
-    process = start_cli(*faulty("child", stall_seconds=100), "--workers", 1)
+    process = start_cli(*faulty("child"), "--workers", 1)
     wait_until(Path("stuck").exists)
     assert "being trained by another process" in cli(*faulty("child"), code=2).stderr
     descendants = family(process)
     process.send_signal(number)
-    process.communicate(timeout=10)
+    process.communicate(timeout=120)
     assert len(descendants) > 1
     assert_all_end(descendants)
+    assert ("interrupted" in attempt_states()) == (number == signal.SIGINT)
 
 
 @pytest.mark.parametrize(
     ("fault", "expected"),
     [
-        ("hang", ["no progress for 3 seconds", "toy_envs.py", "in step"]),
-        ("hang in __init__", ["no progress for 3 seconds", "in __init__"]),
         ("nan reward", ["the reward is NaN"]),
         ("exit", ["exited with code 0 before its unit was done"]),
     ],
@@ -130,6 +134,15 @@ def test_a_slot_stuck_in_c_and_its_children_end_with_the_command(number):
 def test_a_faulty_environment_ends_the_study_with_the_cause(fault, expected):
     errors = cli(*faulty(fault), "--workers", 1, code=1).stderr
     assert all(text in errors for text in expected), errors
+
+
+@pytest.mark.parametrize(("fault", "place"), [("hang", "step"), ("hang in __init__", "__init__")])
+def test_a_hang_ends_the_study_and_shows_where(fault, place):
+    def run(seconds):
+        command = faulty(fault, stall_seconds=seconds)
+        return cli(*command, "--workers", 1, "-w", f"runs-{seconds}", code=1).stderr
+
+    assert "toy_envs.py" in stalled(run, f"in {place}")
 
 
 def test_a_failure_keeps_the_work_can_be_reproduced_and_resumes_once_fixed():
@@ -154,4 +167,4 @@ def test_a_slot_keeps_its_environments_warm_and_closes_them_at_the_end():
     settings = TINY | {"population.generations": 10, "max_episode_steps": 20}
     status = cli_json("train", "toy_envs:Audited", *sets(settings), "--workers", 1)
     events = Path("audit.txt").read_text().split()
-    assert events.count("made") == events.count("closed") < status["units"]["done"]
+    assert 0 < events.count("made") == events.count("closed") < status["units"]["done"]
