@@ -1,6 +1,7 @@
 """A study of supervised models: one round of `fit` units, on one set of data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from sqlalchemy import Connection, select
 
@@ -19,11 +20,23 @@ _NO_SPACES = EnvFacts(
 )
 
 
+@dataclass(frozen=True, slots=True)
+class Fits:
+    data: bytes
+    rows: int  # To train on.
+    tasks: Sequence[FitTask]  # The longest first.
+    same_data: Mapping[str, str]  # By model, the hash of data that it cannot tell from `data`.
+
+
 def enrol_fits(
-    workspace: Workspace, connection: Connection, name: str, data: bytes, rows: int,
-    tasks: Sequence[FitTask], device: str, versions: dict[str, str],
-) -> int:  # fmt: skip
-    """`tasks` come longest first. Those that were done before, unchanged, are not done again."""
+    workspace: Workspace, connection: Connection, name: str, fits: Fits, device: str,
+    versions: dict[str, str],
+) -> tuple[int, list[str]]:  # fmt: skip
+    """Tasks that were begun before, unchanged, go on from where they are.
+
+    Return the study, and the models that start over only because their first weights differ.
+    """
+    data, rows, tasks = fits.data, fits.rows, fits.tasks
     now, steps = workspace.clock(), rows * sum(task.epochs for task in tasks)
     names = ", ".join(task.name for task in tasks)[:10_000]
     settings = Settings(
@@ -43,16 +56,18 @@ def enrol_fits(
     if not (study.shelf.path / tasks[0].data).exists():
         study.shelf.put(data)
     endings.end_all(workspace, connection, units.c.study_id == study_id)
-    earlier, kept = study.round_units(), 0
-    # A script that was cut short draws new first weights when it is run again, yet is the same.
-    was_cut = any(unit.state != "done" for unit in earlier)
-    ignored = {"memory", *(["first_weights"] if was_cut else [])}
-    known = {FitTask(**unit.task).model_dump_json(exclude=ignored): unit for unit in earlier}
+    earlier = {unit.task["name"]: unit for unit in study.round_units()}
+    kept, redrawn = 0, []
     study.update(round=study.row.round + 1, settings=settings.plain())
     for task in tasks:
-        if unit := known.get(task.model_dump_json(exclude=ignored)):
+        unit = earlier.get(task.name)
+        changed = _changes(FitTask(**unit.task), task, fits.same_data) if unit else set()
+        if changed == {"first_weights"}:
+            redrawn.append(task.name)
+        if unit and not changed:
             state = "done" if unit.state == "done" else "waiting"
             again = {"round": study.row.round, "state": state, "copy_at": 0, "shunned": None}
+            again["task"] = task.plain()
             connection.execute(units.update().filter_by(id=unit.id).values(again))
             kept += unit.target_env_steps * (state == "done")
         else:
@@ -62,4 +77,9 @@ def enrol_fits(
     )
     study.update(env_steps=kept)
     steering.restart(study, "running")
-    return study_id
+    return study_id, redrawn
+
+
+def _changes(old: FitTask, new: FitTask, same_data: Mapping[str, str]) -> set[str]:
+    harmless = {"memory", *(["data"] if old.data == same_data.get(new.name) else [])}
+    return {field for field, value in new if value != getattr(old, field)} - harmless

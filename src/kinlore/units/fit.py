@@ -42,12 +42,13 @@ def run_fit(job: Job, task: FitTask, model: bytes | None) -> Manifest:
         control.count_steps = lambda: fitting.samples_seen
 
         def save() -> None:
-            job.folder.write_checkpoint(MODEL_FILE, fitting.state(), asdict(progress))
+            if fitting.plan.can_resume:
+                job.folder.write_checkpoint(MODEL_FILE, fitting.state(), asdict(progress))
 
         control.watch.switch("learning")
         while progress.epochs < task.epochs:
             began = time.perf_counter()
-            progress.training_loss = fitting.train_epoch(training, control.pulse)
+            progress.training_loss = fitting.train_epoch(training, progress.epochs, control.pulse)
             progress.epochs += 1
             progress.seconds += time.perf_counter() - began
             control.safe_point(save)

@@ -3,36 +3,41 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from pydantic import Field, ValidationError
+
 from kinlore.api.fitting.report import Report, Result
-from kinlore.api.fitting.running import run_fits
+from kinlore.api.fitting.running import Parcels, run_fits
 from kinlore.api.training import check_engine, check_workers
 from kinlore.base.errors import InputError, brief
 from kinlore.base.files import content_hash
 from kinlore.base.tensors import pack, unpack
+from kinlore.config.record import Record
 from kinlore.config.resolve import check
 from kinlore.coordinator.enrolment import check_label
+from kinlore.coordinator.fits import Fits
 from kinlore.coordinator.model_status import ModelStatus
 from kinlore.learn.fitting import models
-from kinlore.learn.fitting.data import as_pair
+from kinlore.learn.fitting.data import rounded_hash
+from kinlore.learn.fitting.datasets import read_data
+from kinlore.learn.fitting.losses import loss_named
 from kinlore.units.conf import FitTask
 
 MOST_MODELS = 10_000
+_DATASET_COPIES = 5  # As a line of text, parsed, decoded and loaded.
 
 
-@dataclass(frozen=True, slots=True)
-class _Entry:
+class _Entry(Record, strict=True):
     model: Any
     loss: Any
-    epochs: int
-    lr: float
-    batch_size: int
-    seed: int
+    epochs: int = Field(ge=1, lt=2**31, description="a whole number from 1")
+    lr: float = Field(gt=0, allow_inf_nan=False, description="a number above 0")
+    batch_size: int = Field(ge=1, lt=2**31, description="a whole number from 1")
+    seed: int = Field(ge=0, lt=2**31, description=f"a whole number from 0 to {2**31 - 1:,}")
 
 
 class DataPipelineManager:
@@ -49,9 +54,13 @@ class DataPipelineManager:
         if name is not None:
             check_label("name", name)
         self._workspace, self._name = Path(workspace), name
-        self._pairs = [as_pair(train_data, "train_data")]
+        training, is_random = read_data(train_data, "train_data")
+        self._pairs = [training]
+        self._dataset, self._dataset_hash = (
+            models.pack_dataset(train_data) if is_random else (b"", "")
+        )
         if validation_data is not None:
-            self._pairs.append(as_pair(validation_data, "validation_data"))
+            self._pairs.append(read_data(validation_data, "validation_data")[0])
             for what, *both in zip(("inputs", "targets"), *self._pairs, strict=True):
                 if len({array.shape[1:] for array in both}) > 1:
                     raise InputError(
@@ -71,23 +80,15 @@ class DataPipelineManager:
         if len(self._entries) >= MOST_MODELS:
             raise InputError(f"A manager takes up to {MOST_MODELS:,} models.")
         models.check_is_model(name, model)
-        for key, value, least in (
-            ("epochs", epochs, 1),
-            ("batch_size", batch_size, 1),
-            ("seed", seed, 0),
-        ):
-            if (
-                isinstance(value, bool)
-                or not isinstance(value, Integral)
-                or not least <= value < 2**31
-            ):
-                raise InputError(f"{key} must be a whole number from {least}, not {brief(value)}.")
-        if not (isinstance(lr, Real) and 0 < float(lr) < math.inf):
-            raise InputError(f"lr must be a number above 0, not {brief(lr)}.")
-        models.loss_named(loss)
-        self._entries[name] = _Entry(
-            model, loss, int(epochs), float(lr), int(batch_size), int(seed)
-        )
+        loss_named(loss)
+        given = {"epochs": epochs, "lr": lr, "batch_size": batch_size, "seed": seed}
+        options = {key: v.item() if isinstance(v, np.generic) else v for key, v in given.items()}
+        try:
+            self._entries[name] = _Entry(model=model, loss=loss, **options)
+        except ValidationError as error:
+            key = str(error.errors()[0]["loc"][0])
+            expected = _Entry.model_fields[key].description
+            raise InputError(f"{key} must be {expected}, not {brief(given[key])}.") from None
 
     def run(
         self, workers: int | None = None, *, engine: str = "local", address: str | None = None,
@@ -102,28 +103,45 @@ class DataPipelineManager:
             raise InputError("device must be cpu, cuda or cuda:N.")
         if not self._entries:
             raise InputError("There is nothing to run. Call add_model first.")
+        examined = self._examine()
         names = ("inputs", "targets", "held_inputs", "held_targets")
-        data = pack(dict(zip(names, sum(self._pairs, ()), strict=False)), {})
-        tasks, parcels = self._examine(blob := content_hash(data), len(data))
-        study, rows = self._name or f"models-{blob[:6]}", len(self._pairs[0][0])
+        arrays = dict(zip(names, sum(self._pairs, ()), strict=False))
+        data, rounded = pack(arrays, {}), rounded_hash(arrays)
+        fits = Fits(
+            data=data,
+            rows=len(self._pairs[0][0]),
+            tasks=self._tasks(examined, content_hash(data), len(data)),
+            same_data={name: rounded for name, seen in examined.items() if seen.takes_rounded_data},
+        )
+        parcels = Parcels({name: seen.parcel for name, seen in examined.items()}, self._dataset)
+        study = self._name or f"models-{rounded[:6]}"
         found = run_fits(
-            self._workspace, study, data, rows, tasks, parcels, device=device, workers=workers,
-            engine=engine, address=address, quiet=quiet,
+            self._workspace, study, fits, parcels, device=device, workers=workers, engine=engine,
+            address=address, quiet=quiet,
         )  # fmt: skip
-        return self._report(study, found)
+        return _report(study, {name: seen.model for name, seen in examined.items()}, found)
 
-    def _examine(self, blob: str, data_bytes: int) -> tuple[list[FitTask], dict[str, bytes]]:
-        """Return the tasks, the longest first, and each model as it travels."""
-        timed, parcels, problems = [], {}, []
+    def _examine(self) -> dict[str, models.Examined]:
+        examined, problems = {}, []
         for name, entry in self._entries.items():
-            loss = models.loss_named(entry.loss)
             try:
-                seen = models.examine(
-                    name, entry.model, loss, self._pairs, entry.batch_size, entry.seed
-                )
+                examined[name] = models.examine(
+                    name, entry.model, loss_named(entry.loss), self._pairs, entry.batch_size,
+                    entry.seed, self._dataset_hash,
+                )  # fmt: skip
             except InputError as error:
                 problems.append(str(error))
-                continue
+        if problems:
+            raise InputError("\n".join(problems))
+        return examined
+
+    def _tasks(
+        self, examined: Mapping[str, models.Examined], blob: str, data_bytes: int
+    ) -> list[FitTask]:
+        """Return them with the longest first."""
+        timed = []
+        for name, entry in self._entries.items():
+            seen = examined[name]
             task = FitTask(
                 name=name,
                 data=blob,
@@ -136,18 +154,18 @@ class DataPipelineManager:
                 first_weights=seen.first_weights,
                 parameters=seen.parameters,
                 weight_bytes=seen.weight_bytes,
-                memory=seen.memory + 2 * data_bytes,
+                memory=seen.memory + 2 * data_bytes + _DATASET_COPIES * len(self._dataset),
             )
             batches = math.ceil(len(self._pairs[0][0]) / entry.batch_size)
             timed.append((seen.seconds_per_batch * batches * entry.epochs, task))
-            parcels[name] = seen.parcel
-        if problems:
-            raise InputError("\n".join(problems))
-        return [task for _, task in sorted(timed, key=lambda pair: -pair[0])], parcels
+        return [task for _, task in sorted(timed, key=lambda pair: -pair[0])]
 
-    def _report(self, study: str, found: Mapping[str, tuple[ModelStatus, bytes]]) -> Report:
-        def load(name: str) -> Any:
-            return models.trained_copy(self._entries[name].model, unpack(found[name][1])[0])
 
-        statuses: Sequence[ModelStatus] = [found[name][0] for name in self._entries]
-        return Report(study, statuses, [Result(s, partial(load, s.name)) for s in statuses])
+def _report(
+    study: str, untrained: Mapping[str, Any], found: Mapping[str, tuple[ModelStatus, bytes]]
+) -> Report:
+    def load(name: str) -> Any:
+        return models.trained_copy(untrained[name], unpack(found[name][1])[0])
+
+    statuses: Sequence[ModelStatus] = [found[name][0] for name in untrained]
+    return Report(study, statuses, [Result(s, partial(load, s.name)) for s in statuses])

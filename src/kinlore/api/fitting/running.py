@@ -2,27 +2,42 @@
 
 import contextlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kinlore.base import system
-from kinlore.base.errors import InputError, WorkError
+from kinlore.base.errors import InputError, WorkError, brief
 from kinlore.base.figures import number
-from kinlore.coordinator.fits import enrol_fits
+from kinlore.coordinator.fits import Fits, enrol_fits
 from kinlore.coordinator.model_status import ModelStatus, read_models
 from kinlore.coordinator.study import Study
 from kinlore.coordinator.upkeep import drop_unused_blobs
 from kinlore.coordinator.workspace import Workspace
 from kinlore.engines.local import run_models_locally
 from kinlore.engines.parcel import pack_code
-from kinlore.units.conf import MODEL_FILE, FitTask
+from kinlore.units.conf import MODEL_FILE
 from kinlore.worker.inspection import package_versions, working_gpus
 
 
+class Parcels(Mapping[str, bytes]):
+    """What travels to each model's slot. A Dataset that all of them need is held only once."""
+
+    def __init__(self, models: Mapping[str, bytes], dataset: bytes) -> None:
+        self._models, self._dataset = models, dataset
+
+    def __getitem__(self, name: str) -> bytes:
+        return self._models[name] + self._dataset
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._models)
+
+    def __len__(self) -> int:
+        return len(self._models)
+
+
 def run_fits(
-    path: Path, name: str, data: bytes, rows: int, tasks: Sequence[FitTask],
-    models: Mapping[str, bytes], *, device: str, workers: int | None, engine: str,
-    address: str | None, quiet: bool,
+    path: Path, name: str, fits: Fits, models: Parcels, *, device: str, workers: int | None,
+    engine: str, address: str | None, quiet: bool,
 ) -> dict[str, tuple[ModelStatus, bytes]]:  # fmt: skip
     """Return each model's status, and its weights if it has any."""
     with contextlib.ExitStack() as stack:
@@ -37,8 +52,13 @@ def run_fits(
         workspace = stack.enter_context(Workspace(path, create=True))
         stack.enter_context(workspace.holding(name))
         with workspace.database.writing() as connection:
-            study_id = enrol_fits(
-                workspace, connection, name, data, rows, tasks, device, package_versions()
+            study_id, redrawn = enrol_fits(
+                workspace, connection, name, fits, device, package_versions()
+            )
+        if redrawn and not quiet:
+            _say(
+                f"Training {brief(redrawn)} from the start, since the first weights have changed. "
+                "To resume a script, call torch.manual_seed before it makes its models."
             )
         report = _Announcer(workspace, study_id, quiet).report
         if engine == "ray":

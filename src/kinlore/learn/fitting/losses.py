@@ -1,38 +1,30 @@
 """The losses that have names. Each refuses outputs that PyTorch would silently broadcast."""
 
 from collections.abc import Callable
+from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+from kinlore.base.errors import InputError, brief, suggestion
 
-_ELEMENTWISE_CLASSES = (
-    *(nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss),
-    *(nn.BCELoss, nn.BCEWithLogitsLoss),
-)
-_ELEMENTWISE_FUNCTIONS = (
-    *(functional.mse_loss, functional.l1_loss, functional.smooth_l1_loss, functional.huber_loss),
-    *(functional.binary_cross_entropy, functional.binary_cross_entropy_with_logits),
-)
+Loss = Callable[[Any, Tensor], Tensor]
 
 
 def _cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
-    is_class = targets.ndim < outputs.ndim
-    return functional.cross_entropy(outputs, targets.long() if is_class else targets)
+    if outputs.ndim < 2:
+        raise ValueError("it needs an output for each class")
+    return functional.cross_entropy(outputs, targets)
 
 
 def _elementwise(loss: Loss) -> Loss:
     def compare(outputs: Tensor, targets: Tensor) -> Tensor:
-        if outputs.shape not in (targets.shape, (*targets.shape, 1), _unstacked(targets)):
+        if outputs.squeeze().shape != targets.squeeze().shape:
             raise ValueError("they must be alike")
-        return loss(outputs, targets.to(outputs.dtype).reshape(outputs.shape))
+        alike = targets if targets.is_floating_point() else targets.to(outputs.dtype)
+        return loss(outputs, alike.reshape(outputs.shape))
 
     return compare
-
-
-def _unstacked(targets: Tensor) -> tuple[int, ...] | None:
-    return tuple(targets.shape[:-1]) if targets.shape[1:] == (1,) else None
 
 
 LOSSES: dict[str, Loss] = {
@@ -43,11 +35,14 @@ LOSSES: dict[str, Loss] = {
 }
 
 
-def is_cross_entropy(loss: Loss) -> bool:
-    return loss in (_cross_entropy, functional.cross_entropy) or type(loss) is nn.CrossEntropyLoss
-
-
-def without_broadcasting(loss: Loss) -> Loss:
-    """PyTorch's own losses get the care that the named ones have."""
-    stock = type(loss) in _ELEMENTWISE_CLASSES or loss in _ELEMENTWISE_FUNCTIONS
-    return _elementwise(loss) if stock else loss
+def loss_named(loss: Any) -> Loss:
+    if isinstance(loss, type):
+        raise InputError(f"The loss is a class. Give one of its objects: {loss.__name__}().")
+    if callable(loss):
+        return loss
+    if not isinstance(loss, str) or loss not in LOSSES:
+        advice = suggestion(str(loss), LOSSES)
+        raise InputError(
+            f"There is no loss {brief(loss)}.{advice} Use {', '.join(LOSSES)} or a function."
+        )
+    return LOSSES[loss]

@@ -1,45 +1,41 @@
-"""A user's model: try it on the data, and give its weights back."""
+"""A user's model: make it ready for a slot, and give it back trained."""
 
 import hashlib
-import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
+from torch.nn.parameter import is_lazy
 
-from kinlore.base.errors import InputError, brief, suggestion
+from kinlore.base.errors import InputError, brief
 from kinlore.base.tensors import Array
-from kinlore.learn.fitting.data import Pair, as_tensors
-from kinlore.learn.fitting.fingerprint import fingerprint
-from kinlore.learn.fitting.losses import LOSSES, Loss, without_broadcasting
-from kinlore.learn.fitting.parcel import copy_of, pack_model
+from kinlore.learn.fitting.batches import as_tensors
+from kinlore.learn.fitting.data import Pair
+from kinlore.learn.fitting.datasets import own_random_streams
+from kinlore.learn.fitting.fingerprint import bytes_of, fingerprint, hash_of
+from kinlore.learn.fitting.losses import LOSSES, Loss
+from kinlore.learn.fitting.parcel import copy_of, copy_together, pack_parcel
+from kinlore.learn.fitting.scoring import MOST_JOINED_BYTES
+from kinlore.learn.fitting.trial import Trial
+from kinlore.learn.fitting.weights import load_state, tensors_of
 
 _WEIGHT_COPIES, _ACTIVATION_COPIES = 6, 3  # With gradients, moments and a checkpoint.
+_OUTPUT_COPIES = 6  # As batches, joined, and inside the loss.
 
 
 @dataclass(frozen=True, slots=True)
 class Examined:
-    parcel: bytes  # The model and its loss, pickled. It is never written down.
+    model: nn.Module  # The user's own, unless it makes layers in its first call.
+    parcel: bytes  # The model, its loss and its plan, pickled. It is never written down.
     structure: str  # A hash of its layers and its code.
     first_weights: str
     parameters: int
     weight_bytes: int
     memory: int
     seconds_per_batch: float
-
-
-def loss_named(loss: Any) -> Loss:
-    if callable(loss):
-        return loss
-    if not isinstance(loss, str) or loss not in LOSSES:
-        advice = suggestion(str(loss), LOSSES)
-        raise InputError(
-            f"There is no loss {brief(loss)}.{advice} Use {', '.join(LOSSES)} or a function."
-        )
-    return LOSSES[loss]
+    takes_rounded_data: bool  # Whether it sees only float32 and int64.
 
 
 def check_is_model(name: str, model: Any) -> None:
@@ -47,125 +43,72 @@ def check_is_model(name: str, model: Any) -> None:
         raise InputError(f"The model '{name}' must be an nn.Module, not {brief(type(model))}.")
 
 
-def examine(
-    name: str, model: nn.Module, loss: Loss, pairs: list[Pair], batch_size: int, seed: int
-) -> Examined:
-    """A copy is tried, so neither the caller's model nor its random stream changes."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        try:
-            model = copy_of(model)
-        except Exception as error:
-            raise InputError(f"The model '{name}' cannot be copied: {error}") from None
-        activation_bytes, seconds = _try(name, model, loss, pairs, batch_size)
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        raise InputError(f"The model '{name}' has no parameter to train.")
-    arrays, first_weights = weights_of(model), hashlib.sha256()
-    for array in arrays.values():
-        first_weights.update(array.tobytes())
-    weight_bytes = sum(array.nbytes for array in arrays.values())
+def pack_dataset(dataset: Any) -> tuple[bytes, str]:
+    """Return a random Dataset as it travels, and its hash."""
     try:
-        parcel = pack_model(model, loss)
+        return pack_parcel(dataset), hash_of(dataset)
     except Exception as error:
-        raise InputError(f"The model '{name}' cannot be sent to a worker: {error}") from None
-    return Examined(
-        parcel=parcel,
-        structure=fingerprint(model, loss),
-        first_weights=first_weights.hexdigest(),
-        parameters=sum(parameter.numel() for parameter in model.parameters()),
-        weight_bytes=weight_bytes,
-        memory=_WEIGHT_COPIES * weight_bytes + _ACTIVATION_COPIES * activation_bytes,
-        seconds_per_batch=seconds,
-    )
-
-
-def _try(
-    name: str, model: nn.Module, loss: Loss, pairs: list[Pair], batch_size: int
-) -> tuple[int, float]:
-    """Return the bytes that a batch's layers give, and the seconds that it takes."""
-    inputs, targets = (part[:batch_size] for part in as_tensors(pairs[0]))
-    sizes: list[int] = []
-    hooks = [
-        module.register_forward_hook(lambda _, __, out: sizes.append(getattr(out, "nbytes", 0)))
-        for module in model.modules()
-        if not isinstance(module, torch.jit.ScriptModule)
-    ]
-    modes, seconds = {module: module.training for module in model.modules()}, []
-    try:
-        with torch.no_grad():
-            for _ in range(3):  # The first sets lazy layers up.
-                sizes.clear()
-                began = time.perf_counter()
-                outputs = model.eval()(for_model(inputs, model))
-                seconds.append(time.perf_counter() - began)
-    except Exception as error:
-        first = next((p for p in model.parameters() if p.ndim > 1), None)
-        own = (
-            f" Its first weights have the shape {tuple(first.shape)}."
-            if first is not None and not nn.parameter.is_lazy(first)
-            else ""
-        )
         raise InputError(
-            f"The model '{name}' cannot take inputs of shape {tuple(inputs.shape)}.{own} {error}"
+            "train_data gives other items each time, so each worker needs the Dataset itself, "
+            f"which cannot be sent: {error}. Open files and connections in __getitem__."
         ) from None
-    for hook in hooks:
-        hook.remove()
-    for module, mode in modes.items():
-        module.training = mode
-    _check_outputs(name, outputs, targets, loss, pairs)
-    return sum(sizes), min(seconds)
 
 
-def _check_outputs(name: str, outputs: Any, targets: Tensor, loss: Loss, pairs: list[Pair]) -> None:
-    gives = (
-        f"outputs of shape {tuple(outputs.shape)}"
-        if isinstance(outputs, Tensor)
-        else f"a {type(outputs).__name__}"
-    )
-    misfit = f"The model '{name}' gives {gives}, which its loss cannot compare with "
-    misfit += f"targets of shape {tuple(targets.shape)}"
+def examine(
+    name: str, model: nn.Module, loss: Loss, pairs: Sequence[Pair], batch_size: int, seed: int,
+    dataset_hash: str = "",
+) -> Examined:  # fmt: skip
+    """Copies are tried, so the caller's model, loss and random streams do not change."""
     try:
-        if loss in LOSSES.values() and not isinstance(outputs, Tensor):
-            raise ValueError("it takes one tensor, so give a function of your own as the loss")
-        if loss is LOSSES["cross_entropy"] and targets.ndim < outputs.ndim:
-            classes = np.unique(np.concatenate([pair[1].ravel() for pair in pairs]))
-            if not np.isin(classes, np.arange(outputs.shape[1])).all():
-                raise ValueError(
-                    f"they run from {classes[0]:g} to {classes[-1]:g}, and it has "
-                    f"classes 0 to {outputs.shape[1] - 1}"
-                )
-        elif loss is LOSSES["cross_entropy"] and outputs.ndim < 2:
-            raise ValueError("it needs an output for each class")
-        if without_broadcasting(loss)(outputs, targets).ndim:
-            raise ValueError("the loss must be one number")
+        tried, tried_loss = copy_together(model, loss)
     except Exception as error:
-        raise InputError(f"{misfit}: {str(error).rstrip('.')}.") from None
-
-
-def for_model(inputs: Tensor, model: nn.Module) -> Tensor:
-    """Whole numbers stay so only for a model that can look them up."""
-    if not inputs.is_floating_point() and any(
-        isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in model.modules()
-    ):
-        return inputs
-    return inputs.to(
-        next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
+        raise _unsendable(name, error) from None
+    trial = Trial(name, tried, tried_loss, pairs, batch_size)
+    with own_random_streams(seed):
+        plan = trial.run()
+    if len(list(tried.parameters())) > len(list(model.parameters())):  # Adam must know them all.
+        model, loss = copy_together(model, loss)
+        modes = {module: module.training for module in model.modules()}
+        with own_random_streams(seed), torch.no_grad():
+            model.eval()(as_tensors(pairs[0])[0][:batch_size].to(plan.input_type, copy=True))
+        for module in model.modules():
+            module.training = modes.get(module, True)
+    first_weights = hashlib.sha256()
+    for tensor in tensors_of(model).values():
+        first_weights.update(bytes_of(tensor))
+    # A result holds for one way of scoring. A named loss on classes or values implies its way.
+    scored_by = [t.name for t in trial.terms if "entropy" in t.name and not t.has_class_indices]
+    more = [dataset_hash, scored_by, loss not in LOSSES.values()]
+    try:
+        parcel = pack_parcel(model, loss, plan)
+        structure = fingerprint(model, loss, *filter(None, more))
+    except Exception as error:
+        raise _unsendable(name, error) from None
+    saved = tensors_of(tried).keys() & tried.state_dict().keys()
+    weight_bytes = sum(
+        t.numel() * t.element_size() for n, t in tensors_of(tried).items() if n in saved
+    )
+    joined_bytes = min(trial.output_bytes_per_row * len(pairs[-1][0]), MOST_JOINED_BYTES)
+    types = {plan.input_type, plan.training.target_type, plan.scoring.target_type}
+    return Examined(
+        model=model,
+        parcel=parcel,
+        structure=structure,
+        first_weights=first_weights.hexdigest(),
+        parameters=sum(p.numel() for p in tried.parameters() if not is_lazy(p)),
+        weight_bytes=weight_bytes,
+        memory=_WEIGHT_COPIES * weight_bytes
+        + max(_ACTIVATION_COPIES * trial.activation_bytes, _OUTPUT_COPIES * joined_bytes),
+        seconds_per_batch=trial.seconds_per_batch,
+        takes_rounded_data=types <= {torch.float32, torch.int64},
     )
 
 
-def weights_of(model: nn.Module) -> dict[str, Array]:
-    tensors = {name: t for name, t in model.state_dict().items() if isinstance(t, Tensor)}
-    return {name: as_array(tensor) for name, tensor in tensors.items()}
-
-
-def as_array(tensor: Tensor) -> Array:
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
-
-
-def load_weights(model: nn.Module, arrays: Mapping[str, Array]) -> nn.Module:
-    model.load_state_dict(model.state_dict() | {n: torch.tensor(a) for n, a in arrays.items()})
-    return model
+def _unsendable(name: str, error: Exception) -> InputError:
+    return InputError(f"The model '{name}' or its loss cannot be sent to a worker: {error}")
 
 
 def trained_copy(model: nn.Module, arrays: Mapping[str, Array]) -> nn.Module:
-    return load_weights(copy_of(model), arrays).eval()
+    trained = load_state(copy_of(model), arrays)
+    trained.eval()  # A model's own `train` may return nothing.
+    return trained
