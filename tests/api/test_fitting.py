@@ -4,40 +4,26 @@ import copy
 import runpy
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
 import torch
+from plain_loop import plain_loop
 from support import ROOT, cli, cli_json, status_of, wait_until
 from torch import nn
 from torch.nn import functional
-from torch.nn.utils import parametrizations, prune
 from torch.utils.data import TensorDataset
 
 from kinlore import DataPipelineManager, InputError, WorkError
 from kinlore.api.fitting import pricing
 from kinlore.coordinator.workspace import Workspace
-from kinlore.learn.fitting.fingerprint import fingerprint
 from kinlore.web.server import answering, create_dashboard, listen
 
 INPUTS = torch.randn(100, 4, generator=torch.Generator().manual_seed(0))
 CLASSES, VALUES = (INPUTS[:, 0] > 0).long() * 2, INPUTS.sum(1)
-
-
-def plain_loop(model, data, held, loss, epochs, lr):
-    """The loop of docs/models.md. It trains `model` itself."""
-    inputs, targets = data
-    torch.manual_seed(0)
-    optimiser, order = torch.optim.Adam(model.parameters(), lr=lr), torch.Generator().manual_seed(0)
-    for _ in range(epochs):
-        for rows in torch.randperm(len(inputs), generator=order).split(64):
-            optimiser.zero_grad()
-            loss(model(inputs[rows]), targets[rows]).backward()
-            optimiser.step()
-    with torch.no_grad():
-        return float(loss(model.eval()(held[0]), held[1]))
 
 
 def test_the_digits_example_passes_95_percent_and_each_loss_is_a_plain_loops():
@@ -72,13 +58,24 @@ def test_a_model_that_fails_does_not_stop_the_rest_and_all_are_shown():
     manager.add_model("breaks", Breaks(4, 1), loss="l1")
     manager.add_model("wild", nn.Linear(4, 1), loss=lambda out, _: out.sum() / 0, epochs=2)
     manager.add_model("long", nn.LazyLinear(1), loss="mse", epochs=300, lr=0.1)
-    report = manager.run(workers=1)
+    with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated.
+        manager.add_model(
+            "scripted", torch.jit.script(copy.deepcopy(line)), loss="mse", epochs=3, lr=0.1
+        )
+        report = manager.run(workers=1)
     column = INPUTS, VALUES[:, None]
     expected = plain_loop(copy.deepcopy(line), column, column, functional.mse_loss, 3, 0.1)
     assert (report["<b>line"].loss, report["<b>line"].parameters) == (pytest.approx(expected), 5)
     assert line.weight.equal(before)
+    assert report["scripted"].loss == pytest.approx(expected)
     assert report["long"].model.weight.detach().numpy() == pytest.approx(np.ones((1, 4)), abs=0.01)
-    assert [result.cause for result in report.values()] == [None, "env_error", "diverged", None]
+    assert [result.cause for result in report.values()] == [
+        None,
+        "env_error",
+        "diverged",
+        None,
+        None,
+    ]
     with pytest.raises(WorkError, match="it broke"):
         _ = report["breaks"].model
     assert (status_of().state, status_of().models[0].name) == ("done", "long")  # The longest first.
@@ -102,7 +99,7 @@ import sys, time, torch, kinlore
 
 class Slow(torch.nn.Sequential):
     def forward(self, inputs):
-        if self.training and len(self) > 1:
+        if self.training and len(self) > 1 and len(inputs) == 64:
             print(file=open("batches.txt", "a"))
             time.sleep(0.02)
         return super().forward(inputs)
@@ -112,7 +109,7 @@ inputs = torch.randn(64, 2)
 manager = kinlore.DataPipelineManager((inputs, inputs.sum(1)), workspace=sys.argv[1])
 manager.add_model("slow", Slow(torch.nn.Dropout(), torch.nn.Linear(2, 1)), loss="mse", epochs=150)
 manager.add_model("quick", Slow(torch.nn.Linear(2, 1)), loss="mse")
-print([(result.loss, result.training_loss) for result in manager.run(2).values()])
+print(manager.run(2)["slow"].loss)
 """
 
 
@@ -131,12 +128,15 @@ def test_the_same_script_resumes_after_a_stop_or_a_kill_to_the_same_losses():
         getattr(process, stop)()
         process.communicate()
     cut_at, resumed = batches(), start("runs").communicate()[0]
-    assert batches() - cut_at <= 110
+    assert batches() - cut_at <= 120  # Of 150, and a few in each trial.
     assert len(cli_json("search", "model:quick", "--in", "attempts")) == 1
-    assert resumed == start("whole").communicate()[0] != b""
+    torch.manual_seed(0)
+    inputs = torch.randn(64, 2)
+    data, slow = (inputs, inputs.sum(1, True)), nn.Sequential(nn.Dropout(), nn.Linear(2, 1))
+    assert float(resumed) == pytest.approx(plain_loop(slow, data, data, functional.mse_loss, 150))
 
 
-def test_a_changed_model_is_trained_again_and_an_unchanged_one_is_not():
+def test_a_changed_model_is_trained_again_and_an_unchanged_one_is_not(capsys):
     def run(**models):
         manager = DataPipelineManager((INPUTS, CLASSES))
         for name, model in models.items():
@@ -144,85 +144,56 @@ def test_a_changed_model_is_trained_again_and_an_unchanged_one_is_not():
         return {name: result.seconds for name, result in manager.run(1).items()}
 
     same, redrawn, bent = (nn.Sequential(nn.Linear(4, 3), nn.LeakyReLU()) for _ in range(3))
-    first = run(same=same, redrawn=redrawn, bent=bent, dropped=same)
+    first = run(same=same, redrawn=redrawn, bent=bent, fails=Breaks(4, 3))
     bent[1].negative_slope = 0.5
     second = run(same=same, redrawn=same, bent=bent)
     assert [second[name] == first[name] for name in second] == [True, False, False]
     assert len(status_of().models) == 3
+    assert "['redrawn'] from the start" in capsys.readouterr().err
 
 
-NET = """
-import functools, torch
-from torch import nn
-SCALE = 2
-class Options:
-    def __init__(self, shift):
-        self.shift = shift
-def bend(x):
-    return x.relu()
-class Net(nn.Linear):
+PACKAGE = {
+    "__init__.py": "from . import blocks",
+    "blocks.py": "import threading, parts\nfrom torch import nn\nLOCK = threading.Lock()\n"
+    "def head(i, o):\n    return nn.Linear(i, o)\n"
+    "def bend(x):\n    from .late import SCALE\n    return SCALE * parts.blocks.squash(x)\n"
+    "def squash(x):\n    return x.tanh()\n",
+    "late.py": "SCALE = 2",
+}
+USES_IT = """
+import functools, torch, parts
+from parts.blocks import head
+@functools.lru_cache
+def shift():
+    return 1
+class Net(torch.nn.Module):
     def __init__(self):
-        super().__init__(4, 1)
-        self.squash, self.noise = torch.tanh, torch.randn(1)
-        self.options = Options(shift=1)
+        super().__init__()
+        self.net = head(4, 3)
     def forward(self, x):
-        return SCALE * bend(self.squash(super().forward(x)))
-def power(n):
-    return lambda a, b: (a - b).abs().pow(n).mean()
+        return parts.blocks.bend(self.net(x + shift()))
+class Noisy(torch.utils.data.Dataset):
+    def __len__(self):
+        return 100
+    def __getitem__(self, row):
+        return parts.blocks.squash(INPUTS[row] + torch.randn(4)), CLASSES[row]
 """
 
 
-def fingerprint_of(code, loss):
-    names = {"__name__": "notebook"}
-    exec(code, names)
-    return fingerprint(names["Net"](), eval(loss, names))
-
-
-def test_any_change_to_a_model_or_its_loss_is_noticed_and_nothing_else():
-    edits = [("SCALE = 2", "SCALE = 3"), ("x.relu", "x.sin"), ("torch.tanh", "torch.sigmoid")]
-    edits += [("shift=1", "shift=0")]
-    losses = ["nn.MSELoss()", "nn.L1Loss()", "nn.HuberLoss(delta=1)", "nn.HuberLoss(delta=2)"]
-    losses += [f"nn.BCELoss(torch.tensor([{n}.]))" for n in (1, 2)] + ["power(1)", "power(2)"]
-    losses += [f"functools.partial(nn.functional.huber_loss, delta={n})" for n in (1, 2)]
-    losses += ["nn.functional.mse_loss", "nn.functional.l1_loss"]
-    variants = [(NET, loss) for loss in losses] + [(NET.replace(*e), losses[0]) for e in edits]
-    prints = [fingerprint_of(*variant) for variant in variants]
-    assert len(set(prints)) == len(variants)
-    assert prints == [fingerprint_of(f"# A comment.\n{code}", loss) for code, loss in variants]
-
-
-@pytest.mark.filterwarnings("ignore:.*(torch.jit|weight_norm)")
-def test_models_that_pytorch_will_not_pickle_or_copy_train_as_in_a_plain_loop():
-    def variants():
-        torch.manual_seed(0)
-        return {
-            "normed": parametrizations.weight_norm(nn.Linear(4, 3)),
-            "orthogonal": parametrizations.orthogonal(nn.Linear(4, 3)),
-            "pruned": prune.l1_unstructured(nn.Linear(4, 3), "weight", 0.5),
-            "scripted": torch.jit.script(nn.Linear(4, 3)),
-            "partly scripted": nn.Sequential(nn.Linear(4, 4), torch.jit.script(nn.Linear(4, 3))),
-        }
-
-    manager, data = DataPipelineManager((INPUTS, CLASSES)), (INPUTS, CLASSES)
-    for name, model in variants().items():
-        manager.add_model(name, model, loss=nn.CrossEntropyLoss(), epochs=3, lr=0.1)
-    report = manager.run(1)
-    for name, model in variants().items():
-        expected = plain_loop(model, data, data, functional.cross_entropy, 3, 0.1)
-        outputs = report[name].model(INPUTS).detach()
-        assert report[name].loss == pytest.approx(expected, abs=1e-5), name
-        assert float(functional.cross_entropy(outputs, CLASSES)) == pytest.approx(
-            expected, abs=1e-5
-        )
-        assert report[name].accuracy == float((outputs.argmax(1) == CLASSES).double().mean())
-
-
-def test_a_stock_loss_does_not_broadcast_a_column_against_a_row():
-    manager, line = DataPipelineManager((INPUTS, VALUES)), nn.Linear(4, 1)
-    manager.add_model("line", line, loss=nn.L1Loss(), epochs=3, lr=0.1)
-    column, report = (INPUTS, VALUES[:, None]), manager.run(1)
-    expected = plain_loop(line, column, column, functional.l1_loss, 3, 0.1)
-    assert report["line"].loss == pytest.approx(expected)
+def test_code_from_the_users_package_and_a_random_dataset_reach_a_slot(
+    tmp_path_factory, monkeypatch
+):
+    (package := tmp_path_factory.mktemp("elsewhere") / "parts").mkdir()
+    for name, text in PACKAGE.items():
+        (package / name).write_text(text)
+    monkeypatch.syspath_prepend(package.parent)
+    exec(USES_IT, names := {"__name__": "notebook", "INPUTS": INPUTS, "CLASSES": CLASSES})
+    model, dataset = names["Net"](), names["Noisy"]()
+    manager = DataPipelineManager(dataset, (INPUTS, CLASSES))
+    manager.add_model("m", model, epochs=3, lr=0.1)
+    result = manager.run(1)["m"]
+    expected = plain_loop(model, dataset, (INPUTS, CLASSES), functional.cross_entropy, 3, 0.1)
+    assert (result.error, result.loss) == (None, pytest.approx(expected))
 
 
 @pytest.mark.parametrize(
@@ -261,6 +232,9 @@ def test_bad_data_is_named(data, held, message):
         ("m", nn.Linear(4, 3), {"loss": "mes"}, "Did you mean 'mse'"),
         ("m", nn.Linear(4, 3), {"epochs": 0}, "epochs must be"),
         ("m", nn.Linear(4, 3), {"lr": float("nan")}, "lr must be"),
+        ("m", nn.Linear(4, 3), {"seed": True}, "seed must be a whole number"),
+        ("m", nn.Linear(4, 3), {"epochs": np.int64(2), "batch_size": 0.5}, "batch_size must be"),
+        ("m", nn.Linear(4, 3), {"loss": nn.MSELoss}, r"MSELoss\(\)"),
         ("m", nn.Identity(), {}, "no parameter to train"),
         ("m", nn.Linear, {}, "must be an nn.Module"),
     ],

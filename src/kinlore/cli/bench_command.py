@@ -41,7 +41,7 @@ def bench(
 ) -> None:
     """Train a fixed suite of 30 models, to tell what this computer is worth."""
     from kinlore.api.fitting import pricing
-    from kinlore.base.files import check_output, write_output
+    from kinlore.base.outputs import check_output, write_output
 
     pricing.check_price(price)
     if compare:
@@ -51,7 +51,7 @@ def bench(
         emit({"runs": [run.plain() for run in runs]}, _comparison(runs), as_json)
         return
     if csv:
-        check_output(csv)
+        check_output(csv, "bench")
     elif workspace.exists() and not workspace.is_dir():
         raise InputError(f"Cannot save the run in {workspace}: it is not a folder.")
     from kinlore.api.fitting.suite_run import run_suite
@@ -61,7 +61,7 @@ def bench(
     if csv is None:
         csv = workspace / "bench" / time.strftime("%Y-%m-%d-%H%M%S.csv")
         csv.parent.mkdir(parents=True, exist_ok=True)
-    write_output(csv, pricing.to_csv(run))
+    write_output(csv, "bench", pricing.to_csv(run))
     say(f"Saved {csv}. To compare machines: kinlore bench --compare FILE --compare FILE")
 
 

@@ -22,8 +22,8 @@ from kinlore.coordinator.enrolment import check_label
 from kinlore.coordinator.fits import Fits
 from kinlore.coordinator.model_status import ModelStatus
 from kinlore.learn.fitting import models
-from kinlore.learn.fitting.data import rounded_hash
-from kinlore.learn.fitting.datasets import read_data
+from kinlore.learn.fitting.data import as_wide_as, rounded_hash
+from kinlore.learn.fitting.datasets import as_it_is_now, read_data
 from kinlore.learn.fitting.losses import loss_named
 from kinlore.units.conf import FitTask
 
@@ -54,11 +54,10 @@ class DataPipelineManager:
         if name is not None:
             check_label("name", name)
         self._workspace, self._name = Path(workspace), name
+        unread = as_it_is_now(train_data)
         training, is_random = read_data(train_data, "train_data")
         self._pairs = [training]
-        self._dataset, self._dataset_hash = (
-            models.pack_dataset(train_data) if is_random else (b"", "")
-        )
+        self._dataset, self._dataset_hash = models.pack_dataset(unread) if is_random else (b"", "")
         if validation_data is not None:
             self._pairs.append(read_data(validation_data, "validation_data")[0])
             for what, *both in zip(("inputs", "targets"), *self._pairs, strict=True):
@@ -67,6 +66,7 @@ class DataPipelineManager:
                         f"The {what} of train_data have the shape {both[0].shape}, and those of "
                         f"validation_data {both[1].shape}."
                     )
+            self._pairs[0] = as_wide_as(*self._pairs)
         self._entries: dict[str, _Entry] = {}
 
     def add_model(

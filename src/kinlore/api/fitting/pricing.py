@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import Field, ValidationError, computed_field
 
 from kinlore.base.errors import InputError, brief, printable
-from kinlore.base.files import read_text
+from kinlore.base.text import read_text
 from kinlore.config.record import Record
 
 _MOST_CSV_BYTES = 2**20

@@ -37,6 +37,15 @@ def as_pair(data: Any, what: str) -> Pair:
     return inputs, targets
 
 
+def as_wide_as(training: Pair, held: Pair) -> Pair:
+    """Both reach a model in the type that suits `training`, so that type must hold both."""
+    inputs, targets = (
+        own if own.dtype.kind == "f" else own.astype(np.result_type(own, other), copy=False)
+        for own, other in zip(training, held, strict=True)
+    )
+    return inputs, targets
+
+
 def check_size(total: int, what: str) -> None:
     if total > MOST_BYTES:
         raise InputError(f"{what} is over the limit of {size(MOST_BYTES)}.")

@@ -1,6 +1,7 @@
 """Read a user's Dataset, and tell whether it gives other items each time."""
 
 import contextlib
+import copy
 import itertools
 import random
 from collections.abc import Iterable, Iterator
@@ -31,7 +32,19 @@ def read_data(data: Any, what: str) -> tuple[Pair, bool]:
         return pair, _is_random(data, pair, has_drawn=_stream_states() != before)
 
 
-def items_of(dataset: Any) -> Iterator[Any]:
+def as_it_is_now(data: Any) -> Any:
+    """Return a shallow copy of a Dataset, since reading one may open files that cannot travel."""
+    if isinstance(data, list) and data and isinstance(data[0], Dataset):
+        return list(map(as_it_is_now, data))
+    if not isinstance(data, Dataset):
+        return data
+    with contextlib.suppress(Exception):  # If it must travel, packing it will name the cause.
+        data = copy.copy(data)
+        vars(data).update({name: as_it_is_now(value) for name, value in vars(data).items()})
+    return data
+
+
+def _items_of(dataset: Any) -> Iterator[Any]:
     if isinstance(dataset, IterableDataset):
         return iter(dataset)
     return map(dataset.__getitem__, range(len(dataset)))
@@ -47,24 +60,24 @@ def stacked(items: Iterable[Any], count: int, what: str) -> Iterator[Pair]:
 @contextlib.contextmanager
 def own_random_streams(seed: int) -> Iterator[None]:
     """Seed the global streams of PyTorch, NumPy and Python, and put them back afterwards."""
-    of_numpy, of_python = np.random.get_state(), random.getstate()  # noqa: NPY002
+    of_numpy, of_python = np.random.get_state(), random.getstate()
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             seed_other_streams(seed)
             yield
     finally:
-        np.random.set_state(of_numpy)  # noqa: NPY002
+        np.random.set_state(of_numpy)
         random.setstate(of_python)
 
 
 def seed_other_streams(seed: int, epoch: int = 0) -> None:
-    np.random.seed([seed, epoch])  # noqa: NPY002 (users' transforms draw from it)
+    np.random.seed([seed, epoch])
     random.seed(f"{seed} {epoch}")
 
 
 def _stream_states() -> tuple[Any, ...]:
-    _, key, *rest = np.random.get_state()  # noqa: NPY002
+    _, key, *rest = np.random.get_state()
     return torch.get_rng_state().tolist(), list(key), rest, random.getstate()
 
 
@@ -88,7 +101,7 @@ def _join(join: Any, pairs: list[Pair], what: str) -> Pair:
 def _read(dataset: Any, what: str) -> Any:
     def limited() -> Iterator[Pair]:
         total = 0
-        for count, item in enumerate(items_of(dataset)):
+        for count, item in enumerate(_items_of(dataset)):
             pair = _copy_item(item, what)
             check_size(total := total + pair[0].nbytes + pair[1].nbytes, what)
             if count == _MOST_STREAMED_ITEMS and not hasattr(dataset, "__len__"):

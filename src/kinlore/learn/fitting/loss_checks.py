@@ -11,10 +11,10 @@ from torch import Tensor
 from kinlore.base.tensors import Array
 from kinlore.learn.fitting.loss_trace import BINARY, ELEMENTWISE, OF_CLASSES, LossTrace, Term
 
-_BROADCASTING = frozenset(
-    "add sub subtract rsub mul multiply div divide truediv true_divide pow maximum minimum max min "
-    "xlogy kl_div poisson_nll_loss gaussian_nll_loss soft_margin_loss hinge_embedding_loss "
-    "broadcast_tensors dist".split()
+_BROADCASTING = (
+    *("add", "sub", "subtract", "rsub", "mul", "multiply", "div", "divide", "truediv", "pow"),
+    *("true_divide", "maximum", "minimum", "max", "min", "xlogy", "broadcast_tensors", "dist"),
+    *("kl_div", "poisson_nll_loss", "soft_margin_loss", "hinge_embedding_loss"),
 )
 _ONE_CLASS = (
     "a softmax over one output is always 1, so nothing would be learned. Use loss='mse' for "

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
@@ -100,7 +101,7 @@ class Trial:
                 )
             return
         looks_up = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in model.modules())
-        first = next((p for p in model.parameters() if p.ndim > 1), None)
+        first = next((p for p in model.parameters() if not is_lazy(p) and p.ndim > 1), None)
         weights = (
             "" if first is None else f" Its first weights have the shape {tuple(first.shape)}."
         )
