@@ -20,7 +20,7 @@ from storing import command
 study = ["--study", "renamed"]
 for words in (
     ["status", *study], ["results", "--csv", "r.csv"], ["search", "state:done"],
-    ["explain", *study], ["export", "a", *study], ["corpus", "export", "c.jsonl", *study],
+    ["explain", "1"], ["export", "a", *study], ["corpus", "export", "c.jsonl", *study],
     ["hosts", "list"], ["boinc", "list"], ["backup", "copy"], ["delete", "renamed", "-w", "copy"],
     ["evaluate", "--episodes", 2, *study], ["watch", *study],
 ):
