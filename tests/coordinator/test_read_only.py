@@ -20,11 +20,13 @@ from storing import command
 study = ["--study", "renamed"]
 for words in (
     ["status", *study], ["results", "--csv", "r.csv"], ["search", "state:done"],
-    ["explain", "1"], ["export", "a", *study], ["corpus", "export", "c.jsonl", *study],
+    ["export", "a", *study], ["corpus", "export", "c.jsonl", *study],
     ["hosts", "list"], ["boinc", "list"], ["backup", "copy"], ["delete", "renamed", "-w", "copy"],
     ["evaluate", "--episodes", 2, *study], ["watch", *study],
 ):
     command(*words)
+with pytest.raises(kinlore.InputError, match="No attempt .* has failed"):
+    command("explain", *study)
 assert kinlore.load_agent("runs", study="renamed").steps_lived > 0
 for words in (["delete", "renamed"], ["pause", "--study", "{HALF}"], ["export", "runs/a", *study]):
     with pytest.raises(kinlore.InputError, match="read-only"):
