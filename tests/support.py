@@ -7,8 +7,9 @@ import time
 from pathlib import Path
 
 from kinlore.config.environment import Source
+from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.resolve import check, identity, resolve
-from kinlore.coordinator.enrolment import Application, enrol
+from kinlore.coordinator.enrolment import Application, Problem, enrol
 from kinlore.coordinator.host_store import LOCAL, Caller
 from kinlore.coordinator.leases import WorkspaceCoordinator
 from kinlore.coordinator.status import read_status
@@ -100,6 +101,7 @@ def application_for(env, settings=None, name="study"):
         identity=identity(given, found.facts),
         source=SOURCE,
         probe=found,
+        problem=Problem(fingerprint=Fingerprint()),
         versions={},
     )
 

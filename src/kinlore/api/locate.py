@@ -2,9 +2,7 @@
 
 import contextlib
 import importlib.machinery
-import site
 import sys
-import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,11 +12,14 @@ from sqlalchemy import select
 
 from kinlore.base.errors import InputError
 from kinlore.config.environment import Registration, Source
+from kinlore.config.fingerprint import find_file
 from kinlore.config.settings import Settings
 from kinlore.config.values import encode
 from kinlore.coordinator.schema import studies
 from kinlore.coordinator.workspace import Workspace
+from kinlore.envs.fingerprint import is_library
 from kinlore.envs.imports import named_modules, split_name
+from kinlore.units.allowance import is_built_in
 
 _LOADERS: Any = [
     (importlib.machinery.SourceFileLoader, importlib.machinery.SOURCE_SUFFIXES),
@@ -37,14 +38,28 @@ def locate(settings: Settings, study_folder: Path | None, workspace: Path | None
         )
     nearby = [str(folder) for folder in (study_folder, Path.cwd()) if folder]
     importable = [str(Path(entry).resolve()) for entry in sys.path]
-    libraries = {*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")}
-    folders = []
+    earlier = _earlier_sources(settings, workspace)
+    remembered = [folder for source, _ in earlier for folder in source.folders]
+    folders, is_remembered = [], False
     for module in modules:
-        folder = folder_with(module, [*nearby, *importable])
-        folder = folder or folder_with(module, _remembered_folders(settings, workspace))
-        if folder and Path(folder) not in {Path(library).resolve() for library in libraries}:
+        if not (folder := folder_with(module, [*nearby, *importable])):
+            folder = folder_with(module, remembered)
+            is_remembered |= folder is not None
+        if folder and not is_library(Path(folder)):
             folders.append(folder)
-    return Source(folders=tuple(dict.fromkeys(folders)), registration=registration)
+    found = Source(folders=tuple(dict.fromkeys(folders)), registration=registration)
+    if not is_built_in(settings, found) or folders or settings.wrappers:
+        found = found.model_copy(update={"cwd": str(Path.cwd())})
+    for source, files in earlier:
+        if source.cwd and source.folders == found.folders:
+            # A command that is repeated from elsewhere means the data that it had.
+            is_missed = any(find_file(n, source) and not find_file(n, found) for n in files)
+            return (
+                found.model_copy(update={"cwd": source.cwd})
+                if is_remembered or is_missed
+                else found
+            )
+    return found
 
 
 def folder_with(module: str, folders: Iterable[str]) -> str | None:
@@ -57,16 +72,16 @@ def folder_with(module: str, folders: Iterable[str]) -> str | None:
     return None
 
 
-def _remembered_folders(settings: Settings, path: Path | None) -> list[str]:
-    """Return where earlier studies of this environment found their modules, the latest first."""
+def _earlier_sources(settings: Settings, path: Path | None) -> list[tuple[Source, list[str]]]:
+    """Return where this environment's studies found it, and its files, the latest first."""
     if path is None or not Workspace.exists(path):
         return []
     with Workspace(path) as workspace, workspace.database.reading() as connection:
-        query = select(studies.c.source).where(
+        query = select(studies.c.source, studies.c.fingerprint).where(
             studies.c.settings["env"].as_string() == settings.env
         )
-        sources = connection.scalars(query.order_by(studies.c.started_at.desc()))
-        return [folder for source in sources for folder in source["folders"]]
+        rows = connection.execute(query.order_by(studies.c.started_at.desc()))
+        return [(Source(**source), list((known or {}).get("files", ()))) for source, known in rows]
 
 
 def _registration(env: str) -> Registration | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from kinlore.api.problem import recheck
 from kinlore.api.progress import Monitor, View
 from kinlore.api.saved import open_study
 from kinlore.base import system
@@ -56,6 +57,7 @@ class _Follower:
         self._followed: dict[int, tuple[Monitor, tuple[int, str]]] = {}
 
     def report(self) -> None:
+        recheck(self._workspace)
         query = select(studies.c.id, studies.c.generation, studies.c.state).filter_by(served=True)
         with self._workspace.database.reading() as connection:
             found = {row.id: (row.generation, row.state) for row in connection.execute(query)}

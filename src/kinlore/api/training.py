@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kinlore.api.locate import locate
+from kinlore.api.problem import identify, recheck
 from kinlore.api.progress import Monitor, PlainLines, View
 from kinlore.api.start import read_founder
 from kinlore.base import system
@@ -14,14 +15,15 @@ from kinlore.base.errors import InputError, WorkError, brief
 from kinlore.base.extras import require_extra
 from kinlore.config.request import Request, read_request
 from kinlore.config.resolve import check, default_name, identity, resolve
-from kinlore.coordinator.enrolment import Application, check_label, enrol
+from kinlore.config.settings import Settings
+from kinlore.coordinator.enrolment import Application, Problem, check_label, enrol
 from kinlore.coordinator.status import Status, read_status
 from kinlore.coordinator.study import Study
 from kinlore.coordinator.workspace import Workspace
 from kinlore.engines.local import run_locally
 from kinlore.engines.parcel import pack_code
 from kinlore.envs.batch import EnvRecipe
-from kinlore.worker.alone import check_device_alone, probe_alone
+from kinlore.worker.alone import Prober, check_device_alone, probe_alone
 from kinlore.worker.inspection import package_versions
 
 MAX_WORKERS = 1024
@@ -89,7 +91,9 @@ def apply(
     if name is not None:
         check_label("name", name)
     source = locate(unresolved, request.folder, workspace)
-    probe, versions = probe_alone(unresolved, source), package_versions()
+    with Prober() as prober:
+        probe, versions = prober.probe(unresolved, source), package_versions()
+        problem = identify(prober, unresolved, source, probe, workspace)
     start = founder.start(probe.facts, unresolved.env) if founder else None
     origin = {"--from": start.blob} if start else {}
     applications = []
@@ -98,17 +102,35 @@ def apply(
         own_name = f"{name}-s{settings.seed}" if name and seeds else name
         applications.append(
             Application(
-                name=own_name or default_name(request.label, settings.seed, departures | origin),
+                name=own_name or _name(request.label, settings.seed, departures | origin, problem),
                 tags=tags,
                 settings=settings,
                 identity=departures,
                 source=source,
                 probe=probe,
+                problem=problem,
                 versions=versions,
                 start=start,
             )
         )
     return applications
+
+
+def _name(label: str, seed: int, departures: dict[str, Any], problem: Problem) -> str:
+    """An environment that has changed acts like a changed setting."""
+    number = problem.fingerprint.problem
+    versions = [{}, *({"environment": n} for n in range(1, number + len(problem.other) + 2))]
+    names = [default_name(label, seed, departures | version) for version in versions]
+    resumed = (name for name in names if name in problem.same.values())
+    unused = (name for name in names[number:] if name not in problem.other.values())
+    return next(resumed, None) or next(unused)
+
+
+def resolved(request: Request, workspace: Path) -> Settings:
+    """Return a request's settings in full."""
+    unresolved = check(request.given)
+    source = locate(unresolved, request.folder, workspace)
+    return resolve(request.given, probe_alone(unresolved, source).facts)
 
 
 def check_engine(engine: str, address: str | None) -> None:
@@ -168,7 +190,10 @@ def _here(first: Application, workers: int | None, view: View) -> Iterator[_Run]
 
     def run(workspace: Workspace, ids: Sequence[int]) -> None:
         where = f"{slots} worker{'s' if slots > 1 else ''}"
-        run_locally(workspace, ids, slots, Monitor(workspace, ids, where, view).report)
+        report = Monitor(workspace, ids, where, view).report
+        run_locally(workspace, ids, slots, report)
+        while recheck(workspace, ids):
+            run_locally(workspace, ids, slots, report)
 
     yield run
 

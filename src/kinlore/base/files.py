@@ -13,6 +13,8 @@ from typing import BinaryIO
 
 from kinlore.base.system import sync_folder
 
+PACKAGE_ROOT = Path(__file__).parent.parent
+
 
 def content_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()

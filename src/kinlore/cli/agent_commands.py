@@ -37,15 +37,20 @@ def evaluate(
 ) -> None:
     """Score an agent afresh in the real environment, with a 95% interval."""
     from kinlore.api import errands
-    from kinlore.api.saved import from_workspace
+    from kinlore.api.saved import from_workspace, open_study
     from kinlore.cli.summary import describe_evaluation
     from kinlore.config.request import parse_assignments
+    from kinlore.coordinator.problems import caveat
 
     changes = parse_assignments(assignments or [])
     saved = from_workspace(workspace, study, agent)
     result = errands.evaluate(
         saved, episodes=episodes, seed=seed, deterministic=deterministic, changes=changes
     )
+    with open_study(workspace, saved.header.study) as trained_in:
+        result["older_environment"] = caveat(trained_in)
+    if result["older_environment"]:
+        say("This is the environment as it is now. It has been edited since the agent learned.")
     if result["episodes_cut"]:
         say(f"Warning: {result['episodes_cut']} episodes were cut off at max_episode_steps.")
     emit(result, describe_evaluation(result), as_json)

@@ -58,6 +58,8 @@ def describe_status(status: Status) -> str:
             else "empty",
         ],
     ]
+    if status.older_environment:
+        rows.append(["Note", status.older_environment])
     if shares := _describe_time(status.time_spent):
         rows.append(["Units' time", shares])
     if status.device:
@@ -170,6 +172,7 @@ def describe_results(groups: Sequence[Group]) -> str:
         for study in group.studies
     )
     notes = [f"With {line}." for line in versions]
+    notes += [f"{g.name}: {g.older_environment}" for g in groups if g.older_environment]
     if high := [study.name for group in groups for study in group.studies if study.curve_runs_high]:
         notes.append(
             "An earlier kinlore stored the scores that won each ranking, so these studies' curves "

@@ -88,7 +88,7 @@ def config(
     as_json: AsJson = False,
 ) -> None:
     """Print a study's settings in full, as a study file, and run nothing."""
-    from kinlore.api.training import apply
+    from kinlore.api.training import resolved
     from kinlore.config.request import parse_assignments, read_request
     from kinlore.config.resolve import check
     from kinlore.config.yaml_text import to_yaml
@@ -98,7 +98,7 @@ def config(
     if request.notice:
         say(request.notice)
     try:
-        settings = apply(request, workspace)[0].settings.plain()
+        settings = resolved(request, workspace).plain()
     except InputError as error:
         if not request.notice:
             raise

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kinlore.config.record import Record
-from kinlore.coordinator import agent_store, corpus_store
+from kinlore.coordinator import agent_store, corpus_store, problems
 from kinlore.coordinator.status import read_generations, state_of
 from kinlore.coordinator.study import Study
 from kinlore.population.statistics import score_interval
@@ -33,6 +33,7 @@ class StudyResult(Record):
     curve: tuple[tuple[int, float], ...]  # (env_steps, the best agent's return) by generation.
     curve_runs_high: bool  # Whether it was stored with the scores that won the rankings.
     versions: dict[str, str]
+    older_environment: str | None
 
 
 class Group(Record):
@@ -40,6 +41,7 @@ class Group(Record):
 
     name: str
     env: str
+    older_environment: str | None  # Says so, if its scores may not be of today's.
     seeds: int  # How many of its studies count.
     scores: dict[str, Estimate]
     curve: tuple[tuple[int, Estimate], ...]
@@ -50,7 +52,7 @@ def compare(studies: Iterable[Study]) -> list[Group]:
     members: dict[tuple[str, str], list[tuple[str, StudyResult]]] = {}
     for study in studies:
         identity = {key: value for key, value in study.row.identity.items() if key != "seed"}
-        given = [study.row.start, corpus_store.imports_hash(study)]
+        given = [study.row.start, corpus_store.imports_hash(study), problems.version_of(study)]
         key = json.dumps([identity, study.settings.env_steps, given], sort_keys=True)
         # A second run of one seed is no new evidence, so it starts a group of its own.
         repeat = 0
@@ -75,6 +77,7 @@ def _result(study: Study) -> StudyResult:
         curve=tuple((g.env_steps, g.scalars["best/return"]) for g in ranked),
         curve_runs_high=any("ranking/return" not in g.scalars for g in ranked),
         versions=study.row.versions,
+        older_environment=problems.caveat(study),
     )
 
 
@@ -90,6 +93,7 @@ def _group(env: str, studies: Sequence[StudyResult]) -> Group:
     return Group(
         name=studies[0].name if len(studies) == 1 else ", ".join(stems),
         env=env,
+        older_environment=studies[0].older_environment,
         seeds=len(counted),
         scores={m: _estimate(m, [s.scores[m] for s in counted if m in s.scores]) for m in metrics},
         curve=_mean_curve([np.array(study.curve) for study in counted if study.curve]),

@@ -158,6 +158,13 @@ def _next_imports(study: Study, steps: int, most_steps: int) -> list[Discovery]:
     return list(_read(study, turn))
 
 
+def sample(study: Study, most: int) -> list[Discovery]:
+    """Return the best few, then others in an order that has nothing to do with their age."""
+    query = _query(study, None)
+    best = _read(study, query.order_by(discoveries.c.total.desc()).limit(most // 8))
+    return [*best, *_read(study, query.order_by(discoveries.c.digest).limit(most - most // 8))]
+
+
 def everything(study: Study) -> Iterator[Discovery]:
     return _read(study, _query(study, None).order_by(discoveries.c.id))
 

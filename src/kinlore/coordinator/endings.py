@@ -10,7 +10,7 @@ from sqlalchemy.dialects.sqlite import insert
 
 from kinlore.base.errors import printable
 from kinlore.config.settings import Settings
-from kinlore.coordinator import accounts, host_store
+from kinlore.coordinator import accounts, host_store, problems
 from kinlore.coordinator.host_store import HostRow
 from kinlore.coordinator.placement import shunning_marks
 from kinlore.coordinator.rounds import advance
@@ -19,6 +19,7 @@ from kinlore.coordinator.study import Study
 from kinlore.coordinator.terms import Terms
 from kinlore.coordinator.workspace import Workspace
 from kinlore.units.conf import UnitConf
+from kinlore.units.copy_check import ENV_DIFFERS
 from kinlore.units.protocol import MAX_LOG_CHARACTERS, NO_EVIDENCE, Evidence, Failure
 
 LATE_SECONDS = 7 * 24 * 3600
@@ -167,6 +168,8 @@ def fail(attempt: Attempt, failure: Failure, record: Evidence) -> None:
         message = printable(failure.message[-MAX_LOG_CHARACTERS:], "\n\t")
         failure = Failure.of(failure.cause, message)
     attempt.keep(record)
+    if failure.cause == ENV_DIFFERS:
+        _note_other_copy(attempt, failure.message)
     if failure.cause in ("out_of_memory", "disk_full"):
         attempt.note_peak(record)
     end(attempt, failure)
@@ -185,6 +188,14 @@ def refuse(attempt: Attempt, why: str, record: Evidence) -> Failure:
         if accounts.strike(study.connection, attempt.account, what, study.workspace.clock()):
             end_all(study.workspace, study.connection, hosts.c.account_id == attempt.account)
     return failure
+
+
+def _note_other_copy(attempt: Attempt, message: str) -> None:
+    study = attempt.study
+    if attempt.account is not None and attempt.host:
+        problems.note_differing_host(study, attempt.host, message)
+    elif study.row.state == "running" and attempt.row.started_at >= study.row.started_at:
+        study.update(state="failed", error=f"{problems.EDITED} {message}")
 
 
 def _count_failure(attempt: Attempt, failure: Failure) -> None:

@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection, func, select
@@ -11,10 +11,11 @@ from sqlalchemy import Connection, func, select
 from kinlore.base.errors import InputError, brief
 from kinlore.config.defaults import from_other_settings
 from kinlore.config.environment import Source
+from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.keys import flatten
 from kinlore.config.resolve import ADJUSTABLE
 from kinlore.config.settings import Settings
-from kinlore.coordinator import breeding, endings, frontier_store, steering
+from kinlore.coordinator import breeding, endings, problems, steering
 from kinlore.coordinator.schema import studies, units
 from kinlore.coordinator.study import FIT_PHASE, Study
 from kinlore.coordinator.workspace import Workspace
@@ -34,6 +35,16 @@ class Start:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Problem:
+    """An environment as it is now, and the studies that make it alike: names by ids."""
+
+    fingerprint: Fingerprint
+    same: dict[int, str] = field(default_factory=dict)
+    other: dict[int, str] = field(default_factory=dict)  # It behaved differently for these.
+    twin_matches: bool = True  # Still, for those that are the same.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Application:
     name: str
     tags: tuple[str, ...]
@@ -41,6 +52,7 @@ class Application:
     identity: dict[str, Any]
     source: Source
     probe: Probe
+    problem: Problem
     versions: dict[str, str]
     start: Start | None = None
 
@@ -71,6 +83,7 @@ def enrol(
             source=application.source.plain(),
             facts=application.probe.facts.plain(),
             code=application.probe.code,
+            fingerprint=application.problem.fingerprint.plain(),
             versions=application.versions,
             # It joins the queue for hosts level with the others, not ahead of them.
             lent_seconds=connection.scalar(_LEAST_LENT) or 0,
@@ -97,11 +110,10 @@ def enrol(
         own = units.update().filter_by(study_id=study_id).where(units.c.state != "done")
         connection.execute(own.values(shunned=None))
     remarks = _what_changed(study, application)
-    code, version = application.probe.code, application.probe.facts.version
-    if (code, version) != (study.row.code, study.facts.version):
-        facts = study.row.facts | {"version": version}
-        study.update(code=code, facts=facts, code_changed_in=study.open_generation)
-        frontier_store.forget(study)
+    problem, probe = application.problem, application.probe
+    record_verdicts(workspace, connection, problem, application.source, probe)
+    study = Study.by_id(workspace, connection, study_id)
+    _adopt(study, problem, probe)
     settings = _adjusted(study, application)
     extended = settings.env_steps > study.settings.env_steps
     study.update(
@@ -135,26 +147,55 @@ def _refuse_changes(study: Study, application: Application, but: Sequence[str]) 
             f"The study '{study.name}' exists with other settings:\n" + "\n".join(changes)
             + "\nChoose another --name, or give the same settings to resume it."
         )  # fmt: skip
-    old_facts, new_facts = study.facts, application.probe.facts
-    if any(
-        getattr(old_facts, key) != getattr(new_facts, key) for key in ("parts", "action", "masks")
-    ):
+    if study.id in application.problem.other:
         raise InputError(
-            f"The spaces or action masks of {study.settings.env} have changed since the study "
-            f"'{study.name}' began, so its agents no longer fit. Start a new study with --name."
+            f"{study.settings.env} has changed since the study '{study.name}' began: it behaves "
+            "differently, so it is another problem. Undo the change to resume, or choose another "
+            "--name. To start from its best agent, export that and pass it with --from."
         )
+
+
+def record_verdicts(
+    workspace: Workspace, connection: Connection, problem: Problem, source: Source, probe: Probe
+) -> None:
+    """A study of another folder's environment is left alone, since that may not have changed."""
+    has_data = any(not name.endswith(".py") for name in problem.fingerprint.files)
+    for study_id in connection.scalars(
+        select(studies.c.id).where(studies.c.id.in_([*problem.same, *problem.other]))
+    ).all():
+        study = Study.by_id(workspace, connection, study_id)
+        own = study.source
+        if own.folders != source.folders or (has_data and own.cwd not in (None, source.cwd)):
+            continue
+        if study_id in problem.same:
+            study.update(source=source.plain())
+            _adopt(study, problem, probe)
+        else:
+            problems.outdate(study)
+
+
+def _adopt(study: Study, problem: Problem, probe: Probe) -> None:
+    problems.adopt(study, problem.fingerprint, probe.facts.version, problem.twin_matches)
+    study.update(code=probe.code)
 
 
 def _what_changed(study: Study, application: Application) -> list[str]:
-    remarks = []
-    old, new = study.row.code, application.probe.code
-    if modules := sorted(name for name in {*old, *new} if old.get(name) != new.get(name)):
+    remarks, before, now = [], study.fingerprint, application.problem.fingerprint
+    old = before.files if before else {}
+    if edited := [
+        name for name in old if name in now.files and old[name].digest != now.files[name].digest
+    ]:
         remarks.append(
-            f"Your code has changed since this study last ran ({', '.join(modules)}). It goes on "
-            "with the new code; to start afresh, give another --name."
+            f"{', '.join(edited[:5])} changed since this study last ran. What it has played shows "
+            "no difference, so it goes on."
         )
-    if (before := study.facts.version) != (now := application.probe.facts.version):
-        remarks.append(f"This study last ran with {before}, and {now} is installed now.")
+    if (version := study.facts.version) != (installed := application.probe.facts.version):
+        remarks.append(f"This study last ran with {version}, and {installed} is installed now.")
+    if application.problem.other and not application.problem.same:
+        remarks.append(
+            f"{study.settings.env} behaves differently than it did for "
+            f"'{next(iter(application.problem.other.values()))}', so this is a new study."
+        )
     return remarks
 
 

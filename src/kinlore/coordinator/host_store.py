@@ -1,5 +1,6 @@
 """The computers that run units, and how fast each is."""
 
+import json
 import math
 from dataclasses import dataclass
 from functools import lru_cache
@@ -73,6 +74,7 @@ class Caller:
 
 def register(connection: Connection, caller: Caller, profile: Profile, now: float) -> HostRow:
     news: dict[str, Any] = {"profile": profile.model_dump_json(), "seen_at": now}
+    news["differs"] = None
     if caller.reports:  # Restarting its worker is how an owner says that a fault was mended.
         news["rests_until"] = 0
     try:
@@ -110,6 +112,14 @@ def why_barred(host: HostRow, now: float) -> str | None:
     if host.barred_until > now:
         return account_store.describe_bar(host.barred_until, host.reason)
     return "The operator has banned this host." if host.banned else None
+
+
+def why_it_differs(host: HostRow, study_id: int, now: float) -> str | None:
+    """Say so if the host has another version of the study's environment."""
+    until, message = json.loads(host.differs or "{}").get(str(study_id), (0, ""))
+    if until <= now:
+        return None
+    return f"{message} Get the researcher's version, and start the worker again"
 
 
 def recent_credit(host: HostRow, now: float, more: float = 0.0) -> float:

@@ -130,7 +130,7 @@ class Placement:
         return None
 
     def _why_unfit(self, terms: Terms, kind: str, unit: Row[Any] | None = None) -> str | None:
-        return why_unfit(
+        return host_store.why_it_differs(self.host, terms.row.id, self.now) or why_unfit(
             terms, kind, host_store.read_profile(self.host.profile), self.slot, held=self.held,
             trusted=self.caller.trusted, shared=unit is None or unit.shared,
             needs=terms.needs_of(unit) if unit else None,

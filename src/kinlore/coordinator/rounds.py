@@ -22,6 +22,7 @@ from kinlore.coordinator import (
     disproof,
     frontier_store,
     merging,
+    problems,
     ranking,
     recovery,
     scouting,
@@ -183,6 +184,8 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
     else:
         for agent, episodes in ({unit.task["agent"]: manifest.episodes} | manifest.rivals).items():
             ranking.record_scores(study, agent, episodes)
+        if DISCOVERIES_FILE in files:
+            problems.keep_played(study, study.shelf.get(files[DISCOVERIES_FILE]))
     return _claims(unit, manifest, unit.done_by)
 
 

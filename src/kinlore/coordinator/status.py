@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import func, select
 
 from kinlore.config.record import Record
-from kinlore.coordinator import agent_store, corpus_store
+from kinlore.coordinator import agent_store, corpus_store, problems
 from kinlore.coordinator.agent_store import AgentRow
 from kinlore.coordinator.fleet import FleetStatus, read_fleet
 from kinlore.coordinator.model_status import ModelStatus, read_models
@@ -72,6 +72,7 @@ class Status(Record):
     served: bool
     fleet: FleetStatus
     warnings: tuple[str, ...]
+    older_environment: str | None  # Says so, if its scores may not be of today's.
     error: str | None
 
 
@@ -134,6 +135,7 @@ def read_status(study: Study, most_agents: int | None = None) -> Status:
         served=row.served,
         fleet=read_fleet(study),
         warnings=tuple(connection.scalars(warnings)),
+        older_environment=problems.caveat(study),
         error=row.error,
     )
 

@@ -9,6 +9,7 @@ from sqlalchemy.dialects.sqlite import insert
 
 from kinlore.base.errors import InputError, brief, suggestion
 from kinlore.config.environment import EnvFacts, Source
+from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.settings import Settings
 from kinlore.coordinator.measures import Measures
 from kinlore.coordinator.schema import notices, studies, units
@@ -62,7 +63,15 @@ class Study:
 
     @property
     def recipe(self) -> EnvRecipe:
-        return EnvRecipe(self.settings, Source(**self.row.source), self.facts)
+        return EnvRecipe(self.settings, self.source, self.facts)
+
+    @property
+    def source(self) -> Source:
+        return Source(**self.row.source)
+
+    @property
+    def fingerprint(self) -> Fingerprint | None:
+        return Fingerprint(**self.row.fingerprint) if self.row.fingerprint else None
 
     @property
     def baseline(self) -> Baseline:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row, Select, Text, bindparam, select, type_co
 from kinlore.base.seeds import TRAINING, consecutive_seeds, twin_seeds
 from kinlore.config import sharing
 from kinlore.config.environment import EnvFacts, Source
+from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
 from kinlore.coordinator.measures import Measures, needs_of, needs_of_model
@@ -19,7 +20,7 @@ from kinlore.units.conf import Needs, UnitConf
 
 _ASSIGNED_SEEDS = 2**16
 _PLAIN = ("id", "name", "state", "served", "secret", "phase", "round", "round_steps")
-_PARSED = ("settings", "facts", "source", "measures")
+_PARSED = ("settings", "facts", "source", "measures", "fingerprint")
 _ALL: Select[Any] = select(
     *(studies.c[name] for name in _PLAIN),
     *(type_coerce(studies.c[name], Text).label(name) for name in _PARSED),
@@ -93,6 +94,9 @@ class Terms:
             seeds = twin_seeds(self.settings.seed) if self._uses_pool(unit) else seeds
             fields["seeds"] = seeds.start, seeds.stop
             fields |= {"settings": self.shared.settings, "source": self.shared.source}
+        if row.fingerprint:
+            fingerprint = _parse(Fingerprint, row.fingerprint)
+            fields["fingerprint"] = fingerprint if trusted else fingerprint.shared()
         return UnitConf.model_validate(fields)
 
     def _uses_pool(self, unit: Row[Any]) -> bool:

@@ -4,7 +4,7 @@ import importlib
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,10 +12,9 @@ from typing import Any
 from gymnasium.error import DependencyNotInstalled
 
 from kinlore.base.errors import InputError, KinloreError, WorkError, suggestion
+from kinlore.base.files import PACKAGE_ROOT
 from kinlore.config.environment import Source
 from kinlore.config.settings import Settings
-
-_OWN_FOLDER = str(Path(__file__).parent.parent)
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -43,7 +42,7 @@ def import_module(name: str, source: Source) -> ModuleType:
         if folder not in sys.path:
             sys.path.insert(0, folder)
             importlib.invalidate_caches()
-    with user_code(f"Importing {name}"):
+    with user_code(f"Importing {name}"), in_its_folder(source):
         try:
             return importlib.import_module(name)
         except ModuleNotFoundError as error:
@@ -77,7 +76,7 @@ def user_failure(doing: str, error: BaseException) -> WorkError:
     report.stack[:] = [
         frame
         for frame in report.stack
-        if not frame.filename.startswith((_OWN_FOLDER, "<frozen"))
+        if not frame.filename.startswith((str(PACKAGE_ROOT), "<frozen"))
         and Path(frame.filename).name != "contextlib.py"
     ]
     return WorkError(
@@ -95,3 +94,9 @@ def user_code(doing: str) -> Iterator[None]:
         raise InputError(f"{doing} needs another package: {error}") from None
     except (Exception, SystemExit) as error:
         raise user_failure(doing, error) from error
+
+
+def in_its_folder(source: Source) -> AbstractContextManager[None]:
+    """Relative paths start from the study's folder, unless that is not on this computer."""
+    here = source.cwd is None or not Path(source.cwd).is_dir()
+    return nullcontext() if here else chdir(source.cwd or "")

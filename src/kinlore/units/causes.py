@@ -77,6 +77,9 @@ CAUSES = {
         "with CUDA_LAUNCH_BLOCKING=1, to see the line.",
     ),
     "env_error": Cause("unit", "Mend the environment, wrapper or encoder, and resume the study."),
+    "env_differs": Cause(
+        "none", "Get the researcher's version of the environment and its data, and start again."
+    ),
     "diverged": Cause(
         "unit", "Lower learner.lr, or check the size of the rewards and observations."
     ),

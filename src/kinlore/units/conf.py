@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from kinlore.config.environment import EnvFacts, Source
+from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.record import Record
 from kinlore.config.settings import Hyperparameters, Settings
 from kinlore.corpus.survey import Baseline
 
-UNIT_FORMAT = 2
+UNIT_FORMAT = 3
 
 Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
@@ -130,7 +131,9 @@ class UnitConf(Record):
     settings: Settings
     source: Source
     facts: EnvFacts
-    needs: Needs = Needs()  # Last, since it alone may change from one attempt to the next.
+    # These come last, since they alone may change from one attempt to the next.
+    needs: Needs = Needs()
+    fingerprint: Fingerprint | None = None  # What the host's copy of the environment must match.
 
     @property
     def assigned_seeds(self) -> range | None:

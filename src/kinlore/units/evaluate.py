@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from kinlore.base.seeds import stream
 from kinlore.base.tensors import section, unpack
+from kinlore.corpus.discovery import pack_discoveries, record
 from kinlore.envs.open import open_for_episodes
 from kinlore.learn.network import build_network, use_one_thread
 from kinlore.learn.play import play
-from kinlore.units.conf import Episodes, EvaluateTask, Manifest
+from kinlore.units.conf import DISCOVERIES_FILE, Episodes, EvaluateTask, Manifest
 from kinlore.units.job import Job
+
+_KEPT = 4
 
 
 def run_evaluate(job: Job, task: EvaluateTask) -> Manifest:
@@ -22,7 +27,11 @@ def run_evaluate(job: Job, task: EvaluateTask) -> Manifest:
     rng = None if task.deterministic else stream(task.first_seed, "actions")
     with open_for_episodes(job.recipe, task.episodes, agents=len(checkpoints)) as env:
         first, *rivals = map(_by_metric, play(env, network, seeds, rng))
+        # Each copy still holds its last episode. A later replay shows if an edit matters.
+        lanes = env.rows[env.lengths > 0]
+        played = [record(env, row) for row in lanes[np.argsort(-env.returns[lanes])][:_KEPT]]
     return Manifest(
+        files=job.folder.write_output(DISCOVERIES_FILE, pack_discoveries(played)),
         eval_steps=env.steps_taken,
         episodes_cut=env.episodes_cut,
         episodes=first,

@@ -59,6 +59,7 @@ class _HelperProgram:
     def _begin(self, path: Path, role: str) -> None:
         self._stall_seconds = 0.0
         with self._control.loading():
+            from kinlore.envs.imports import in_its_folder
             from kinlore.units.folder import UnitFolder
             from kinlore.units.job import Job
 
@@ -70,6 +71,7 @@ class _HelperProgram:
         child.print_to(folder.log)
         job = Job(folder, folder.read_conf(), self._control)
         self._stall_seconds = job.conf.settings.stall_seconds
+        self._opened.enter_context(in_its_folder(job.conf.source))
         self._answer = assist(job, self._opened)
 
     def _listen(self) -> None:

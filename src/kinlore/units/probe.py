@@ -1,24 +1,56 @@
 """A first look at the user's environment and encoder, taken in a slot before a study exists."""
 
-import sys
-import sysconfig
-from pathlib import Path
+import base64
+import time
+from typing import Any
 
 from kinlore.base.errors import InputError, WorkError
 from kinlore.base.files import content_hash
 from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
+from kinlore.corpus.discovery import Discovery, unpack_discoveries
+from kinlore.corpus.replay import replay_in_place
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.describe import describe
-from kinlore.envs.imports import user_code
+from kinlore.envs.fingerprint import fingerprint_files, opened_files, own_modules, take_fingerprint
+from kinlore.envs.imports import in_its_folder, user_code
 from kinlore.envs.make import make_env
+from kinlore.envs.open import open_real
 from kinlore.units.control import Control
+from kinlore.units.copy_check import twin_matches
+
+_REPLAYED_AT_ONCE = 2
 
 
 class Probe(Record):
     facts: EnvFacts
     code: dict[str, str]  # The hash of each of the user's modules that was imported.
+
+
+def answer(job: dict[str, Any], control: Control) -> Any:
+    """Do what `worker.alone` asks of a slot, other than a unit."""
+    if job["call"] == "pytorch":
+        return check_pytorch(job["on_gpu"])
+    settings, source = Settings(**job["settings"]), Source(**job["source"])
+    opened_files()
+    with in_its_folder(source):
+        if job["call"] == "probe":
+            return probe(settings, source, control).plain()
+        facts = EnvFacts(**job["facts"])
+        recipe = EnvRecipe(settings, source, facts, pulse=control.pulse)
+        match job["call"]:
+            case "fingerprint":
+                return take_fingerprint(settings, source, facts, control.pulse).plain()
+            case "twin":
+                return twin_matches(recipe)
+            case "files":
+                return fingerprint_files(settings, source, facts).plain()
+            case "replays":
+                episodes = unpack_discoveries(base64.b64decode(job["episodes"]))
+                return replays(recipe, episodes, job["seconds"])
+        check_device(recipe, control)
+        return None
 
 
 def probe(settings: Settings, source: Source, control: Control | None = None) -> Probe:
@@ -36,7 +68,21 @@ def probe(settings: Settings, source: Source, control: Control | None = None) ->
             build_network(EnvRecipe(settings, source, facts), seed=0)
         except WorkError as error:
             raise InputError(f"The encoder does not fit this environment. {error}") from None
-    return Probe(facts=facts, code=_hash_user_modules(source))
+    modules = own_modules(settings, source)
+    code = {name: content_hash(path.read_bytes()) for name, path in modules.items()}
+    return Probe(facts=facts, code=code)
+
+
+def replays(recipe: EnvRecipe, episodes: list[Discovery], seconds: float) -> bool:
+    """Whether the real environment repeats them, as far as there is time."""
+    deadline = time.monotonic() + seconds
+    with open_real(recipe, _REPLAYED_AT_ONCE) as env:
+        while episodes and time.monotonic() < deadline:
+            some, episodes = episodes[:_REPLAYED_AT_ONCE], episodes[_REPLAYED_AT_ONCE:]
+            traces = replay_in_place(env, some)
+            if any(trace.objection(each, env) for each, trace in zip(some, traces, strict=True)):
+                return False
+    return True
 
 
 def check_device(recipe: EnvRecipe, control: Control) -> None:
@@ -53,18 +99,3 @@ def check_pytorch(on_gpu: bool) -> str | None:
     from kinlore.learn import device
 
     return device.try_first_gpu() if on_gpu else device.self_test(device.CPU)
-
-
-def _hash_user_modules(source: Source) -> dict[str, str]:
-    # A virtual environment, or kinlore itself, may lie inside the user's folder.
-    libraries = [
-        *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
-        str(Path(__file__).parent.parent),
-    ]
-    hashes = {}
-    for name, module in sorted(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__") or ""
-        own = file.startswith(source.folders) and not file.startswith(tuple(libraries))
-        if own and Path(file).is_file():
-            hashes[name] = content_hash(Path(file).read_bytes())
-    return hashes

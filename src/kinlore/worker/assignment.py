@@ -4,10 +4,11 @@ import base64
 import contextlib
 import time
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 from kinlore.base.errors import WorkError
 from kinlore.units.conf import UnitConf
+from kinlore.units.copy_check import loaded_by
 from kinlore.units.protocol import (
     MAX_LOG_CHARACTERS,
     NO_EVIDENCE,
@@ -68,7 +69,11 @@ class Assignment:
             folder.fill(conf, lambda blob: coordinator.get_blob(lease.attempt, blob))
             home.remember(self.index, lease)
             self.gauge = meter.begin(self.slot, home.own_folder(self.index, lease), gpu)
-            job = {"unit": str(folder.path), "cores": cores}
+            job: dict[str, Any] = {
+                "unit": str(folder.path),
+                "cores": cores,
+                "loads": loaded_by(conf),
+            }
             if conf.task.kind == "fit" and conf.task.name in models:
                 job["model"] = base64.b64encode(models[conf.task.name]).decode()
             self.slot.start(job, folder.log, conf.settings.stall_seconds)

@@ -36,14 +36,19 @@ class Slot:
         self._child: system.Child | None = None
         self._replies: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._log = Path()
+        self._loaded: dict[str, str] = {}  # Which version of each file its process has.
         self._start_log: IO[bytes] | None = None
         self._stall_seconds = self._patience = self._polled_at = 0.0
 
     def start(self, job: dict[str, Any], log: Path, stall_seconds: float) -> None:
         self._patience = stall_seconds + _STALL_MARGIN_SECONDS
-        if self._child in (None, self._doomed) or not self._replies.empty():  # It died while idle.
+        loads = job.get("loads", {})
+        is_stale = any(self._loaded.get(name, wanted) != wanted for name, wanted in loads.items())
+        has_died = self._child in (None, self._doomed) or not self._replies.empty()
+        if is_stale or has_died:
             self._spawn()
             self._patience += _START_SECONDS
+        self._loaded |= loads
         self._log, self._stall_seconds, self.env_steps = log, stall_seconds, 0
         self.exit_status = None
         self._polled_at = time.monotonic()
@@ -63,7 +68,10 @@ class Slot:
             if "done" in reply:
                 return Done(reply["done"])
             if "failed" in reply:
-                return Failure(**reply["failed"])
+                failure = Failure(**reply["failed"])
+                if failure.cause in ("env_differs", "env_error"):  # Its code may be mended next.
+                    self._loaded = dict.fromkeys(self._loaded, "")
+                return failure
             self.env_steps = reply["progress"]
             self._patience = self._stall_seconds + _STALL_MARGIN_SECONDS
         if self._patience > 0:
@@ -104,6 +112,7 @@ class Slot:
 
     def _spawn(self) -> None:
         self.close()
+        self._loaded = {}
         self._start_log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
         self._child = child.start("kinlore.worker.slot_main", self._start_log, **self._variables)
         self._replies = queue.SimpleQueue()

@@ -87,25 +87,15 @@ def _attempt(job: Message, control: Control) -> Message:
 
 
 def _run(job: Message, control: Control) -> Any:
-    from kinlore.config.environment import EnvFacts, Source
-    from kinlore.config.settings import Settings
-    from kinlore.envs.batch import EnvRecipe
-    from kinlore.units.probe import check_device, check_pytorch, probe
+    from kinlore.units.probe import answer
     from kinlore.units.run import run_unit
 
     control.pulse()
-    if "unit" in job:
-        run_unit(
-            Path(job["unit"]), control, job["cores"], base64.b64decode(job.get("model", "")) or None
-        )
-        return None
-    if "on_gpu" in job:
-        return check_pytorch(job["on_gpu"])
-    settings, source = Settings(**job["settings"]), Source(**job["source"])
-    if "facts" in job:
-        check_device(EnvRecipe(settings, source, EnvFacts(**job["facts"])), control)
-        return None
-    return probe(settings, source, control).plain()
+    if "unit" not in job:
+        return answer(job, control)
+    model = base64.b64decode(job.get("model", "")) or None
+    run_unit(Path(job["unit"]), control, job["cores"], model, checks_copy="loads" in job)
+    return None
 
 
 if __name__ == "__main__":
