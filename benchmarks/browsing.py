@@ -54,7 +54,7 @@ def browse(url: str, number: int) -> None:
 def claim_times(url: str, fleet: Fleet) -> list[float]:
     times, taken = [], []
     with httpx.Client(
-        base_url=url, headers={"kinlore-host": "host", "kinlore-protocol": "1"}
+        base_url=url, headers={"kinlore-host": "host", "kinlore-protocol": "2"}
     ) as http:
         for token in fleet.tokens:
             time.sleep(0.02)

@@ -52,7 +52,7 @@ class Fleet:
 
 def post(path: str, token: str, message: dict[str, int]) -> bytes:
     body = json.dumps(message)
-    head = f"host: x\r\nauthorization: Bearer {token}\r\nkinlore-host: host\r\nkinlore-protocol: 1"
+    head = f"host: x\r\nauthorization: Bearer {token}\r\nkinlore-host: host\r\nkinlore-protocol: 2"
     head += f"\r\ncontent-length: {len(body)}"
     return f"POST /api/workers/{path} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode()
 

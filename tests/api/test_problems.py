@@ -236,7 +236,7 @@ def _replace(file, text):
     Path("new").replace(file)
 
 
-def test_a_server_runs_each_study_on_its_own_code_and_turns_away_an_old_copy(tmp_path, monkeypatch):
+def test_a_server_runs_each_study_on_its_own_code(tmp_path, monkeypatch):
     runs = tmp_path / "runs"
 
     def score(name):
@@ -309,7 +309,8 @@ def test_a_host_with_another_copy_gets_no_work_and_no_strike(stale, tmp_path, mo
         folders = SlotFolders(_made("lent"), 1, "", admit)
         work(lent, folders, lambda: any(stale in (reason or "") for reason in reasons))
         assert (host().done, host().failed) == (0, 0)
-        assert serving.list_hosts(Path("runs"))[1][0].strikes == 0
+        with workspace.database.reading() as connection:
+            assert accounts.find(connection, "ann").strikes == 0
         assert "another version" in " ".join(status_of().warnings)
 
         (home / stale).write_bytes(good)

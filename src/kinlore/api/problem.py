@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kinlore.base.errors import KinloreError, WorkError
-from kinlore.config.environment import EnvFacts, Source
+from kinlore.config.environment import Source
 from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.settings import Settings
 from kinlore.coordinator import problems, steering
@@ -47,7 +47,7 @@ def identify(
     if path is None or not Workspace.exists(path):
         return Problem(fingerprint=fingerprint)
     with Workspace(path) as workspace:
-        return _Comparison(prober, source, probe, fingerprint).among(workspace, settings)
+        return _Comparison(prober, settings, source, probe, fingerprint).among(workspace)
 
 
 def recheck(workspace: Workspace, among: Sequence[int] | None = None) -> bool:
@@ -64,7 +64,7 @@ def _recheck(workspace: Workspace, before: Study) -> bool:
         with Prober() as prober:
             probe = prober.probe(settings, source)
             fingerprint = prober.fingerprint(EnvRecipe(settings, source, probe.facts))
-            problem = _Comparison(prober, source, probe, fingerprint).among(workspace, settings)
+            problem = _Comparison(prober, settings, source, probe, fingerprint).among(workspace)
     except KinloreError as failure:
         problem, error = None, str(failure)
     with workspace.database.writing() as connection:
@@ -87,14 +87,15 @@ def _recheck(workspace: Workspace, before: Study) -> bool:
 @dataclass(frozen=True, slots=True)
 class _Comparison:
     prober: Prober
+    settings: Settings
     source: Source
     probe: Probe
     fingerprint: Fingerprint
 
-    def among(self, workspace: Workspace, settings: Settings) -> Problem:
+    def among(self, workspace: Workspace) -> Problem:
         versions: defaultdict[str, list[_Stored]] = defaultdict(list)
         with workspace.database.reading() as connection:
-            for study in problems.alike(workspace, connection, settings):
+            for study in problems.alike(workspace, connection, self.settings):
                 versions[repr(problems.version_of(study))].append(_read(study))
         same, other = list[_Stored](), list[_Stored]()
         for studies in versions.values():
@@ -124,11 +125,11 @@ class _Comparison:
 
     def _looks_different(self, study: _Stored) -> bool:
         before, facts = study.fingerprint, study.recipe.facts
-        if _spaces(facts) != _spaces(self.probe.facts):
+        if not self.probe.facts.has_spaces_of(facts):
             return True
         if before is None:
             return False
-        if facts.masks != self.probe.facts.masks:
+        if facts.episode_limit != self.probe.facts.episode_limit:
             return True
         is_telling = study.recipe.replays or self._is_edited(study)
         return is_telling and before.plays_unlike(self.fingerprint)
@@ -138,6 +139,7 @@ class _Comparison:
             return not study.fingerprint.is_made_like(self.fingerprint)
         code = self.probe.code
         edited = any(code.get(module) != digest for module, digest in study.code.items())
+        edited |= study.recipe.settings.arguments != self.settings.arguments
         return edited or study.recipe.facts.version != self.probe.facts.version
 
     def _replays(self, studies: Sequence[_Stored]) -> bool | None:
@@ -153,7 +155,8 @@ class _Comparison:
                 continue
             if not (episodes := study.episodes()):
                 continue
-            recipe = EnvRecipe(study.recipe.settings, self.source, study.recipe.facts)
+            settings = study.recipe.settings.model_copy(update=self.settings.arguments)
+            recipe = EnvRecipe(settings, self.source, study.recipe.facts)
             seconds = _REPLAY_SECONDS_AFTER_EDIT if edited else _REPLAY_SECONDS
             try:
                 if not self.prober.replays(recipe, episodes, seconds):
@@ -182,10 +185,3 @@ def _read(study: Study) -> _Stored:
         has_run=row.env_steps > 0,
         episodes=episodes,
     )
-
-
-def _spaces(facts: EnvFacts) -> object:
-    return facts.action, [
-        (part.path, part.space, part.shape, part.dtype, part.kind == "discrete" and part.choices())
-        for part in facts.parts
-    ]

@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from kinlore.api.demonstrations import read_demonstrations
+from kinlore.api.earlier import given_for
 from kinlore.api.locate import locate
 from kinlore.api.problem import identify, recheck
 from kinlore.api.progress import Monitor, PlainLines, View
@@ -41,6 +43,7 @@ def train(
     name: str | None = None,
     tags: Sequence[str] = (),
     start_from: str | os.PathLike[str] | None = None,
+    demonstrations: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     quiet: bool = False,
     engine: str = "local",
@@ -49,16 +52,19 @@ def train(
     """Run a study to its end, and return its status. The same call again resumes it.
 
     `study` is a preset, a Gymnasium id, `module:Id`, `module:function` or a YAML file.
-    `settings` may be nested or dotted, and `start_from` is an exported agent. Raises InputError
-    for a wrong request, and WorkError if the study fails. With `quiet`, only warnings are printed.
+    `settings` may be nested or dotted, `start_from` is an exported agent, and `demonstrations`
+    a corpus file. Raises InputError for a wrong request, and WorkError if the study fails.
+    With `quiet`, only warnings are printed.
     The engine "ray" uses the cluster that this process has joined, or that at `address`.
     """
     check_engine(engine, address)
     request, view = read_request(study, settings, seed), PlainLines(quiet=quiet)
     if request.notice:
         view.warn(request.notice)
-    start = None if start_from is None else Path(start_from)
-    applications = apply(request, Path(workspace), name=name, tags=tags, start_from=start)
+    start, shown = (None if file is None else Path(file) for file in (start_from, demonstrations))
+    applications = apply(
+        request, Path(workspace), name=name, tags=tags, start_from=start, demonstrations=shown
+    )
     try:
         (status,) = run_studies(applications, Path(workspace), workers, view, engine, address)
     except KeyboardInterrupt as interruption:
@@ -77,6 +83,7 @@ def apply(
     tags: Sequence[str] = (),
     seeds: Sequence[int] = (),
     start_from: Path | None = None,
+    demonstrations: Path | None = None,
 ) -> list[Application]:
     """Check a request against its environment, and return a study for each seed. Writes nothing."""
     tags = (tags,) if isinstance(tags, str) else tuple(tags)
@@ -85,7 +92,7 @@ def apply(
     for tag in tags:
         check_label("tag", tag)
     founder = read_founder(start_from) if start_from else None
-    common = founder.settings(request.given) if founder else request.given
+    common = given_for(request, workspace, name, seeds, founder)
     variants = [common | {"seed": seed} for seed in seeds] or [common]
     unresolved, *_ = [check(given) for given in variants]
     if name is not None:
@@ -96,6 +103,14 @@ def apply(
         problem = identify(prober, unresolved, source, probe, workspace)
     start = founder.start(probe.facts, unresolved.env) if founder else None
     origin = {"--from": start.blob} if start else {}
+    if founder:
+        facts = probe.facts.for_network_of(founder.saved.header.facts)
+        probe = probe.model_copy(update={"facts": facts})
+    shown = None
+    if demonstrations:
+        recipe = EnvRecipe(resolve(variants[0], probe.facts), source, probe.facts)
+        shown = read_demonstrations(demonstrations, recipe)
+        origin |= {"--demonstrations": shown.digest}
     applications = []
     for given in variants:
         settings, departures = resolve(given, probe.facts), identity(given, probe.facts)
@@ -111,6 +126,8 @@ def apply(
                 problem=problem,
                 versions=versions,
                 start=start,
+                demonstrations=shown.discoveries if shown else (),
+                remarks=shown.warnings if shown else (),
             )
         )
     return applications

@@ -55,3 +55,6 @@ Tags = Annotated[list[str] | None, Option("--tag", metavar="TAG", help="A label.
 StartFrom = Annotated[
     Path | None, Option("--from", metavar="FILE", help="Start from an exported agent.")
 ]
+Demonstrations = Annotated[
+    Path | None, Option(metavar="FILE", help="A corpus file of episodes to imitate.")
+]

@@ -10,6 +10,7 @@ from kinlore.cli.options import (
     DEFAULT_WORKSPACE,
     AsJson,
     Assignments,
+    Demonstrations,
     NewName,
     Seeds,
     StartFrom,
@@ -79,6 +80,7 @@ def submit(
     name: NewName = None,
     tags: Tags = None,
     start_from: StartFrom = None,
+    demonstrations: Demonstrations = None,
     workspace: WorkspaceDir = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
 ) -> None:
@@ -87,7 +89,7 @@ def submit(
     from kinlore.cli.summary import describe_status
 
     applications = read_applications(
-        study, assignments, seed, seeds, name, tags, start_from, workspace
+        study, assignments, seed, seeds, name, tags, start_from, demonstrations, workspace
     )
     statuses, remarks = serving.submit(applications, workspace)
     for remark in remarks:

@@ -11,6 +11,7 @@ from kinlore.cli.options import (
     DEFAULT_WORKSPACE,
     AsJson,
     Assignments,
+    Demonstrations,
     NewName,
     Seeds,
     StartFrom,
@@ -35,6 +36,7 @@ def train(
     name: NewName = None,
     tags: Tags = None,
     start_from: StartFrom = None,
+    demonstrations: Demonstrations = None,
     workers: Annotated[
         int | None,
         Option(metavar="N", help="How many units run at once.", show_default="one for each core"),
@@ -55,7 +57,7 @@ def train(
 
         check_engine(engine, address)
         applications = read_applications(
-            study, assignments, seed, seeds, name, tags, start_from, workspace
+            study, assignments, seed, seeds, name, tags, start_from, demonstrations, workspace
         )
         with open_view() as view:
             statuses = run_studies(applications, workspace, workers, view, engine, address)
@@ -110,7 +112,8 @@ def config(
 
 def read_applications(
     study: str, assignments: list[str] | None, seed: int | None, seeds: str | None,
-    name: str | None, tags: list[str] | None, start_from: Path | None, workspace: Path,
+    name: str | None, tags: list[str] | None, start_from: Path | None,
+    demonstrations: Path | None, workspace: Path,
 ) -> "list[Application]":  # fmt: skip
     from kinlore.api.training import apply
     from kinlore.config.request import parse_assignments, read_request
@@ -128,6 +131,7 @@ def read_applications(
         tags=tags or (),
         seeds=_parse_seeds(seeds),
         start_from=start_from,
+        demonstrations=demonstrations,
     )
 
 

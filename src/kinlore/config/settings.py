@@ -198,6 +198,10 @@ class EnvSettings(Record):
     stall_seconds: Seconds = Field(60, ge=1, le=604_800)
     atari: Atari = Atari()
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {"env_kwargs": self.env_kwargs, "wrappers": self.wrappers}
+
     @field_validator("wrappers", mode="before")
     @classmethod
     def _read_wrappers(cls, given: Any) -> Any:

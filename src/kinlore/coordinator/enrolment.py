@@ -15,10 +15,11 @@ from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.keys import flatten
 from kinlore.config.resolve import ADJUSTABLE
 from kinlore.config.settings import Settings
-from kinlore.coordinator import breeding, endings, problems, steering
+from kinlore.coordinator import breeding, corpus_store, endings, problems, steering
 from kinlore.coordinator.schema import studies, units
 from kinlore.coordinator.study import FIT_PHASE, Study
 from kinlore.coordinator.workspace import Workspace
+from kinlore.corpus.discovery import Discovery
 from kinlore.units.probe import Probe
 
 _GENERATIONS, _SIZE = "population.generations", "population.size"
@@ -55,6 +56,8 @@ class Application:
     problem: Problem
     versions: dict[str, str]
     start: Start | None = None
+    demonstrations: tuple[Discovery, ...] = ()
+    remarks: tuple[str, ...] = ()
 
 
 def check_label(what: str, text: str) -> None:
@@ -91,8 +94,6 @@ def enrol(
         if start := application.start:
             added = added.values(start={"blob": start.blob, "steps_lived": start.steps_lived})
         study_id = connection.execute(added.returning(studies.c.id)).scalar_one()
-        if start:
-            workspace.shelf(study_id).put(start.weights)
     study = Study.by_id(workspace, connection, study_id)
     if study.row.phase == FIT_PHASE:
         raise InputError(
@@ -128,8 +129,15 @@ def enrol(
         remarks.append(f"The population grows to {size:,} once the open generation has closed.")
         if study.row.state == "done":
             breeding.enlarge_if_asked(study)
-    steering.restart(study, "done" if study.row.state == "done" and not extended else "running")
-    return study_id, remarks
+    if application.start:  # On resuming too, which mends a lost one.
+        study.shelf.put(application.start.weights)
+    is_done = study.row.state == "done" and not extended
+    if corpus_store.add_imports(study, application.demonstrations) and is_done:
+        remarks.append(
+            "The study is done, so it takes a larger env_steps to use the demonstrations."
+        )
+    steering.restart(study, "done" if is_done else "running")
+    return study_id, [*application.remarks, *remarks]
 
 
 def _refuse_changes(study: Study, application: Application, but: Sequence[str]) -> None:
@@ -202,7 +210,7 @@ def _what_changed(study: Study, application: Application) -> list[str]:
 def _adjusted(study: Study, application: Application) -> Settings:
     """Take the adjustable settings, and fit the number of generations to a new budget."""
     old, new = study.settings, application.settings
-    update = {key: getattr(new, key) for key in ADJUSTABLE}
+    update = {key: getattr(new, key) for key in ADJUSTABLE} | new.arguments
     extra = new.env_steps - old.env_steps
     if extra == 0 or (extra < 0 and study.row.state == "done"):
         return old.model_copy(update=update | {"env_steps": old.env_steps})

@@ -24,16 +24,13 @@ _RETRY_SECONDS = 3600.0  # A BOINC host may get a new app meanwhile.
 
 def alike(workspace: Workspace, connection: Connection, settings: Settings) -> list[Study]:
     """Return the studies that make their environment as these settings do, the longest first."""
-
-    def arguments(of: Settings) -> Any:
-        return untagged([of.env_kwargs, of.wrappers])
-
     query = select(studies).where(
         studies.c.settings["env"].as_string() == settings.env, studies.c.phase != FIT_PHASE
     )
     rows = connection.execute(query.order_by(studies.c.env_steps.desc(), studies.c.id))
     found = [Study(workspace, connection, row) for row in rows]
-    return [study for study in found if arguments(study.settings) == arguments(settings)]
+    wanted = untagged(settings.arguments)
+    return [study for study in found if untagged(study.settings.arguments) == wanted]
 
 
 def stored_episodes(study: Study) -> list[Discovery]:

@@ -27,7 +27,7 @@ from kinlore.config.settings import Settings
 from kinlore.config.values import untagged
 from kinlore.envs.actions import Actions
 from kinlore.envs.adapter import current_mask
-from kinlore.envs.codec import encode_text, read_mask, to_env_action
+from kinlore.envs.codec import encode_text, mask_in, read_mask, to_env_action
 from kinlore.envs.imports import named_modules
 from kinlore.envs.make import Env, make_env
 
@@ -137,10 +137,9 @@ def play_fixed(
     lengths: list[int] | tuple[int, ...], seconds: float = np.inf,
 ) -> Array:  # fmt: skip
     """Sum up episodes of fixed seeds and actions. A slow environment plays fewer, and shorter."""
-    alike = {key: getattr(settings, key) for key in ("env", "env_kwargs", "wrappers")}
     seeds, episodes = consecutive_seeds(RANKING, len(_LENGTHS), "fingerprint"), []
     with _seeded_globals(0):
-        env = make_env(Settings(**alike), source)
+        env = make_env(Settings(env=settings.env, **settings.arguments), source)
     deadline = time.monotonic() + seconds
     for seed, length in zip(seeds, lengths, strict=False):
         episodes.append(marks := np.full((2, SUMS), np.nan))
@@ -172,7 +171,8 @@ def _play(env: Env, facts: EnvFacts, seed: int) -> Iterator[tuple[Array, bool]]:
         seen = np.arcsinh(_numbers(observation))  # A large value must not hide the others.
         sums[3:] += _signed_sums(seen * _weights(len(seen))) * (1 + rng.random())
         yield sums, ended
-        mask = current_mask(env, info, facts)
+        mask = mask_in(facts, observation)
+        mask = current_mask(env, info, facts) if mask is None else mask
         masks = None if mask is None else read_mask(facts.action, actions.choices, mask)[None]
         action = to_env_action(facts.action, actions.random(rng, 1, masks)[0])
         observation, reward, terminated, truncated, info = env.step(action)

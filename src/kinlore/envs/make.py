@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -21,7 +20,6 @@ from kinlore.config.values import decode
 from kinlore.envs.imports import (
     import_callable,
     import_module,
-    in_its_folder,
     split_name,
     user_code,
 )
@@ -160,35 +158,3 @@ def _checked(env: object, name: str) -> Env:
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{name} returned {brief(env)}, which is not a gymnasium.Env.")
     return env
-
-
-def make_env_anywhere(
-    settings: EnvSettings, source: Source, render_mode: str | None, limit: int | None = None
-) -> Env:
-    """For the caller's own process, which unlike a slot does not move to the study's folder."""
-    with in_its_folder(source):
-        env = make_env(settings, source, render_mode, limit)
-    has_own_code = source.folders or ":" in settings.env
-    return (
-        _InItsFolder(env, source)
-        if has_own_code and source.cwd not in (None, str(Path.cwd()))
-        else env
-    )
-
-
-class _InItsFolder(gymnasium.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: Env, source: Source) -> None:
-        super().__init__(env)
-        self._source = source
-
-    def reset(self, **options: Any) -> Any:
-        with in_its_folder(self._source):
-            return self.env.reset(**options)
-
-    def step(self, action: Any) -> Any:
-        with in_its_folder(self._source):
-            return self.env.step(action)
-
-    def render(self) -> Any:
-        with in_its_folder(self._source):
-            return self.env.render()

@@ -1,11 +1,16 @@
 """The environment as `evaluate`, `watch` and an agent's `make_env` have it, outside a study."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+import gymnasium
 from gymnasium.wrappers import TimeLimit
 
 from kinlore.config.atari import replay_kwargs, sticky_chance
+from kinlore.config.environment import Source
 from kinlore.envs.batch import EnvRecipe
+from kinlore.envs.imports import in_its_folder
 from kinlore.envs.make import Env, make_env
 from kinlore.envs.time_limit import chosen_limit
 
@@ -37,7 +42,30 @@ def as_recorded(recipe: EnvRecipe) -> EnvRecipe:
 
 def make_standalone(recipe: EnvRecipe, render_mode: str | None = None) -> Env:
     """Make one copy that ends its episodes at `max_episode_steps` by itself."""
-    env = make_env(recipe.settings, recipe.source, render_mode, recipe.raised_limit)
+    source = recipe.source
+    with in_its_folder(source):
+        env = make_env(recipe.settings, source, render_mode, recipe.raised_limit)
     limit = chosen_limit(recipe.settings, recipe.facts)
     already = isinstance(env, TimeLimit) and env._max_episode_steps == limit
-    return TimeLimit(env, limit) if limit and not already else env
+    env = TimeLimit(env, limit) if limit and not already else env
+    return env if source.cwd in (None, str(Path.cwd())) else _InItsFolder(env, source)
+
+
+class _InItsFolder(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """For the caller's own process, which unlike a slot cannot stay in the study's folder."""
+
+    def __init__(self, env: Env, source: Source) -> None:
+        super().__init__(env)
+        self._source = source
+
+    def reset(self, **options: Any) -> Any:
+        with in_its_folder(self._source):
+            return self.env.reset(**options)
+
+    def step(self, action: Any) -> Any:
+        with in_its_folder(self._source):
+            return self.env.step(action)
+
+    def render(self) -> Any:
+        with in_its_folder(self._source):
+            return self.env.render()

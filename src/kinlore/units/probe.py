@@ -12,7 +12,7 @@ from kinlore.config.settings import Settings
 from kinlore.corpus.discovery import Discovery, unpack_discoveries
 from kinlore.corpus.replay import replay_in_place
 from kinlore.envs.batch import EnvRecipe
-from kinlore.envs.describe import describe
+from kinlore.envs.describe import describe, refuse_shared_instance
 from kinlore.envs.fingerprint import fingerprint_files, opened_files, own_modules, take_fingerprint
 from kinlore.envs.imports import in_its_folder, user_code
 from kinlore.envs.make import make_env
@@ -56,6 +56,7 @@ def answer(job: dict[str, Any], control: Control) -> Any:
 def probe(settings: Settings, source: Source, control: Control | None = None) -> Probe:
     env = make_env(settings, source)
     facts = describe(env)
+    refuse_shared_instance(env, settings, source)
     if settings.wrappers:
         facts = facts.model_copy(update={"twin": False})
     with user_code("The environment's close()"):

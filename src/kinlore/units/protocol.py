@@ -9,7 +9,7 @@ from kinlore.config.record import Record
 from kinlore.units.causes import CAUSES, Blame
 from kinlore.units.conf import Manifest, UnitConf
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 MAX_SLOTS = 1024
 MAX_SAMPLES = 64
 MAX_LOG_CHARACTERS = 16_000
