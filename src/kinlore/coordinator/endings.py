@@ -18,8 +18,8 @@ from kinlore.coordinator.schema import attempts, evidence, hosts, units
 from kinlore.coordinator.study import Study
 from kinlore.coordinator.terms import Terms
 from kinlore.coordinator.workspace import Workspace
+from kinlore.units.causes import ENV_DIFFERS
 from kinlore.units.conf import UnitConf
-from kinlore.units.copy_check import ENV_DIFFERS
 from kinlore.units.protocol import MAX_LOG_CHARACTERS, NO_EVIDENCE, Evidence, Failure
 
 LATE_SECONDS = 7 * 24 * 3600

@@ -10,6 +10,7 @@ class Cause(NamedTuple):
     advice: str
 
 
+ENV_DIFFERS = "env_differs"
 CAUSES = {
     "disk_full": Cause(
         "host",
@@ -77,7 +78,7 @@ CAUSES = {
         "with CUDA_LAUNCH_BLOCKING=1, to see the line.",
     ),
     "env_error": Cause("unit", "Mend the environment, wrapper or encoder, and resume the study."),
-    "env_differs": Cause(
+    ENV_DIFFERS: Cause(
         "none", "Get the researcher's version of the environment and its data, and start again."
     ),
     "diverged": Cause(

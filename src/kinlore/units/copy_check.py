@@ -4,14 +4,13 @@ from collections.abc import Callable
 
 from kinlore.base.errors import WorkError
 from kinlore.base.seeds import stream
-from kinlore.corpus.survey import check_replay
+from kinlore.corpus.replay_check import check_replay
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.describe import describe
 from kinlore.envs.fingerprint import differs_in_play, package_versions
 from kinlore.envs.make import make_env
+from kinlore.units.causes import ENV_DIFFERS
 from kinlore.units.conf import UnitConf
-
-ENV_DIFFERS = "env_differs"
 
 _passed: set[tuple[str, bool]] = set()
 
@@ -45,18 +44,6 @@ def twin_matches(recipe: EnvRecipe) -> bool:
     with make_env(recipe.settings, recipe.source) as env:
         has_twin = describe(env).twin
     return has_twin and check_replay(recipe, stream("twin")).problem is None
-
-
-def loaded_by(conf: UnitConf) -> dict[str, str]:
-    """Return what a process is bound to once it has run the unit: Python imports a name once."""
-    source, fingerprint = conf.source, conf.fingerprint
-    loaded = {"<folders>": repr((source.folders, source.cwd))} if source.folders else {}
-    if fingerprint:
-        loaded |= {name: file.digest for name, file in fingerprint.files.items()}
-        loaded |= fingerprint.packages
-        making = conf.settings.model_dump_json(include={"env", "env_kwargs", "wrappers"})
-        loaded[making] = f"{fingerprint.problem} {fingerprint.arguments}"
-    return loaded
 
 
 def _differs(conf: UnitConf, how: str) -> WorkError:

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from kinlore.base.errors import WorkError
 from kinlore.units.conf import UnitConf
-from kinlore.units.copy_check import loaded_by
 from kinlore.units.protocol import (
     MAX_LOG_CHARACTERS,
     NO_EVIDENCE,
@@ -72,7 +71,7 @@ class Assignment:
             job: dict[str, Any] = {
                 "unit": str(folder.path),
                 "cores": cores,
-                "loads": loaded_by(conf),
+                "loads": _loaded_by(conf),
             }
             if conf.task.kind == "fit" and conf.task.name in models:
                 job["model"] = base64.b64encode(models[conf.task.name]).decode()
@@ -129,6 +128,18 @@ class Assignment:
         coordinator.fail(attempt, told, self.evidence)
         self._home.tidy(self.index, self.lease, "stopped" if stopped else "failed")
         return self.ending
+
+
+def _loaded_by(conf: UnitConf) -> dict[str, str]:
+    """Return what a process is bound to once it has run the unit: Python imports a name once."""
+    source, fingerprint = conf.source, conf.fingerprint
+    loaded = {"<folders>": repr((source.folders, source.cwd))} if source.folders else {}
+    if fingerprint:
+        loaded |= {name: file.digest for name, file in fingerprint.files.items()}
+        loaded |= fingerprint.packages
+        making = conf.settings.model_dump_json(include={"env", "env_kwargs", "wrappers"})
+        loaded[making] = f"{fingerprint.problem} {fingerprint.arguments}"
+    return loaded
 
 
 def _on_own_gpu(conf: UnitConf, host: Profile, slot: int) -> tuple[UnitConf, int | None]:
