@@ -95,41 +95,39 @@ def test_a_model_that_fails_does_not_stop_the_rest_and_all_are_shown():
 
 
 SCRIPT = """
-import sys, time, torch, kinlore
+import time, torch, kinlore
 
 class Slow(torch.nn.Sequential):
     def forward(self, inputs):
-        if self.training and len(self) > 1 and len(inputs) == 64:
+        if self.training and len(inputs) == 64:
             print(file=open("batches.txt", "a"))
             time.sleep(0.02)
         return super().forward(inputs)
 
 torch.manual_seed(0)
 inputs = torch.randn(64, 2)
-manager = kinlore.DataPipelineManager((inputs, inputs.sum(1)), workspace=sys.argv[1])
+manager = kinlore.DataPipelineManager((inputs, inputs.sum(1)))
 manager.add_model("slow", Slow(torch.nn.Dropout(), torch.nn.Linear(2, 1)), loss="mse", epochs=150)
-manager.add_model("quick", Slow(torch.nn.Linear(2, 1)), loss="mse")
-print(manager.run(2)["slow"].loss)
+print(manager.run(1)["slow"].loss)
 """
 
 
 def test_the_same_script_resumes_after_a_stop_or_a_kill_to_the_same_losses():
-    def start(workspace):
-        return subprocess.Popen([sys.executable, "script.py", workspace], stdout=subprocess.PIPE)
+    def start():
+        return subprocess.Popen([sys.executable, "script.py"], stdout=subprocess.PIPE)
 
     def batches():
         return Path("batches.txt").stat().st_size
 
     Path("script.py").write_text(SCRIPT)
     Path("batches.txt").touch()
-    for stop, after in (("terminate", 40), ("kill", 50)):
-        process = start("runs")
-        wait_until(lambda after=after: batches() > after and status_of().units.done)
+    for stop, after in (("terminate", 40), ("kill", 60)):
+        process = start()
+        wait_until(lambda after=after: batches() > after)
         getattr(process, stop)()
         process.communicate()
-    cut_at, resumed = batches(), start("runs").communicate()[0]
+    cut_at, resumed = batches(), start().communicate()[0]
     assert batches() - cut_at <= 120  # Of 150, and a few in each trial.
-    assert len(cli_json("search", "model:quick", "--in", "attempts")) == 1
     torch.manual_seed(0)
     inputs = torch.randn(64, 2)
     data, slow = (inputs, inputs.sum(1, True)), nn.Sequential(nn.Dropout(), nn.Linear(2, 1))
@@ -149,6 +147,7 @@ def test_a_changed_model_is_trained_again_and_an_unchanged_one_is_not(capsys):
     second = run(same=same, redrawn=same, bent=bent)
     assert [second[name] == first[name] for name in second] == [True, False, False]
     assert len(status_of().models) == 3
+    assert len(cli_json("search", "model:same", "--in", "attempts")) == 1
     assert "['redrawn'] from the start" in capsys.readouterr().err
 
 
@@ -270,7 +269,7 @@ def test_the_arithmetic_of_a_published_case():
 
 def test_bench_trains_thirty_different_models_and_compares_saved_runs():
     assert "above 0" in cli("bench", "--price", 0, code=2).stderr
-    run = cli_json("bench", "--quick", "--price", 100)
+    run = cli_json("bench", "--quick", "--price", 100, "--workers", 1)
     assert len({model["parameters"] for model in run["models"]}) == 30
     assert run["models_per_minute_per_usd"] == pytest.approx(18 / run["total_seconds"])
     (saved,) = Path("runs/bench").iterdir()

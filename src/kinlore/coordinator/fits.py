@@ -53,7 +53,7 @@ def enrol_fits(
     study = Study.by_id(workspace, connection, study_id)
     if study.row.phase != FIT_PHASE:
         raise InputError(f"The study '{name}' exists, and trains agents. Choose another name.")
-    if not (study.shelf.path / tasks[0].data).exists():
+    if study.shelf.fault(tasks[0].data):
         study.shelf.put(data)
     endings.end_all(workspace, connection, units.c.study_id == study_id)
     earlier = {unit.task["name"]: unit for unit in study.round_units()}

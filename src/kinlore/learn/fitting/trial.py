@@ -112,15 +112,19 @@ class Trial:
 
     def _measure(self) -> None:
         sizes: list[int] = []
+        seconds = []
         with contextlib.ExitStack() as hooks, torch.no_grad():
             for module in self._model.modules():
                 if not isinstance(module, torch.jit.ScriptModule):
                     hooks.enter_context(
                         module.register_forward_hook(lambda _, __, out: sizes.append(_bytes(out)))
                     )
-            began = time.perf_counter()
-            outputs = self._outputs(self._inputs)
-            self.seconds_per_batch = time.perf_counter() - began
+            for _ in range(3):
+                sizes.clear()
+                began = time.perf_counter()
+                outputs = self._outputs(self._inputs)
+                seconds.append(time.perf_counter() - began)
+        self.seconds_per_batch = min(seconds)
         self.activation_bytes = sum(sizes)
         self.output_bytes_per_row = _bytes(outputs) // len(self._inputs)
 
