@@ -84,7 +84,7 @@ class DataPipelineManager:
         given = {"epochs": epochs, "lr": lr, "batch_size": batch_size, "seed": seed}
         options = {key: v.item() if isinstance(v, np.generic) else v for key, v in given.items()}
         try:
-            self._entries[name] = _Entry(model=model, loss=loss, **options)
+            self._entries[name] = _Entry.model_validate(options | {"model": model, "loss": loss})
         except ValidationError as error:
             key = str(error.errors()[0]["loc"][0])
             expected = _Entry.model_fields[key].description

@@ -25,7 +25,7 @@ def copy_of(model: nn.Module) -> nn.Module:
             copied[id(module)] = _load_script(_saved_script(module))
         for value in (*vars(module).values(), *module.buffers(recurse=False)):
             if isinstance(value, nn.UninitializedBuffer):
-                copied[id(value)] = nn.UninitializedBuffer(dtype=value.dtype)
+                copied[id(value)] = nn.UninitializedBuffer(dtype=value.dtype)  # type: ignore[call-arg]
             elif isinstance(value, Tensor) and not value.is_leaf:  # Such as a pruned weight.
                 copied[id(value)] = value.detach().clone()
     return copy.deepcopy(model, copied).cpu()

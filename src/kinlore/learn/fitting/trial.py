@@ -189,7 +189,7 @@ class Trial:
             types = [torch.promote_types(given.dtype, own), given.dtype, own]
         else:
             types = [given.dtype if given.dtype == torch.bool else torch.int64, own]
-        chosen = [None] if main is None else [None, main]
+        chosen: list[int | None] = [None] if main is None else [None, main]
         if self._loss in LOSSES.values() and not isinstance(outputs, Tensor):
             if main is None:
                 raise ValueError("it takes one tensor, so give a function of your own as the loss")
