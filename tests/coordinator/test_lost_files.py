@@ -14,12 +14,12 @@ from kinlore import WorkError
 from kinlore.api.saved import from_workspace
 from kinlore.coordinator import agent_store
 from kinlore.coordinator.schema import attempts
-from kinlore.coordinator.upkeep import drop_unused_blobs
+from kinlore.coordinator.upkeep import needed_blobs
 from kinlore.units.protocol import INTERRUPTED
 
 SMALL = {"population.generations": 2, "population.eval_episodes": 1, "max_episode_steps": 30}
 SMALL |= {"learner.network.hidden": [2], "env_steps": 512}
-SCOUTED = SMALL | {"env_steps": 2000, "corpus.scout_share": 0.8, "env_kwargs.length": 6}
+SCOUTED = SMALL | {"env_steps": 1000, "corpus.scout_share": 0.6}
 
 
 def shelf_of(study):
@@ -61,9 +61,8 @@ def assert_ended_whole(status, path="runs"):
 def test_each_blob_at_each_moment_of_a_study_can_be_lost():
     calm, outcomes, seen = Bench(settings=SCOUTED, path="calm"), set(), set()
     while calm.status.state != "done":
-        drop_unused_blobs(calm.workspace, calm.id)
         phase = calm.read(lambda study: (study.row.generation, study.row.phase))
-        for file in sorted(shelf_of(calm).glob("*")):
+        for file in sorted(shelf_of(calm) / blob for blob in calm.read(needed_blobs)):
             if (phase, file) in seen:
                 continue
             seen.add((phase, file))
@@ -74,12 +73,27 @@ def test_each_blob_at_each_moment_of_a_study_can_be_lost():
             spoil(shelf_of(bench) / file.name, len(seen))
             work(bench)
             assert_ended_whole(status := bench.status)
-            assert all(file.name in warning for warning in status.warnings)
+            assert all(file.name in warning for warning in status.warnings), status.warnings
             outcomes |= {warning.rpartition(". ")[2] for warning in status.warnings}
             bench.workspace.close()
         work(calm, 1)
-    for kind in ("begins again", "learns again", "searched afresh", "instead", "is the best now"):
+    for kind in ("begins again", "learns again", "without the findings", "is the best now"):
         assert any(kind in outcome for outcome in outcomes), (kind, outcomes)
+
+
+@pytest.mark.parametrize("scouts_done", [0, 1])
+def test_a_lost_frontier_is_searched_afresh_and_costs_no_corpus(scouts_done):
+    settings = {"corpus.scout_share": 1, "env_steps": 1200, "env_kwargs.length": 25}
+    bench = Bench(settings=SMALL | settings)
+    lease = bench.run(
+        until=lambda lease: lease.conf.task.kind == "scout" and lease.conf.task.frontier
+    )
+    work(bench, scouts_done)
+    spoil(file := shelf_of(bench) / lease.conf.task.frontier)
+    work(bench)
+    status = bench.status
+    assert (status.state, status.env_steps, len(status.warnings)) == ("done", 1200, 1)
+    assert is_told(status, file, "searched afresh") and bench.read(lambda study: study.has_corpus)
 
 
 @pytest.mark.parametrize("lost", ["corpus", "g2-a0", "g2-merged"])
