@@ -103,6 +103,15 @@ def test_fire_is_pressed_at_the_start_and_after_a_lost_life():
 def test_wrappers_or_other_arguments_give_the_stock_environment():
     facts = recipe_for("ALE/Pong-v5", {"env_kwargs.obs_type": "ram"}).facts
     assert (facts.atari, facts.parts[0].shape) == (False, (128,))
+    assert facts.episode_limit == 27_000
+
+
+def test_the_stock_environment_s_limit_on_frames_can_be_raised():
+    kwargs = {"obs_type": "ram", "max_num_frames_per_episode": 40}
+    recipe = recipe_for("ALE/Pong-v5", {"env_kwargs": kwargs, "max_episode_steps": 15})
+    game = make_standalone(recipe)
+    game.reset(seed=0)
+    assert [game.step(0)[3] for _ in range(15)].index(True) == 14
 
 
 @pytest.mark.parametrize("kwargs", [{"mode": 99}, {"repeat_action_probability": "often"}])

@@ -4,7 +4,7 @@ import torch
 from learning import learn, think, trainer_for
 from support import recipe_for
 
-from kinlore import WorkError
+from kinlore import InputError, WorkError
 from kinlore.corpus.cells import CellSizes, find_cells
 from kinlore.corpus.survey import play_randomly
 from kinlore.envs.open import open_batch
@@ -93,6 +93,11 @@ def test_a_study_that_did_not_read_that_mask_still_has_the_same_spaces():
     assert facts.has_spaces_of(stored) and facts.fits(stored)
     assert facts.for_network_of(stored).parts == parts
     assert not facts.has_spaces_of(recipe_for(SIGN).facts)
+
+
+def test_a_factory_that_returns_one_instance_is_refused():
+    with pytest.raises(InputError, match="returns the same environment each time"):
+        recipe_for("odd_envs:shared")
 
 
 def test_an_entry_point_may_be_a_wrapper():

@@ -180,6 +180,6 @@ def _global_streams() -> list[object]:
     torch = sys.modules.get("torch")
     return [
         random.getstate(),
-        stream_state(np.random.get_bit_generator()),
+        repr(np.random.get_state()),
         torch and torch.get_rng_state().numpy().tobytes(),
     ]

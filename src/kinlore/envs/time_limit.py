@@ -1,17 +1,19 @@
 """Find an environment's own limit on an episode's steps, and raise it."""
 
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from gymnasium import Env, Wrapper
 from gymnasium.wrappers import TimeLimit
 
-from kinlore.config.atari import FRAME_SKIP
 from kinlore.config.environment import EnvFacts
 from kinlore.config.settings import Settings
 
 _USUAL_LIMIT: int = Settings.model_fields["max_episode_steps"].default
+_ALE_MODULE, _ALE_FRAMES = "ale_py.env", "max_num_frames_per_episode"
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -34,6 +36,10 @@ def own_limit(env: Any) -> int | None:
     # BabyAI gives each episode a limit of its own, unless it was made with one.
     if is_minigrid(env) and getattr(env.unwrapped, "fixed_max_steps", True):
         limits.append(env.unwrapped.max_steps)
+    base = env.unwrapped
+    if type(base).__module__ == _ALE_MODULE and (frames := base.ale.getInt(_ALE_FRAMES)):
+        skips = [getattr(layer, "frame_skip", 1) for layer in layers(env)]  # AtariPreprocessing's.
+        limits.append(math.ceil(frames / (np.min(base._frameskip) * math.prod(skips))))
     return min(map(int, limits), default=None)
 
 
@@ -55,11 +61,9 @@ def raise_limit(env: Env[Any, Any], limit: int) -> Env[Any, Any]:
         base.max_steps, base.fixed_max_steps = limit, True
     elif is_minigrid(env):
         base.max_steps = max(base.max_steps, limit)
-    elif type(base).__module__ == "ale_py.env":
-        setting = "max_num_frames_per_episode"
-        if limit * FRAME_SKIP > base.ale.getInt(setting):
-            base.ale.setInt(setting, 0)  # It is read when a seeded reset loads the game.
+    elif type(base).__module__ == _ALE_MODULE:
+        base.ale.setInt(_ALE_FRAMES, 0)  # It is read when a seeded reset loads the game.
     inner = [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
     for layer in inner:  # One under a wrapper that repeats actions counts other steps.
         layer._max_episode_steps = sys.maxsize
-    return TimeLimit(env, limit) if inner else env
+    return TimeLimit(env, limit) if inner or type(base).__module__ == _ALE_MODULE else env
