@@ -18,7 +18,7 @@ _HEADER_KEY = "kinlore"
 def pack(arrays: Mapping[str, Array], header: Mapping[str, Any]) -> bytes:
     # One key with sorted contents: safetensors writes several keys in a random order, and
     # equal contents must give equal bytes.
-    metadata = {_HEADER_KEY: json.dumps(header)}
+    metadata = {_HEADER_KEY: json.dumps(dict(sorted(header.items())))}
     contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
     return safetensors.numpy.save(contiguous, metadata)
 
