@@ -3,7 +3,8 @@ import re
 from support import ROOT, recipe_for
 
 from kinlore.config.keys import KEYS, flatten
-from kinlore.config.resolve import default_name, identity, resolve
+from kinlore.config.request import read_request
+from kinlore.config.resolve import check, default_name, identity, resolve
 
 FACTS = recipe_for("CartPole-v1").facts
 
@@ -49,3 +50,12 @@ def test_the_manual_lists_exactly_the_settings_that_exist():
         (ROOT / "docs" / "settings.md").read_text().partition("## The study")[2],
     )
     assert sorted(listed) == sorted(KEYS)
+
+
+def test_an_id_without_sticky_actions_gains_none():
+    def stickiness(study, **settings):
+        return check(read_request(study, {"atari": settings}).given).atari.sticky_actions
+
+    assert stickiness("PongNoFrameskip-v4") == 0
+    assert stickiness("PongNoFrameskip-v4", sticky_actions=0.1) == 0.1
+    assert stickiness("ALE/Pong-v5") == 0.25

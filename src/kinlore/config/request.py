@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from kinlore.base.errors import InputError, brief, suggestion
 from kinlore.config import pytorchrl
-from kinlore.config.atari import current_id
+from kinlore.config.atari import current_id, implied_by_id
 from kinlore.config.keys import add_once, flatten
 from kinlore.config.presets import PRESETS
 from kinlore.config.study_file import read_study_file, read_value
@@ -22,7 +22,7 @@ class Request:
     given: dict[str, Any]  # Dotted keys.
     folder: Path | None = None  # A study file's folder, where its modules may be too.
     notice: str | None = None  # For a PyTorchRL file: what was left out.
-    earlier: dict[str, Any] | None = None  # What `given` was to the release that misread the file.
+    earlier: dict[str, Any] | None = None  # What `given` was to the release that misread it.
 
 
 def read_request(
@@ -46,7 +46,7 @@ def read_request(
     path = Path(study)
     if path.suffix.lower() in _FILE_SUFFIXES or os.path.isfile(study):  # noqa: PTH113 (never raises)
         return _read_file(path, overrides)
-    return Request(study.rpartition(":")[2], _with_current_id({"env": study} | overrides))
+    return _with_current_id(Request(study.rpartition(":")[2], {"env": study} | overrides))
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -61,11 +61,16 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return flat
 
 
-def _with_current_id(given: dict[str, Any]) -> dict[str, Any]:
+def _with_current_id(request: Request) -> Request:
+    given = request.given
     own_making = any(key.startswith(("wrappers", "env_kwargs")) for key in given)
     if own_making or not isinstance(given.get("env"), str):
-        return given
-    return given | {"env": current_id(given["env"])}
+        return request
+    renamed = given | {"env": current_id(given["env"])}
+    if not (implied := implied_by_id(given["env"])):
+        return replace(request, given=renamed)
+    earlier = (request.earlier or given) | {"env": renamed["env"]}
+    return replace(request, given=implied | renamed, earlier=earlier)
 
 
 def _read_file(path: Path, overrides: dict[str, Any]) -> Request:
@@ -86,5 +91,6 @@ def _read_file(path: Path, overrides: dict[str, Any]) -> Request:
             given = flatten(document)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    given = _with_current_id(given | overrides)
-    return Request(path.stem, given, path.resolve().parent, notice, earlier)
+    return _with_current_id(
+        Request(path.stem, given | overrides, path.resolve().parent, notice, earlier)
+    )
