@@ -42,7 +42,7 @@ class Lent(Listener):
     def __init__(self, fault="slow", settings=SCOUTING, **profile):
         trigger = Path("broken").resolve()
         kwargs = {"env_kwargs.fault": fault, "env_kwargs.trigger": str(trigger)}
-        kwargs |= {"stall_seconds": NO_STALL}
+        kwargs |= {"stall_seconds": NO_STALL, "share_arguments": ["fault", "trigger"]}
         self.served = Served("toy_envs:Faulty-v0", kwargs | {"env_steps": 6000} | settings)
         trigger.touch()
         self.host, self.endings = self.served.host(**profile), []
@@ -60,6 +60,9 @@ class Lent(Listener):
 
     def ended(self, assignment, failure):
         self.endings.append((assignment.lease.attempt, failure, assignment.evidence))
+
+    def waiting(self, reason):
+        assert "does not fit" not in (reason or ""), reason
 
     def run(self):
         try:
@@ -281,6 +284,6 @@ def test_an_amount_needs_a_number_and_a_unit(text):
 def test_a_worker_does_not_take_a_servers_word_for_what_it_may_import():
     conf = Lent().host.claim().conf.model_copy(update={"source": Source(folders=("/etc",))})
     with pytest.raises(WorkError, match="--allow-env 'toy_envs'"):
-        lending._admit(SimpleNamespace(allowed={}), conf)
-    allowing = SimpleNamespace(allowed={"toy_envs": "/own"})
+        lending._admit(SimpleNamespace(allowed={}, arguments={}), conf)
+    allowing = SimpleNamespace(allowed={"toy_envs": "/own"}, arguments={})
     assert lending._admit(allowing, conf).source.folders == ("/own",)
