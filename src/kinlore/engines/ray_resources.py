@@ -62,7 +62,7 @@ class Workload:
             terms = Terms.of(connection, study_id)
             if terms.row.state != "running":
                 continue
-            unfinished = select(units.c.kind, units.c.task).filter_by(study_id=study_id)
+            unfinished = select(units).filter_by(study_id=study_id)
             for unit in connection.execute(
                 unfinished.where(units.c.state.in_(("waiting", "running")))
             ):
