@@ -13,7 +13,7 @@ from duel import heading, row, spread, started
 from ours import Loop
 from scoring import describe_machine, train_and_score
 
-from kinlore.learn.shared import SharedState
+from kinlore.learn.algorithms.a3c import SharedState
 
 A3C = {"env": "CartPole-v1", "learner.algorithm": "a3c"}
 STUDY_STEPS, TRIAL_STEPS, CHECKS = 200_000, 102_400, 5

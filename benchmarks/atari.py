@@ -12,10 +12,10 @@ from matplotlib.ticker import EngFormatter
 from scoring import describe_machine, score_workspace
 from stopping import train_until
 
-from kinlore.api.saved import open_study
+from kinlore.api.agent_file import open_study
 from kinlore.config.request import parse_assignments
-from kinlore.coordinator import corpus_store
-from kinlore.coordinator.status import GenerationRecord, read_generations, read_status
+from kinlore.coordinator.reports.status import GenerationRecord, read_generations, read_status
+from kinlore.coordinator.store import corpus_store
 
 GOAL = 2500
 EPISODES = 10

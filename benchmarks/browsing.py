@@ -16,8 +16,8 @@ from scoring import describe_machine
 from sqlalchemy import select
 from volunteers import CAUSES
 
-from kinlore.coordinator.schema import attempts, units
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.store.schema import attempts, units
+from kinlore.coordinator.store.workspace import Workspace
 
 SIZES, HOSTS, BROWSERS = (10_000, 100_000), 1000, 8
 PAGES = ("studies", "hosts", "failures", "search?in=attempts", "search?in=attempts&q=cause:killed")

@@ -13,7 +13,7 @@ from unittest import mock
 
 import psutil
 
-from kinlore.base.child import ENVIRONMENT
+from kinlore.base.platform.child import ENVIRONMENT
 
 _ONE_THREAD = {name: value for name, value in ENVIRONMENT.items() if name.endswith("_THREADS")}
 

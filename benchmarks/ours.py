@@ -8,11 +8,11 @@ from cases import Settings
 from kinlore.config.environment import Source
 from kinlore.config.resolve import check, resolve
 from kinlore.envs.batch import EnvRecipe
-from kinlore.envs.open import open_batch
+from kinlore.envs.registry import open_batch
 from kinlore.learn import device
-from kinlore.learn.network import use_one_thread
-from kinlore.learn.trainer import Course, Trainer
-from kinlore.units.probe import probe
+from kinlore.learn.algorithms.trainer import Course, Trainer
+from kinlore.learn.networks.actor_critic import use_one_thread
+from kinlore.units.runners.probe import probe
 
 SOURCE = Source(folders=(str(Path(__file__).parent),))
 

@@ -15,8 +15,8 @@ from duel import Contender, heading, rate, row, spread, started
 from scoring import describe_machine
 
 import kinlore
-from kinlore.api.saved import open_study
-from kinlore.coordinator.status import read_generations
+from kinlore.api.agent_file import open_study
+from kinlore.coordinator.reports.status import read_generations
 
 SLOTS = 2
 _CARTPOLE = {"env": "CartPole-v1"}

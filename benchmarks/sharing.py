@@ -20,10 +20,10 @@ from sqlalchemy import select
 from stopping import train_until
 
 from kinlore.api.progress import Progress
-from kinlore.base.system import usable_cores
+from kinlore.base.platform.system import usable_cores
 from kinlore.config.request import parse_assignments
-from kinlore.coordinator.schema import generations, units
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.store.schema import generations, units
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.population.statistics import mean_interval
 
 GOAL = 0.8

@@ -11,18 +11,18 @@ from kinlore.base.files import content_hash
 from kinlore.base.sizes import GB
 from kinlore.base.tensors import LEARNED_SECTIONS, pack, unpack
 from kinlore.config.request import read_request
-from kinlore.coordinator import accounts
-from kinlore.coordinator.enrolment import enrol
-from kinlore.coordinator.host_store import Caller
-from kinlore.coordinator.leases import WorkspaceCoordinator
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
+from kinlore.coordinator.dispatch.submission import enrol
+from kinlore.coordinator.store import accounts
+from kinlore.coordinator.store.host_store import Caller
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.corpus.discovery import Discovery, pack_discoveries
 from kinlore.units.conf import DISCOVERIES_FILE, Manifest, checkpoint_file, discoveries_file
 from kinlore.units.control import Control
 from kinlore.units.folder import UnitFolder
 from kinlore.units.protocol import Failure, Lease, Profile
-from kinlore.units.run import run_unit
-from kinlore.worker.inspection import package_versions
+from kinlore.units.runners.run import run_unit
+from kinlore.worker.host_info import package_versions
 
 EPISODE_STEPS = 500
 PROFILE = Profile(name="host", slots=1, memory=4 * GB, disk=GB, packages=package_versions())

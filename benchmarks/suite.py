@@ -8,8 +8,8 @@ from duel import heading, ratios, row, spread
 from scoring import describe_machine
 from torch.nn import functional
 
-from kinlore.api.fitting.suite_run import run_suite
-from kinlore.learn.fitting import suite
+from kinlore.api.supervised.suite_run import run_suite
+from kinlore.learn.supervised import suite
 
 
 def plain_loop() -> tuple[float, list[float]]:

@@ -16,9 +16,9 @@ from sqlalchemy import func, select
 from stand_ins import EPISODE_STEPS, Project, finish
 
 from kinlore import WorkError
-from kinlore.coordinator import serving
-from kinlore.coordinator.leases import WorkspaceCoordinator
-from kinlore.coordinator.schema import studies, units
+from kinlore.coordinator.dispatch import deadlines
+from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
+from kinlore.coordinator.store.schema import studies, units
 from kinlore.units.protocol import Failure, Idle, Lease
 
 HOUR = 3600
@@ -63,7 +63,7 @@ class Simulation:
 
     def _clock(self) -> Process:
         while True:
-            self._timed("tick", serving.tick, self.project.workspace)
+            self._timed("tick", deadlines.tick, self.project.workspace)
             yield TICK_SECONDS
 
     def _place(self, number: int, account: int) -> Process:

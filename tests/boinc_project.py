@@ -14,12 +14,12 @@ from support import USER_CODE
 
 from kinlore.api import app_build, boinc
 from kinlore.base.sizes import GB
-from kinlore.coordinator import accounts
-from kinlore.engines.boinc import envelope
+from kinlore.coordinator.store import accounts
+from kinlore.engines.boinc import task_file
 from kinlore.engines.boinc.task import Order
 from kinlore.units.control import Control
 from kinlore.units.folder import UnitFolder
-from kinlore.units.run import run_unit
+from kinlore.units.runners.run import run_unit
 from kinlore.web.server import answering, create_app, listen
 
 PYTHON = f"#!/bin/sh\nPYTHONPATH={USER_CODE} exec {sys.executable} -P -m"
@@ -30,7 +30,7 @@ def write_app(path, note="", cuda=None, worker=f'{PYTHON} kinlore.engines.boinc.
     launcher, archive = Path(f"{path}.launcher"), Path(f"{path}.zip")
     launcher.write_text(f"{PYTHON} kinlore.engines.boinc.launcher\n")
     with zipfile.ZipFile(archive, "w") as contents:
-        program = zipfile.ZipInfo(envelope.PROGRAM)
+        program = zipfile.ZipInfo(task_file.PROGRAM)
         program.external_attr = 0o755 << 16
         contents.writestr(program, worker)
         contents.writestr(zipfile.ZipInfo("_internal/note.txt"), note * 1000)
@@ -74,7 +74,7 @@ class Task:
         return data
 
     def compute(self):
-        header, inputs = envelope.unseal(self.download())
+        header, inputs = task_file.unseal(self.download())
         folder, by_hash = (
             UnitFolder(Path("task")),
             {hashlib.sha256(d).hexdigest(): d for d in inputs},
@@ -82,7 +82,7 @@ class Task:
         folder.fill(Order(**header).lease.conf, by_hash.get)
         manifest = run_unit(folder.path, Control())
         files = [folder.read_output(name, manifest) for name in manifest.files]
-        return envelope.seal({"manifest": json.loads(manifest.model_dump_json())}, files)
+        return task_file.seal({"manifest": json.loads(manifest.model_dump_json())}, files)
 
     def upload(self, data, **changes):
         fields = {name: self.output.findtext(name) for name in ("name", "xml_signature")}

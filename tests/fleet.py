@@ -9,18 +9,20 @@ from support import SOURCE, application_for
 from kinlore.base.files import content_hash
 from kinlore.base.sizes import GB
 from kinlore.base.tensors import pack, unpack
-from kinlore.coordinator import accounts, fleet, serving
-from kinlore.coordinator.enrolment import enrol
-from kinlore.coordinator.host_store import Caller
-from kinlore.coordinator.leases import WorkspaceCoordinator
-from kinlore.coordinator.status import read_status
-from kinlore.coordinator.study import Study
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.dispatch import deadlines
+from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
+from kinlore.coordinator.dispatch.submission import enrol
+from kinlore.coordinator.reports import host_status
+from kinlore.coordinator.reports.status import read_status
+from kinlore.coordinator.store import accounts
+from kinlore.coordinator.store.host_store import Caller
+from kinlore.coordinator.store.study import Study
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.units.control import Control
 from kinlore.units.folder import UnitFolder
 from kinlore.units.protocol import Lease, Profile
-from kinlore.units.run import run_unit
-from kinlore.worker.inspection import package_versions
+from kinlore.units.runners.run import run_unit
+from kinlore.worker.host_info import package_versions
 
 NO_CORPUS = {"corpus.enabled": False}
 PACKAGES = package_versions()
@@ -114,7 +116,7 @@ class Served:
 
     def wait(self, seconds):
         self.now += seconds
-        serving.tick(self.workspace)
+        deadlines.tick(self.workspace)
 
     def run(self, *hosts, until=lambda lease: False):
         """Let the hosts take turns to the study's end, or return a host and the lease picked."""
@@ -144,7 +146,7 @@ class Served:
 
     @property
     def hosts(self):
-        return self.write(lambda study: fleet.read_hosts(study.connection, self.now))
+        return self.write(lambda study: host_status.read_hosts(study.connection, self.now))
 
 
 def altered(data, change):

@@ -6,12 +6,12 @@ from support import recipe_for
 
 from kinlore.base.tensors import pack, unpack
 from kinlore.config.settings import Hyperparameters
-from kinlore.envs.open import open_batch
+from kinlore.envs.registry import open_batch
+from kinlore.learn.algorithms.imitation import show
+from kinlore.learn.algorithms.trainer import Course, Trainer
 from kinlore.learn.device import CPU
-from kinlore.learn.imitation import show
-from kinlore.learn.memory import Recall
-from kinlore.learn.network import use_one_thread
-from kinlore.learn.trainer import Course, Trainer
+from kinlore.learn.networks.actor_critic import use_one_thread
+from kinlore.learn.networks.recurrent import Recall
 
 SMALL = {"learner.num_envs": 3, "learner.rollout_steps": 11, "learner.epochs": 2}
 

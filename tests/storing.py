@@ -11,7 +11,7 @@ from pathlib import Path
 from support import ROOT
 
 from kinlore.cli.app import app
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.store.workspace import Workspace
 
 RUNS = Path("runs")
 FINISHED, HALF = "finished-s0-1e5529", "half-s0-0687f9"

@@ -9,18 +9,18 @@ from pathlib import Path
 from kinlore.config.environment import Source
 from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.resolve import check, identity, resolve
-from kinlore.coordinator.enrolment import Application, Problem, enrol
-from kinlore.coordinator.host_store import LOCAL, Caller
-from kinlore.coordinator.leases import WorkspaceCoordinator
-from kinlore.coordinator.status import read_status
-from kinlore.coordinator.study import Study
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
+from kinlore.coordinator.dispatch.submission import Application, Problem, enrol
+from kinlore.coordinator.reports.status import read_status
+from kinlore.coordinator.store.host_store import LOCAL, Caller
+from kinlore.coordinator.store.study import Study
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.envs.batch import EnvRecipe
 from kinlore.units.control import Control
 from kinlore.units.folder import UnitFolder
-from kinlore.units.probe import probe
 from kinlore.units.protocol import Lease, Profile
-from kinlore.units.run import run_unit
+from kinlore.units.runners.probe import probe
+from kinlore.units.runners.run import run_unit
 
 ROOT = Path(__file__).parent.parent
 USER_CODE = ROOT / "tests" / "user_code"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kinlore.api.agent import load_agent
-    from kinlore.api.fitting.manager import DataPipelineManager
+    from kinlore.api.supervised.manager import DataPipelineManager
     from kinlore.api.training import train
     from kinlore.base.errors import InputError, KinloreError, WorkError
 
@@ -13,7 +13,7 @@ __all__ = ["DataPipelineManager", "InputError", "KinloreError", "WorkError", "lo
 
 # Loaded on first use, so that importing kinlore starts nothing and leaves PyTorch alone.
 _HOMES = {
-    "DataPipelineManager": "kinlore.api.fitting.manager",
+    "DataPipelineManager": "kinlore.api.supervised.manager",
     "load_agent": "kinlore.api.agent",
     "train": "kinlore.api.training",
 }

@@ -10,10 +10,10 @@ import toy_envs
 from support import CORRIDOR, TINY, Bench
 
 import kinlore
+from kinlore.api.agent_file import from_workspace
 from kinlore.api.corpus_files import export_corpus
-from kinlore.api.saved import from_workspace
 from kinlore.base.tensors import pack, unpack
-from kinlore.corpus.lines import parse_lines
+from kinlore.corpus.jsonl import parse_lines
 
 SPACES = list(
     zip(

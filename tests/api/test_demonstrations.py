@@ -10,8 +10,8 @@ from kinlore.api.corpus_files import export_corpus, import_corpus, verify_file
 from kinlore.api.demonstrations import read_demonstrations
 from kinlore.api.results import read_results
 from kinlore.config.environment import Source
-from kinlore.coordinator import corpus_store
-from kinlore.coordinator.study import Study
+from kinlore.coordinator.store import corpus_store
+from kinlore.coordinator.store.study import Study
 from kinlore.corpus.discovery import Discovery, unpack_discoveries
 
 GOOD = {"env": "Corridor-v0", "seed": 1, "actions": [2] * 12, "return": 1}

@@ -14,9 +14,9 @@ from support import CORRIDOR, USER_CODE, Bench, application_for, cli
 import kinlore
 from kinlore.api import serving
 from kinlore.api.corpus_files import export_corpus, import_corpus
-from kinlore.api.lending import make_loan
+from kinlore.api.volunteer import make_loan
 from kinlore.base.errors import WorkError
-from kinlore.engines import lending
+from kinlore.engines import volunteer
 from kinlore.engines.remote import RemoteCoordinator
 from kinlore.units.protocol import Profile, Unreachable
 from kinlore.web.server import answering, listen, url_of
@@ -84,14 +84,14 @@ def test_a_lent_computer_gets_none_of_them_and_works_only_with_values_of_its_own
         assert is_clean(lease.model_dump_json().encode())
         for blob in lease.conf.task.inputs():
             assert is_clean(host.coordinator.get_blob(lease.attempt, blob))
-        conf = lending._admit(terms, lease.conf)
+        conf = volunteer._admit(terms, lease.conf)
         assert conf.settings.env_kwargs["api_key"] == "my-own-key"
         host.finish(lease.model_copy(update={"conf": conf}))
         kinds.add(conf.task.kind)
     assert (served.status.state, kinds) == ("done", {"scout", "learn"})
-    assert lending._censor(terms)("401 for 'my-own-key'") == "401 for '<api_key>'"
+    assert volunteer._censor(terms)("401 for 'my-own-key'") == "401 for '<api_key>'"
     with pytest.raises(WorkError, match="api_key"):
-        lending._admit(loan(modules=["private_envs"]), lease.conf)
+        volunteer._admit(loan(modules=["private_envs"]), lease.conf)
 
 
 def test_a_boinc_task_holds_no_description_and_is_not_sent_if_it_needs_a_key():
@@ -100,10 +100,10 @@ def test_a_boinc_task_holds_no_description_and_is_not_sent_if_it_needs_a_key():
         (task,) = site.volunteer().call()
         assert is_clean(task.download())
     with open_project("toy_envs:Configured", keyed, path="keyed") as site:
-        volunteer = site.volunteer()
-        assert volunteer.call() == []
-        assert "which the server does not send" in volunteer.told
-        assert is_clean(volunteer.told.encode())
+        client = site.volunteer()
+        assert client.call() == []
+        assert "which the server does not send" in client.told
+        assert is_clean(client.told.encode())
 
 
 def test_submit_says_what_hosts_lack_until_the_researcher_shares_it():

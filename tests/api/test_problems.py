@@ -10,22 +10,22 @@ from support import cli, cli_json, sets, start_cli, status_of, wait_until
 
 import kinlore
 from kinlore.api import serving
+from kinlore.api.agent_file import open_study
 from kinlore.api.results import read_results
-from kinlore.api.saved import open_study
 from kinlore.api.training import apply
 from kinlore.config.environment import Source
 from kinlore.config.fingerprint import read_file
 from kinlore.config.request import read_request
-from kinlore.coordinator import accounts, corpus_store
-from kinlore.coordinator.host_store import Caller
-from kinlore.coordinator.leases import WorkspaceCoordinator
-from kinlore.coordinator.schema import hosts, studies
-from kinlore.coordinator.status import read_status
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
+from kinlore.coordinator.reports.status import read_status
+from kinlore.coordinator.store import accounts, corpus_store
+from kinlore.coordinator.store.host_store import Caller
+from kinlore.coordinator.store.schema import hosts, studies
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.corpus.discovery import Discovery
 from kinlore.units.protocol import Profile
-from kinlore.worker.homes import SlotFolders
 from kinlore.worker.supervisor import Listener, Worker
+from kinlore.worker.workdirs import SlotFolders
 
 SHOP = """
 import gymnasium, numpy as np

@@ -25,12 +25,13 @@ from fleet import Host, Served
 from support import ROOT, Bench, cli, cli_json, status_of
 
 import kinlore
-from kinlore.api.saved import open_study
-from kinlore.coordinator import accounts, serving
-from kinlore.coordinator.host_store import Caller
-from kinlore.coordinator.status import read_status
+from kinlore.api.agent_file import open_study
+from kinlore.coordinator.dispatch import deadlines
+from kinlore.coordinator.reports.status import read_status
+from kinlore.coordinator.store import accounts
+from kinlore.coordinator.store.host_store import Caller
 from kinlore.envs import codec
-from kinlore.learn.memory import Recall
+from kinlore.learn.networks.recurrent import Recall
 from kinlore.web.boinc.accounts import as_the_client_sends
 from kinlore.web.server import answering, create_app, listen
 
@@ -168,7 +169,7 @@ def test_a_suites_script_gives_the_models_that_it_gave(recorded):
 
 def test_a_served_study_goes_on_with_its_hosts_accounts_and_credit(recorded):
     served = Served.reopened(SERVED)
-    serving.reopen(served.workspace)
+    deadlines.reopen(served.workspace)
     assert {host.name: host.credit for host in served.hosts if host.credit} == recorded["hosts"]
     app = create_app(served.workspace)
     with listen("127.0.0.1", 0) as listening, answering(app, listening):

@@ -15,7 +15,7 @@ from support import CORRIDOR, KINLORE, TINY, USER_CODE, Bench, cli, cli_json, se
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import kinlore
-from kinlore.api.lending import make_loan
+from kinlore.api.volunteer import make_loan
 
 LEARNS = TINY | {
     "env_steps": 20_000,

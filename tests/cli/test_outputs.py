@@ -5,7 +5,7 @@ import pytest
 from storing import FINISHED, RUNS, command, contents, mode, unpack_project
 
 from kinlore import InputError
-from kinlore.api.fitting import pricing
+from kinlore.api.supervised import pricing
 from kinlore.base.outputs import check_output, write_output
 
 WRITERS = {

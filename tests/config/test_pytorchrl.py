@@ -15,8 +15,8 @@ from kinlore.api.earlier import given_for
 from kinlore.config.pytorchrl import translate
 from kinlore.config.request import read_request
 from kinlore.config.resolve import check, default_name, identity, resolve
-from kinlore.coordinator.enrolment import enrol
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.dispatch.submission import enrol
+from kinlore.coordinator.store.workspace import Workspace
 
 SECRET = "s3cr3t0123456789"
 ATARI = f"""

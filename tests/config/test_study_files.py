@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kinlore import InputError
-from kinlore.base.figures import count
+from kinlore.base.formatting import count
 from kinlore.config.request import parse_assignments, read_request
 from kinlore.config.resolve import check
 from kinlore.config.study_file import read_study_file

@@ -6,7 +6,7 @@ from kinlore import WorkError
 from kinlore.corpus.discovery import record
 from kinlore.corpus.replay import replay
 from kinlore.corpus.replay_check import check_replay, with_new_copies
-from kinlore.envs.open import open_batch
+from kinlore.envs.registry import open_batch
 
 
 def check(name, settings=None, seed=0):

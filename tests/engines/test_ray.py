@@ -7,8 +7,8 @@ from pathlib import Path
 from isolation import run_isolated
 from support import TINY, Bench, cli, cli_json
 
-from kinlore.coordinator import agent_store
-from kinlore.engines.parcel import pack_code
+from kinlore.coordinator.store import agent_store
+from kinlore.engines.code_archive import pack_code
 
 MODULE = """
 import os, time

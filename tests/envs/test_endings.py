@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import recipe_for
 
-from kinlore.envs.open import open_batch, open_real
+from kinlore.envs.registry import open_batch, open_real
 from kinlore.envs.standalone import make_standalone
 
 BONUS = {"wrappers": ["minigrid.wrappers.PositionBonus"]}

@@ -5,9 +5,9 @@ from learning import learn, think, trainer_for
 from support import recipe_for
 
 from kinlore import InputError, WorkError
-from kinlore.corpus.cells import CellSizes, find_cells
-from kinlore.corpus.survey import play_randomly
-from kinlore.envs.open import open_batch
+from kinlore.corpus.explore.cells import CellSizes, find_cells
+from kinlore.corpus.random_baseline import play_randomly
+from kinlore.envs.registry import open_batch
 
 SIGN = "odd_envs:Sign"
 UNITS = [

@@ -11,7 +11,7 @@ from support import CORRIDOR, recipe_for
 
 from kinlore import WorkError
 from kinlore.corpus.discovery import record
-from kinlore.envs.open import open_batch
+from kinlore.envs.registry import open_batch
 from kinlore.learn import device
 from kinlore.learn.device import CPU, Compute
 from kinlore.learn.transfer import download, namespace, upload

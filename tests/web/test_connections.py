@@ -12,7 +12,7 @@ import pytest
 from fastapi import FastAPI, Response
 from support import KINLORE, TINY, cli, sets, status_of, wait_until
 
-from kinlore.base import open_files
+from kinlore.base.platform import open_files
 from kinlore.web import connections
 from kinlore.web.server import answering, listen
 

@@ -13,8 +13,8 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from support import CORRIDOR, application_for, start_cli
 
-from kinlore.coordinator import accounts
-from kinlore.coordinator.enrolment import enrol
+from kinlore.coordinator.dispatch.submission import enrol
+from kinlore.coordinator.store import accounts
 from kinlore.units.protocol import Evidence, Failure, Sample
 from kinlore.web.dashboard import reader, replays
 from kinlore.web.server import answering, create_app, create_dashboard, listen, url_of

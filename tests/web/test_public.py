@@ -8,9 +8,9 @@ import pytest
 from fleet import Served
 from support import CORRIDOR, USER_CODE, Bench
 
-from kinlore.coordinator import accounts
-from kinlore.coordinator.schema import attempts
-from kinlore.coordinator.search.fields import TARGETS, target_named
+from kinlore.coordinator.reports.search.fields import TARGETS, target_named
+from kinlore.coordinator.store import accounts
+from kinlore.coordinator.store.schema import attempts
 from kinlore.units.protocol import Evidence, Failure, Sample
 from kinlore.web.dashboard import routes
 from kinlore.web.server import answering, create_app, create_dashboard, listen

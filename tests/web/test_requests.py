@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from kinlore import InputError, WorkError
 from kinlore.base.files import content_hash
 from kinlore.base.sizes import GB
-from kinlore.coordinator import accounts
-from kinlore.coordinator.schema import attempts, hosts
+from kinlore.coordinator.store import accounts
+from kinlore.coordinator.store.schema import attempts, hosts
 from kinlore.engines.remote import RemoteCoordinator
 from kinlore.units.protocol import INTERRUPTED, NO_EVIDENCE, Unreachable
 from kinlore.web.guards import BURST, RateLimit, Refusal

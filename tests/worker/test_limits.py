@@ -16,22 +16,22 @@ from support import ROOT, SOURCE, cli_json, wait_until
 
 from kinlore import InputError, WorkError
 from kinlore.api.explanation import explain_attempt
-from kinlore.api.lending import examine
-from kinlore.base import resources
+from kinlore.api.volunteer import examine
+from kinlore.base.platform import resources
 from kinlore.base.sizes import GB, MB, parse_size
 from kinlore.config.environment import Registration, Source
 from kinlore.config.resolve import check
-from kinlore.coordinator.schema import attempts
-from kinlore.engines import lending
-from kinlore.units.allowance import why_not_allowed
+from kinlore.coordinator.store.schema import attempts
+from kinlore.engines import volunteer
+from kinlore.units.allowlist import why_not_allowed
 from kinlore.units.protocol import Evidence, Gpu, Sample, Unreachable
 from kinlore.worker import gpus
-from kinlore.worker.assignment import Assignment
+from kinlore.worker.attempt import Assignment
 from kinlore.worker.diagnosis import diagnose_error, with_evidence
-from kinlore.worker.homes import SlotFolders
-from kinlore.worker.meter import Gauge, Limits
+from kinlore.worker.limits import Gauge, Limits
 from kinlore.worker.slot import Slot
 from kinlore.worker.supervisor import Listener, Worker
+from kinlore.worker.workdirs import SlotFolders
 
 SCOUTING = {"corpus.scout_share": 1, "population.size": 1, "population.generations": 1}
 
@@ -284,6 +284,6 @@ def test_an_amount_needs_a_number_and_a_unit(text):
 def test_a_worker_does_not_take_a_servers_word_for_what_it_may_import():
     conf = Lent().host.claim().conf.model_copy(update={"source": Source(folders=("/etc",))})
     with pytest.raises(WorkError, match="--allow-env 'toy_envs'"):
-        lending._admit(SimpleNamespace(allowed={}, arguments={}), conf)
+        volunteer._admit(SimpleNamespace(allowed={}, arguments={}), conf)
     allowing = SimpleNamespace(allowed={"toy_envs": "/own"}, arguments={})
-    assert lending._admit(allowing, conf).source.folders == ("/own",)
+    assert volunteer._admit(allowing, conf).source.folders == ("/own",)

@@ -11,7 +11,7 @@ import pytest
 from stalling import NO_STALL, stalled
 from support import TINY, cli, cli_json, sets, start_cli, status_of, wait_for_generation, wait_until
 
-from kinlore.api.saved import from_workspace
+from kinlore.api.agent_file import from_workspace
 
 STUDY = [
     "train",

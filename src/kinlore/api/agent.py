@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from kinlore.api.saved import SavedAgent, from_file, from_workspace
+from kinlore.api.agent_file import SavedAgent, from_file, from_workspace
 from kinlore.base.errors import InputError
 from kinlore.config import sharing, values
 from kinlore.envs import codec
 from kinlore.envs.imports import named_modules, split_name
 from kinlore.envs.make import Env, own_registration
 from kinlore.envs.standalone import as_published, make_standalone
-from kinlore.learn.network import build_network, on_one_thread
+from kinlore.learn.networks.actor_critic import build_network, on_one_thread
 
 _STOCK_WRAPPERS = ("gymnasium.wrappers", "minigrid.wrappers")
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from kinlore.base.errors import InputError, refuse_newer
 from kinlore.base.files import replacing
 from kinlore.base.sizes import GB
-from kinlore.coordinator.app_store import APP_FORMAT, ROLES, AppFile, Build
+from kinlore.coordinator.store.app_store import APP_FORMAT, ROLES, AppFile, Build
 
 _PLATFORMS = {
     ("linux", "x86_64"): "x86_64-pc-linux-gnu",

@@ -10,18 +10,18 @@ from sqlalchemy import select
 from kinlore.api import app_build, signing
 from kinlore.api.app_build import Bundle
 from kinlore.api.freezing import freeze
-from kinlore.api.lending import find_modules
 from kinlore.api.locate import folder_with
+from kinlore.api.volunteer import find_modules
 from kinlore.base.errors import InputError
 from kinlore.base.files import write_atomically
 from kinlore.base.outputs import check_output
-from kinlore.coordinator import app_store
-from kinlore.coordinator.app_store import ROLES, App, BoincFolder
-from kinlore.coordinator.schema import studies
-from kinlore.coordinator.study import Study
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.store import app_store
+from kinlore.coordinator.store.app_store import ROLES, App, BoincFolder
+from kinlore.coordinator.store.schema import studies
+from kinlore.coordinator.store.study import Study
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.envs.imports import named_modules
-from kinlore.units.allowance import why_not_allowed
+from kinlore.units.allowlist import why_not_allowed
 
 
 def keygen(path: Path, key_file: Path | None) -> Path:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kinlore.coordinator.search.run import search
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.reports.search.run import search
+from kinlore.coordinator.store.workspace import Workspace
 
 
 def search_workspace(path: Path, among: str, query: str, limit: int) -> list[dict[str, Any]]:

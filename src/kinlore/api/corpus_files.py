@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from kinlore.api.errands import errand
-from kinlore.api.saved import open_study
+from kinlore.api.agent_file import open_study
+from kinlore.api.standalone_units import errand
 from kinlore.base.errors import InputError
 from kinlore.base.files import content_hash
 from kinlore.base.outputs import write_output
 from kinlore.base.text import read_text
 from kinlore.config import sharing
-from kinlore.coordinator import corpus_store
+from kinlore.coordinator.store import corpus_store
 from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discoveries
-from kinlore.corpus.lines import MAX_FILE_BYTES, Line, format_line, parse_lines
+from kinlore.corpus.jsonl import MAX_FILE_BYTES, Line, format_line, parse_lines
 from kinlore.envs.batch import EnvRecipe
 from kinlore.units.conf import DISCOVERIES_FILE, VerifyTask
 

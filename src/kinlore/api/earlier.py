@@ -6,12 +6,12 @@ from typing import Any
 
 from sqlalchemy import select
 
-from kinlore.api.start import Founder
+from kinlore.api.warm_start import Founder
 from kinlore.config.environment import EnvFacts
 from kinlore.config.request import Request
 from kinlore.config.resolve import check, default_name, identity
-from kinlore.coordinator.schema import studies
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.store.schema import studies
+from kinlore.coordinator.store.workspace import Workspace
 
 _SCALING = "learner.scale_rewards"
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from kinlore.api.saved import open_study
+from kinlore.api.agent_file import open_study
 from kinlore.base.errors import InputError
 from kinlore.base.text import read_text
 from kinlore.config.record import Record
-from kinlore.coordinator.schema import attempts, evidence, studies, units
+from kinlore.coordinator.store.schema import attempts, evidence, studies, units
 from kinlore.units.causes import CAUSES
 from kinlore.units.protocol import Evidence
-from kinlore.worker.symptoms import find_cause
+from kinlore.worker.log_patterns import find_cause
 
 _MAX_LOG_BYTES = 64 * 2**20
 _CHARACTERS_SEARCHED = 500_000  # At the log's end.

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import kinlore
 from kinlore.base.errors import WorkError
-from kinlore.engines.boinc import envelope, frozen
+from kinlore.engines.boinc import frozen, task_file
 
 _SOURCES = Path(frozen.__file__).parent
 _EXE = ".exe" if sys.platform == "win32" else ""
@@ -38,16 +38,16 @@ def freeze(
     say("Freezing the app with PyInstaller. This takes a few minutes.")
     with ThreadPoolExecutor(1) as pool:
         small = pool.submit(_build, scratch, "launcher", "launcher.py", *_LAUNCHER_OPTIONS)
-        _build(scratch, envelope.PROGRAM, "frozen.py", *_worker_options(modules))
+        _build(scratch, task_file.PROGRAM, "frozen.py", *_worker_options(modules))
         small.result()
-    folder = scratch / "dist" / envelope.PROGRAM
+    folder = scratch / "dist" / task_file.PROGRAM
     for prefix in _LEFT_OUT:
         for file in (folder / prefix).rglob("*"):
             if file.is_file() and "shm_manager" not in file.name:
                 file.unlink()
     say("Trying it, and packing it.")
-    checked = _run([folder / f"{envelope.PROGRAM}{_EXE}", "check", *modules], "The frozen app")
-    archive = scratch / envelope.ARCHIVE_NAME
+    checked = _run([folder / f"{task_file.PROGRAM}{_EXE}", "check", *modules], "The frozen app")
+    archive = scratch / task_file.ARCHIVE_NAME
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
         for file in sorted(folder.rglob("*")):
             # On Linux the links only repeat libraries that are found where they really are.

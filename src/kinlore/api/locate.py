@@ -15,11 +15,11 @@ from kinlore.config.environment import Registration, Source
 from kinlore.config.fingerprint import find_file
 from kinlore.config.settings import Settings
 from kinlore.config.values import encode
-from kinlore.coordinator.schema import studies
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.store.schema import studies
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.envs.fingerprint import is_library
 from kinlore.envs.imports import named_modules, split_name
-from kinlore.units.allowance import is_built_in
+from kinlore.units.allowlist import is_built_in
 
 _LOADERS: Any = [
     (importlib.machinery.SourceFileLoader, importlib.machinery.SOURCE_SUFFIXES),

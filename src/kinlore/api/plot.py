@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from kinlore.base.errors import InputError
-from kinlore.coordinator.comparison import Group
+from kinlore.coordinator.reports.comparison import Group
 
 _FORMATS = ("png", "svg", "pdf")
 _MOST_PANELS = 24

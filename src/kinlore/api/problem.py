@@ -9,14 +9,15 @@ from kinlore.base.errors import KinloreError, WorkError
 from kinlore.config.environment import Source
 from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.settings import Settings
-from kinlore.coordinator import problems, steering
-from kinlore.coordinator.enrolment import Problem, record_verdicts
-from kinlore.coordinator.study import Study
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.dispatch import admin
+from kinlore.coordinator.dispatch.submission import Problem, record_verdicts
+from kinlore.coordinator.store import problems
+from kinlore.coordinator.store.study import Study
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.corpus.discovery import Discovery
 from kinlore.envs.batch import EnvRecipe
-from kinlore.units.probe import Probe
-from kinlore.worker.alone import Prober
+from kinlore.units.runners.probe import Probe
+from kinlore.worker.standalone import Prober
 
 _MOST_WITNESSES = 4  # Studies of one version whose episodes are replayed.
 _REPLAY_SECONDS, _REPLAY_SECONDS_AFTER_EDIT = 0.5, 10.0
@@ -80,7 +81,7 @@ def _recheck(workspace: Workspace, before: Study) -> bool:
             # Nothing was edited, so it would only stop again.
             study.update(error=error.removeprefix(problems.EDITED).strip())
             return False
-        steering.restart(study, "running")
+        admin.restart(study, "running")
         return True
 
 

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from kinlore.base.figures import count, duration, number
 from kinlore.base.files import folder_name
-from kinlore.coordinator import corpus_store
-from kinlore.coordinator.status import (
+from kinlore.base.formatting import count, duration, number
+from kinlore.coordinator.reports.status import (
     GenerationRecord,
     Status,
     read_generations,
     read_status,
     steps_under_way,
 )
-from kinlore.coordinator.study import Study
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.store import corpus_store
+from kinlore.coordinator.store.study import Study
+from kinlore.coordinator.store.workspace import Workspace
 
 _HEARTBEAT_SECONDS = 15.0
 _ACTIVITIES = {
@@ -73,7 +73,7 @@ class _Speeds:
 
 class Monitor:
     def __init__(self, workspace: Workspace, ids: Sequence[int], where: str, view: View) -> None:
-        from kinlore.coordinator.tensorboard_log import TensorBoardLog  # Only `train` needs it.
+        from kinlore.coordinator.reports.tensorboard_log import TensorBoardLog
 
         self._workspace, self._view = workspace, view
         self._logs: dict[int, TensorBoardLog] = {}

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from kinlore.api.saved import SavedAgent
+from kinlore.api.agent_file import SavedAgent
 from kinlore.base.errors import InputError
 from kinlore.base.seeds import EVALUATION, consecutive_seeds
 from kinlore.corpus.discovery import Discovery
-from kinlore.envs.adapter import current_mask
+from kinlore.envs.backends.gymnasium_batch import current_mask
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.codec import to_env_action
 from kinlore.envs.imports import user_code

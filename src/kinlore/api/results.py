@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kinlore.base.errors import InputError
-from kinlore.coordinator.comparison import Group, compare, without_seed
-from kinlore.coordinator.study import Study, study_names
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.reports.comparison import Group, compare, without_seed
+from kinlore.coordinator.store.study import Study, study_names
+from kinlore.coordinator.store.workspace import Workspace
 
 
 def read_results(path: Path, names: Sequence[str]) -> list[Group]:

@@ -7,19 +7,21 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from kinlore.api.agent_file import open_study
 from kinlore.api.problem import recheck
 from kinlore.api.progress import Monitor, View
-from kinlore.api.saved import open_study
-from kinlore.base import system
 from kinlore.base.extras import require_extra
+from kinlore.base.platform import system
 from kinlore.config import sharing
-from kinlore.coordinator import accounts, fleet, serving, steering
-from kinlore.coordinator.app_store import BoincFolder
-from kinlore.coordinator.enrolment import Application, check_label, enrol
-from kinlore.coordinator.schema import studies
-from kinlore.coordinator.status import Status, read_status
-from kinlore.coordinator.study import Study
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.dispatch import admin, deadlines
+from kinlore.coordinator.dispatch.submission import Application, check_label, enrol
+from kinlore.coordinator.reports import host_status
+from kinlore.coordinator.reports.status import Status, read_status
+from kinlore.coordinator.store import accounts
+from kinlore.coordinator.store.app_store import BoincFolder
+from kinlore.coordinator.store.schema import studies
+from kinlore.coordinator.store.study import Study
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.engines.local import run_for_server
 
 
@@ -42,7 +44,7 @@ def serve(
         Workspace(path, create=True) as workspace,
         workspace.serving(),
     ):
-        serving.reopen(workspace)
+        deadlines.reopen(workspace)
         with answering(create_app(workspace, invite_only=invite_only, **project), listening):
             announce(url_of(host, listening))
             follower = _Follower(workspace, view)
@@ -115,13 +117,13 @@ def set_ban(path: Path, who: str, banned: bool, reason: str | None = None) -> st
     if reason is not None:
         check_label("reason", reason)
     with _writing(path) as (workspace, connection):
-        return steering.set_ban(workspace, connection, who, banned, reason)
+        return admin.set_ban(workspace, connection, who, banned, reason)
 
 
-def list_hosts(path: Path) -> tuple[list[fleet.HostStatus], list[fleet.AccountStatus]]:
+def list_hosts(path: Path) -> tuple[list[host_status.HostStatus], list[host_status.AccountStatus]]:
     with Workspace(path) as workspace, workspace.database.reading() as connection:
         now = workspace.clock()
-        return fleet.read_hosts(connection, now), fleet.read_accounts(connection, now)
+        return host_status.read_hosts(connection, now), host_status.read_accounts(connection, now)
 
 
 @contextmanager

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from kinlore.coordinator import agent_store
-from kinlore.coordinator.comparison import Group, StudyResult
-from kinlore.coordinator.study import Study
+from kinlore.coordinator.reports.comparison import Group, StudyResult
+from kinlore.coordinator.store import agent_store
+from kinlore.coordinator.store.study import Study
 
 
 def results_csv(groups: Sequence[Group]) -> bytes:

@@ -11,22 +11,22 @@ from kinlore.api.earlier import given_for
 from kinlore.api.locate import locate
 from kinlore.api.problem import identify, recheck
 from kinlore.api.progress import Monitor, PlainLines, View
-from kinlore.api.start import read_founder
-from kinlore.base import system
+from kinlore.api.warm_start import read_founder
 from kinlore.base.errors import InputError, WorkError, brief
 from kinlore.base.extras import require_extra
+from kinlore.base.platform import system
 from kinlore.config.request import Request, read_request
 from kinlore.config.resolve import check, default_name, identity, resolve
 from kinlore.config.settings import Settings
-from kinlore.coordinator.enrolment import Application, Problem, check_label, enrol
-from kinlore.coordinator.status import Status, read_status
-from kinlore.coordinator.study import Study
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.dispatch.submission import Application, Problem, check_label, enrol
+from kinlore.coordinator.reports.status import Status, read_status
+from kinlore.coordinator.store.study import Study
+from kinlore.coordinator.store.workspace import Workspace
+from kinlore.engines.code_archive import pack_code
 from kinlore.engines.local import run_locally
-from kinlore.engines.parcel import pack_code
 from kinlore.envs.batch import EnvRecipe
-from kinlore.worker.alone import Prober, check_device_alone, probe_alone
-from kinlore.worker.inspection import package_versions
+from kinlore.worker.host_info import package_versions
+from kinlore.worker.standalone import Prober, check_device_alone, probe_alone
 
 MAX_WORKERS = 1024
 MAX_TAGS = 100

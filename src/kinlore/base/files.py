@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from kinlore.base.system import sync_folder
+from kinlore.base.platform.system import sync_folder
 
 PACKAGE_ROOT = Path(__file__).parent.parent
 

@@ -36,15 +36,15 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score an agent afresh in the real environment, with a 95% interval."""
-    from kinlore.api import errands
-    from kinlore.api.saved import from_workspace, open_study
+    from kinlore.api import standalone_units
+    from kinlore.api.agent_file import from_workspace, open_study
     from kinlore.cli.summary import describe_evaluation
     from kinlore.config.request import parse_assignments
-    from kinlore.coordinator.problems import caveat
+    from kinlore.coordinator.store.problems import caveat
 
     changes = parse_assignments(assignments or [])
     saved = from_workspace(workspace, study, agent)
-    result = errands.evaluate(
+    result = standalone_units.evaluate(
         saved, episodes=episodes, seed=seed, deterministic=deterministic, changes=changes
     )
     with open_study(workspace, saved.header.study) as trained_in:
@@ -71,8 +71,8 @@ def watch(
     as_json: AsJson = False,
 ) -> None:
     """Record an agent at play, as an animated GIF."""
-    from kinlore.api.saved import from_workspace, read_discovery
-    from kinlore.base.figures import number
+    from kinlore.api.agent_file import from_workspace, read_discovery
+    from kinlore.base.formatting import number
     from kinlore.base.outputs import check_output, write_output
 
     if output.suffix.lower() != ".gif":
@@ -105,7 +105,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write an agent as one safetensors file, for kinlore.load_agent."""
-    from kinlore.api.saved import from_workspace, open_study
+    from kinlore.api.agent_file import from_workspace, open_study
     from kinlore.api.tables import schedule_csv
     from kinlore.base.outputs import write_output
     from kinlore.config.sharing import describe_left_out

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from kinlore.base.errors import InputError
-from kinlore.base.figures import number
+from kinlore.base.formatting import number
 from kinlore.base.sizes import size
 from kinlore.base.tables import table
 from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, WorkspaceDir
 from kinlore.cli.output import emit, say
 
 if TYPE_CHECKING:
-    from kinlore.api.fitting.pricing import SuiteRun
+    from kinlore.api.supervised.pricing import SuiteRun
 
 _BAR_WIDTH = 30
 
@@ -40,7 +40,7 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Train a fixed suite of 30 models, to tell what this computer is worth."""
-    from kinlore.api.fitting import pricing
+    from kinlore.api.supervised import pricing
     from kinlore.base.outputs import check_output, write_output
 
     pricing.check_price(price)
@@ -54,7 +54,7 @@ def bench(
         check_output(csv, "bench")
     elif workspace.exists() and not workspace.is_dir():
         raise InputError(f"Cannot save the run in {workspace}: it is not a folder.")
-    from kinlore.api.fitting.suite_run import run_suite
+    from kinlore.api.supervised.suite_run import run_suite
 
     run = run_suite(price, device, workers, quick)
     emit(run.plain(), f"{_models(run)}\n\n{_comparison([run])}", as_json)

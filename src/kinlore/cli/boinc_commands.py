@@ -12,7 +12,7 @@ from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, File, WorkspaceDir
 from kinlore.cli.output import emit, say
 
 if TYPE_CHECKING:
-    from kinlore.coordinator.app_store import App
+    from kinlore.coordinator.store.app_store import App
 
 KeyFile = Annotated[
     Path | None,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from kinlore.base.errors import printable
-from kinlore.base.figures import moment, number
+from kinlore.base.formatting import moment, number
 from kinlore.base.tables import table
 from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, WorkspaceDir
 from kinlore.cli.output import emit, say

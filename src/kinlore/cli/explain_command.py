@@ -58,8 +58,8 @@ def explain(
 
 
 def _record_rows(record: "Evidence") -> list[list[str]]:
+    from kinlore.base.platform.system import describe_exit
     from kinlore.base.sizes import size
-    from kinlore.base.system import describe_exit
 
     rows = [] if record.exit_status is None else [["Its slot", describe_exit(record.exit_status)]]
     rows.append(["Time", f"CPU {record.cpu_seconds:,.1f} s in {record.wall_seconds:,.1f} s"])

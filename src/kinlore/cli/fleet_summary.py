@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from kinlore.base.sizes import size
 from kinlore.base.tables import table
-from kinlore.coordinator.fleet import AccountStatus, HostStatus
+from kinlore.coordinator.reports.host_status import AccountStatus, HostStatus
 
 if TYPE_CHECKING:
-    from kinlore.api.lending import HostReport
+    from kinlore.api.volunteer import HostReport
 
 _ABILITIES = {
     "scout": ("scouting", ""),

@@ -62,9 +62,9 @@ def join(
     ] = None,
 ) -> None:
     """Lend this computer to a server, within limits, until Ctrl-C."""
-    from kinlore.api.lending import make_loan
-    from kinlore.cli.loan_view import describe_loan, open_loan_view
-    from kinlore.engines.lending import lend
+    from kinlore.api.volunteer import make_loan
+    from kinlore.cli.volunteer_view import describe_loan, open_loan_view
+    from kinlore.engines.volunteer import lend
 
     if token is None:
         if not sys.stdin.isatty():
@@ -85,7 +85,7 @@ def join(
 
 def doctor(folder: WorkDir = _DEFAULT_FOLDER, as_json: AsJson = False) -> None:
     """Show what this computer has and can run, and how to mend what it cannot."""
-    from kinlore.api.lending import examine
+    from kinlore.api.volunteer import examine
     from kinlore.cli.fleet_summary import describe_host_report
 
     report = examine(folder)

@@ -12,9 +12,9 @@ from rich.table import Table
 from rich.text import Text
 
 from kinlore.api.progress import PlainLines, Progress, View, opening_line
-from kinlore.base.figures import count, number
+from kinlore.base.formatting import count, number
 from kinlore.cli.summary import describe_score, population_rows
-from kinlore.coordinator.status import Status
+from kinlore.coordinator.reports.status import Status
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 40

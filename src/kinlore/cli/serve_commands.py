@@ -123,9 +123,9 @@ def cancel(
 def _steer(action: str, study: str | None, workspace: Path, as_json: bool) -> None:
     from kinlore.api.serving import steer
     from kinlore.cli.summary import describe_state
-    from kinlore.coordinator import steering
+    from kinlore.coordinator.dispatch import admin
 
-    status = steer(workspace, study, getattr(steering, action))
+    status = steer(workspace, study, getattr(admin, action))
     emit(status.plain(), f"The study {status.name} is {describe_state(status)}.", as_json)
 
 

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kinlore.api.fitting.report import describe_models
-from kinlore.base.figures import count, duration, number
+from kinlore.api.supervised.report import describe_models
+from kinlore.base.formatting import count, duration, number
+from kinlore.base.platform.system import shell_line
 from kinlore.base.sizes import size
-from kinlore.base.system import shell_line
 from kinlore.base.tables import table
 from kinlore.cli.options import DEFAULT_WORKSPACE
-from kinlore.coordinator.comparison import Estimate, Group
-from kinlore.coordinator.merging import MERGED
-from kinlore.coordinator.status import AgentStatus, Status
+from kinlore.coordinator.reports.comparison import Estimate, Group
+from kinlore.coordinator.reports.status import AgentStatus, Status
+from kinlore.coordinator.schedules.merging import MERGED
 
 _MOST_AGENTS_SHOWN = 20
 _MOST_PHASES_SHOWN = 5

@@ -23,7 +23,7 @@ from kinlore.cli.options import (
 from kinlore.cli.output import emit, say
 
 if TYPE_CHECKING:
-    from kinlore.coordinator.enrolment import Application
+    from kinlore.coordinator.dispatch.submission import Application
 
 _MOST_SEEDS = 100
 
@@ -62,7 +62,7 @@ def train(
         with open_view() as view:
             statuses = run_studies(applications, workspace, workers, view, engine, address)
     except KeyboardInterrupt:
-        from kinlore.base.system import shell_line
+        from kinlore.base.platform.system import shell_line
 
         command = shell_line(["kinlore", *sys.argv[1:]])
         say(

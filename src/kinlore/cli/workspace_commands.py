@@ -11,7 +11,7 @@ from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, File, StudyName, Work
 from kinlore.cli.output import emit, say
 
 if TYPE_CHECKING:
-    from kinlore.coordinator.backup import Report
+    from kinlore.coordinator.store.backup import Report
 
 _MOST_REJECTIONS_SHOWN = 100
 
@@ -20,9 +20,9 @@ def status(
     study: StudyName = None, workspace: WorkspaceDir = DEFAULT_WORKSPACE, as_json: AsJson = False
 ) -> None:
     """Show a study's progress, population and corpus."""
-    from kinlore.api.saved import open_study
+    from kinlore.api.agent_file import open_study
     from kinlore.cli.summary import describe_status, population_rows
-    from kinlore.coordinator.status import read_status
+    from kinlore.coordinator.reports.status import read_status
 
     with open_study(workspace, study) as opened:
         found = read_status(opened)
@@ -76,8 +76,8 @@ def delete(
     as_json: AsJson = False,
 ) -> None:
     """Remove a study, with its agents, corpus and logs, and free its space."""
-    from kinlore.coordinator.upkeep import delete_study
-    from kinlore.coordinator.workspace import Workspace
+    from kinlore.coordinator.store.maintenance import delete_study
+    from kinlore.coordinator.store.workspace import Workspace
 
     with Workspace(workspace) as opened:
         delete_study(opened, study)
@@ -90,8 +90,8 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Copy the workspace as it is at one instant, even while studies run."""
-    from kinlore.coordinator.backup import back_up
-    from kinlore.coordinator.workspace import Workspace
+    from kinlore.coordinator.store.backup import back_up
+    from kinlore.coordinator.store.workspace import Workspace
 
     with Workspace(workspace) as opened:
         report = back_up(opened, folder)
@@ -110,7 +110,7 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Put a backup in the workspace's place, and keep what was there in a subfolder."""
-    from kinlore.coordinator import restore as restoring
+    from kinlore.coordinator.store import restore as restoring
 
     report, aside = restoring.restore(folder, workspace)
     text = f"Restored {workspace} from {folder}."
@@ -181,7 +181,7 @@ def unit_run(
 ) -> None:
     """Run one unit with no coordinator, as a worker would."""
     from kinlore.units.folder import UnitFolder
-    from kinlore.worker.alone import run_alone
+    from kinlore.worker.standalone import run_alone
 
     unit = UnitFolder(folder)
     unit.check_can_run()

@@ -13,12 +13,12 @@ from gymnasium.utils.seeding import np_random
 from kinlore.base.errors import WorkError
 from kinlore.base.tensors import Array
 from kinlore.corpus.discovery import Discovery, record
+from kinlore.corpus.random_baseline import training_seeds
 from kinlore.corpus.replay import replay_in_place
-from kinlore.corpus.survey import training_seeds
-from kinlore.envs.adapter import GymnasiumBatch, stream_state
 from kinlore.envs.attributes import read_attributes
+from kinlore.envs.backends.gymnasium_batch import GymnasiumBatch, stream_state
 from kinlore.envs.batch import BatchEnv, EnvRecipe
-from kinlore.envs.open import open_batch, open_real
+from kinlore.envs.registry import open_batch, open_real
 
 _EPISODES, _STEPS = 8, 200
 # What a physics engine keeps shows in few episodes, but early in them.

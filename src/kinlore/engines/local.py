@@ -3,18 +3,18 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from kinlore.base import resources
-from kinlore.coordinator import serving
-from kinlore.coordinator.host_store import LOCAL, LOCAL_MODELS, Caller
-from kinlore.coordinator.leases import WorkspaceCoordinator
-from kinlore.coordinator.upkeep import drop_unused_uploads
-from kinlore.coordinator.workspace import Workspace
+from kinlore.base.platform import resources
+from kinlore.coordinator.dispatch import deadlines
+from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
+from kinlore.coordinator.store.host_store import LOCAL, LOCAL_MODELS, Caller
+from kinlore.coordinator.store.maintenance import drop_unused_uploads
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.engines.signals import deferred_signals
 from kinlore.units.protocol import Gpu, Profile
 from kinlore.worker import gpus
-from kinlore.worker.homes import StudyFolders
-from kinlore.worker.inspection import describe_system, package_versions, try_pytorch
+from kinlore.worker.host_info import describe_system, package_versions, try_pytorch
 from kinlore.worker.supervisor import Worker
+from kinlore.worker.workdirs import StudyFolders
 
 REPORT_SECONDS = 0.5
 _SWEEP_SECONDS = 600.0
@@ -50,7 +50,7 @@ def run_for_server(
 
     def tick() -> None:
         nonlocal swept_at
-        serving.tick(workspace)
+        deadlines.tick(workspace)
         if time.monotonic() - swept_at > _SWEEP_SECONDS:
             swept_at = time.monotonic()
             drop_unused_uploads(workspace)

@@ -18,11 +18,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from sqlalchemy import ColumnElement, select
 
 from kinlore.base.errors import InputError, WorkError, brief
-from kinlore.coordinator import endings
-from kinlore.coordinator.host_store import Caller
-from kinlore.coordinator.leases import WorkspaceCoordinator
-from kinlore.coordinator.schema import attempts, hosts, studies, units
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.dispatch import transitioner
+from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
+from kinlore.coordinator.store.host_store import Caller
+from kinlore.coordinator.store.schema import attempts, hosts, studies, units
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.engines import ray_address
 from kinlore.engines.local import REPORT_SECONDS
 from kinlore.engines.ray_node import Answer, Call, Node
@@ -290,7 +290,7 @@ class Driver:
             ray.kill(actor.handle)
         with self.workspace.database.writing() as connection:
             ending = Failure.of("interrupted", why)
-            endings.end_all(self.workspace, connection, self._attempts_of(actor), ending)
+            transitioner.end_all(self.workspace, connection, self._attempts_of(actor), ending)
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:

@@ -11,15 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from kinlore.base import locks, resources
+from kinlore.base import locks
 from kinlore.base.errors import WorkError
-from kinlore.engines.parcel import unpack_code
+from kinlore.base.platform import resources
+from kinlore.engines.code_archive import unpack_code
 from kinlore.units.conf import UnitConf
 from kinlore.units.protocol import Coordinator, Profile
 from kinlore.worker import gpus
-from kinlore.worker.homes import SlotFolders
-from kinlore.worker.inspection import describe_system, package_versions
+from kinlore.worker.host_info import describe_system, package_versions
 from kinlore.worker.supervisor import Worker
+from kinlore.worker.workdirs import SlotFolders
 
 
 class Call(NamedTuple):

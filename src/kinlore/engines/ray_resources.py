@@ -12,8 +12,8 @@ from ray._private.state import available_resources_per_node
 from ray.exceptions import RayError
 from sqlalchemy import Connection, select
 
-from kinlore.coordinator.schema import units
-from kinlore.coordinator.terms import Terms
+from kinlore.coordinator.dispatch.study_view import Terms
+from kinlore.coordinator.store.schema import units
 
 _READING_SECONDS = 1.0
 _PEAK_SECONDS = 30.0  # An autoscaler looks every few seconds, and a round can be shorter.

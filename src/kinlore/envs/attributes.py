@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from kinlore.envs.adapter import stream_state
+from kinlore.envs.backends.gymnasium_batch import stream_state
 from kinlore.envs.time_limit import layers
 
 _DEEPEST, _MOST_VALUES = 4, 20_000  # For each attribute.

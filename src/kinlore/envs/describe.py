@@ -12,7 +12,7 @@ from kinlore.base.errors import InputError
 from kinlore.config.atari import FRAME_SKIP, is_atari
 from kinlore.config.environment import EnvFacts, Leaf, Part, Source
 from kinlore.config.settings import EnvSettings
-from kinlore.envs import cartpole
+from kinlore.envs.backends import cartpole
 from kinlore.envs.codec import MASK_KEY, TEXT_WIDTH, dtype_to_keep
 from kinlore.envs.imports import user_code
 from kinlore.envs.make import Env, make_env
@@ -66,12 +66,12 @@ def describe(env: Env) -> EnvFacts:
     limit = own_limit(env)
     twin = cartpole.has_twin(env)
     if minigrid:
-        from kinlore.envs.minigrid.rules import rules_for
+        from kinlore.envs.backends.minigrid.rules import rules_for
 
         twin = rules_for(env) is not None
-    version, atari = _version(base), type(base).__module__ == "kinlore.envs.atari.game"
+    version, atari = _version(base), type(base).__module__ == "kinlore.envs.backends.atari.game"
     if atari:
-        from kinlore.envs.atari.console import VERSION
+        from kinlore.envs.backends.atari.console import VERSION
 
         version, limit = VERSION, base.console.frame_limit // FRAME_SKIP
     return EnvFacts(

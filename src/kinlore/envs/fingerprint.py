@@ -26,7 +26,7 @@ from kinlore.config.fingerprint import SUMS, File, Fingerprint, find_file, read_
 from kinlore.config.settings import Settings
 from kinlore.config.values import untagged
 from kinlore.envs.actions import Actions
-from kinlore.envs.adapter import current_mask
+from kinlore.envs.backends.gymnasium_batch import current_mask
 from kinlore.envs.codec import encode_text, mask_in, read_mask, to_env_action
 from kinlore.envs.imports import named_modules
 from kinlore.envs.make import Env, make_env

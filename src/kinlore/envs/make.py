@@ -35,7 +35,7 @@ def make_env(
     """`limit` raises the environment's own limit on an episode's steps."""
     if is_atari(settings):
         _find_spec(settings.env.rpartition(":")[2], "")
-        from kinlore.envs.atari.game import AtariGame
+        from kinlore.envs.backends.atari.game import AtariGame
 
         return AtariGame(settings, render_mode, limit)
     env = _make_unwrapped(settings, source, render_mode)

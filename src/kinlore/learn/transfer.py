@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kinlore.base.tensors import Array
-from kinlore.envs.namespace import Namespace
+from kinlore.envs.backends.namespace import Namespace
 
 
 def upload(array: Array, device: torch.device) -> Tensor:

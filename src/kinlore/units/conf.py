@@ -8,7 +8,7 @@ from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.record import Record
 from kinlore.config.settings import Hyperparameters, Settings
-from kinlore.corpus.survey import Baseline
+from kinlore.corpus.random_baseline import Baseline
 
 UNIT_FORMAT = 3
 

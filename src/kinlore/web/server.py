@@ -12,12 +12,12 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from kinlore.base import open_files
 from kinlore.base.errors import InputError, KinloreError, WorkError, brief
 from kinlore.base.extras import has_extra
-from kinlore.coordinator.host_store import NotRegistered, OverLimit
-from kinlore.coordinator.leases import TooLarge
-from kinlore.coordinator.workspace import Workspace
+from kinlore.base.platform import open_files
+from kinlore.coordinator.dispatch.leases import TooLarge
+from kinlore.coordinator.store.host_store import NotRegistered, OverLimit
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.engines import wire
 from kinlore.units.protocol import Unreachable
 from kinlore.web import workers
@@ -50,7 +50,9 @@ def create_app(workspace: Workspace, **project: Any) -> FastAPI:
         from kinlore.web.boinc.project import Project
         from kinlore.web.boinc.routes import add_routes
 
-        add_routes(app, Project(workspace, rate, **project))
+        served = Project(workspace, rate, **project)
+        pages.add_routes(app, served)
+        add_routes(app, served)
     else:
         app.add_route("/", _to_studies)
     Dashboard(workspace, public=True, has_home=has_extra("boinc")).add_routes(app)

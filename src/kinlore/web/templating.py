@@ -5,9 +5,9 @@ from typing import Any
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader
 
-from kinlore.base.figures import count, duration, moment, number
+from kinlore.base.formatting import count, duration, moment, number
+from kinlore.base.platform.system import describe_exit
 from kinlore.base.sizes import size
-from kinlore.base.system import describe_exit
 
 _TEMPLATES = Environment(loader=PackageLoader("kinlore.web"), autoescape=True, trim_blocks=True)
 _TEMPLATES.filters |= {"size": size, "brief": count, "number": number, "exit": describe_exit}

@@ -14,10 +14,10 @@ from kinlore.base.errors import WorkError
 from kinlore.base.files import content_hash
 from kinlore.base.sizes import MB
 from kinlore.config.record import Record
-from kinlore.coordinator import accounts
-from kinlore.coordinator.host_store import Caller, NotRegistered
-from kinlore.coordinator.leases import WorkspaceCoordinator
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
+from kinlore.coordinator.store import accounts
+from kinlore.coordinator.store.host_store import Caller, NotRegistered
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.engines import wire
 from kinlore.units.protocol import PROTOCOL_VERSION, Lease
 from kinlore.web.guards import RateLimit, Refusal, declared_length, read_body, read_message

@@ -3,16 +3,16 @@
 import itertools
 import re
 import signal
-from pathlib import Path
 
 from kinlore.base.errors import WorkError
+from kinlore.base.files import PACKAGE_ROOT
+from kinlore.base.platform.system import describe_exit
 from kinlore.base.sizes import MB
-from kinlore.base.system import describe_exit
 from kinlore.units.causes import CAUSES
 from kinlore.units.protocol import Evidence, Failure
-from kinlore.worker.symptoms import find_cause
+from kinlore.worker.log_patterns import find_cause
 
-_OWN_FOLDER = str(Path(__file__).parent.parent)
+_OWN_FOLDER = str(PACKAGE_ROOT)
 # The last three are Windows' access violation, stack overflow and abort.
 _CRASHES = {-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE, 0xC0000005, 0xC00000FD, 0xC0000409}
 _SHORTAGES = (

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from kinlore.base import child, system
+from kinlore.base.platform import child, system
 from kinlore.units.protocol import MAX_LOG_CHARACTERS, Failure
 from kinlore.worker.diagnosis import diagnose_exit, diagnose_stall
 

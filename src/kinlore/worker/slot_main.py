@@ -11,9 +11,9 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from kinlore.base import child, system
 from kinlore.base.errors import InputError, WorkError
-from kinlore.base.helper import HelperDied
+from kinlore.base.platform import child, system
+from kinlore.base.subproc import HelperDied
 from kinlore.units.control import Control, Stopped
 from kinlore.units.protocol import INTERRUPTED, Failure
 from kinlore.worker.diagnosis import diagnose_error, diagnose_exit
@@ -32,8 +32,8 @@ class _SlotProgram:
         while True:
             job, control = self._jobs.get()
             if "retire" in job:
-                from kinlore.envs.adapter import close_spare_copies
-                from kinlore.units.helpers import retire_helpers
+                from kinlore.envs.backends.gymnasium_batch import close_spare_copies
+                from kinlore.units.runners.subproc_pool import retire_helpers
 
                 retire_helpers()
                 close_spare_copies()
@@ -87,8 +87,8 @@ def _attempt(job: Message, control: Control) -> Message:
 
 
 def _run(job: Message, control: Control) -> Any:
-    from kinlore.units.probe import answer
-    from kinlore.units.run import run_unit
+    from kinlore.units.runners.probe import answer
+    from kinlore.units.runners.run import run_unit
 
     control.pulse()
     if "unit" not in job:

@@ -10,10 +10,10 @@ from kinlore.base.errors import KinloreError
 from kinlore.units.control import STOP_GRACE_SECONDS
 from kinlore.units.protocol import INTERRUPTED, Coordinator, Failure, Idle, Profile, Unreachable
 from kinlore.worker import gpus
-from kinlore.worker.assignment import Assignment
-from kinlore.worker.homes import Home
-from kinlore.worker.meter import Limits, Meter
+from kinlore.worker.attempt import Assignment
+from kinlore.worker.limits import Limits, Meter
 from kinlore.worker.slot import Done, Slot
+from kinlore.worker.workdirs import Home
 
 POLL_SECONDS = 0.1
 _RETIREMENT_SECONDS = 2.0

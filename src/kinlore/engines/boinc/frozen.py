@@ -7,7 +7,7 @@ import runpy
 import sys
 from pathlib import Path
 
-CHILDREN = ("kinlore.worker.slot_main", "kinlore.units.helper_main")
+CHILDREN = ("kinlore.worker.slot_main", "kinlore.units.runners.subproc_main")
 
 
 def main() -> None:
@@ -18,9 +18,9 @@ def main() -> None:
             run_task(Path(input_file), Path(output), int(gpu))
             os._exit(0)  # A thread is still reading the launcher's pipe.
         case ["check", *modules]:
-            from kinlore.worker.inspection import package_versions
+            from kinlore.worker.host_info import package_versions
 
-            for module in ("kinlore.units.learn", *modules):
+            for module in ("kinlore.units.runners.learn", *modules):
                 importlib.import_module(module)
             cuda = sys.modules["torch"].version.cuda
             print(json.dumps(package_versions() | ({"cuda": cuda} if cuda else {})))

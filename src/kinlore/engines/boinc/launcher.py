@@ -18,8 +18,8 @@ from typing import IO
 
 from filelock import FileLock, Timeout
 
-from kinlore.base.censor import censor_for
-from kinlore.engines.boinc import client, envelope
+from kinlore.base.redact import censor_for
+from kinlore.engines.boinc import client, task_file
 from kinlore.engines.boinc.unpacking import unpacked
 
 _POLL_SECONDS, _EXIT_SECONDS, _LAST_WORD_SECONDS = 0.05, 10.0, 2.0
@@ -34,7 +34,7 @@ class _Exit(Exception):
 class _Launcher:
     def __init__(self) -> None:
         self._client = client.Client()
-        self._output = client.resolve(envelope.OUTPUT_NAME)
+        self._output = client.resolve(task_file.OUTPUT_NAME)
         self._news = {"cpu": 0.0, "checkpoint": 0.0, "fraction": 0.0}
         self._polled_at = 0.0
 
@@ -48,7 +48,7 @@ class _Launcher:
             client.finish()
 
     def _work(self) -> None:
-        archive = client.resolve(envelope.ARCHIVE_NAME)
+        archive = client.resolve(task_file.ARCHIVE_NAME)
         try:
             status = self._supervise(unpacked(archive, self._pulse))
             log = _LOG.read_bytes()[-_LOG_BYTES:].decode(errors="replace")
@@ -60,7 +60,7 @@ class _Launcher:
         if not self._output.is_file():
             log = censor_for({archive.parent: "<project>", Path.cwd(): "<slot>"})(log)
             _say(log)
-            self._output.write_bytes(envelope.seal({"crash": {"exit_status": status, "log": log}}))
+            self._output.write_bytes(task_file.seal({"crash": {"exit_status": status, "log": log}}))
 
     def _pulse(self) -> None:
         if time.monotonic() - self._polled_at < _POLL_SECONDS:
@@ -75,12 +75,12 @@ class _Launcher:
             time.sleep(_POLL_SECONDS)
 
     def _supervise(self, folder: Path) -> int:
-        program = folder / (envelope.PROGRAM + (".exe" if sys.platform == "win32" else ""))
+        program = folder / (task_file.PROGRAM + (".exe" if sys.platform == "win32" else ""))
         gpu = self._client.fact("gpu_device_num") or "0"
         command: list[Path | str] = [
             program,
             "task",
-            client.resolve(envelope.INPUT_NAME),
+            client.resolve(task_file.INPUT_NAME),
             self._output,
             gpu,
         ]

@@ -11,16 +11,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from kinlore.base import child
-from kinlore.base.censor import censor_for
 from kinlore.base.files import content_hash, write_atomically
+from kinlore.base.platform import child
+from kinlore.base.redact import censor_for
 from kinlore.config.record import Record
-from kinlore.engines.boinc import envelope
+from kinlore.engines.boinc import task_file
 from kinlore.units.conf import Manifest
 from kinlore.units.protocol import Amount, Evidence, Failure, Gpu, Idle, Lease, Profile
-from kinlore.worker.homes import SlotFolders
-from kinlore.worker.meter import Limits
+from kinlore.worker.limits import Limits
 from kinlore.worker.supervisor import Worker
+from kinlore.worker.workdirs import SlotFolders
 
 
 class Order(Record):
@@ -62,7 +62,7 @@ class _TaskFiles:
         self._outputs.append(data)
 
     def _write(self, header: dict[str, Any], files: list[bytes]) -> None:
-        write_atomically(self._output, envelope.seal(header, files))
+        write_atomically(self._output, task_file.seal(header, files))
 
 
 class _Gauge:
@@ -100,7 +100,7 @@ class _Gauge:
 def run_task(input_file: Path, output: Path, gpu_index: int) -> None:
     """It works until its input pipe closes, and pauses as the lines from that say."""
     commands, news = child.take_pipes()
-    header, inputs = envelope.unseal(input_file.read_bytes())
+    header, inputs = task_file.unseal(input_file.read_bytes())
     order, here = Order(**header), Path.cwd()
     gpus = (order.gpu.model_copy(update={"index": gpu_index}),) if order.gpu else ()
     profile = Profile(name="boinc", slots=1, memory=order.memory, disk=order.disk, gpus=gpus)

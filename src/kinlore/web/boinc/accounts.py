@@ -4,7 +4,8 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-from kinlore.coordinator import accounts, app_store, volunteers
+from kinlore.coordinator.dispatch import volunteers
+from kinlore.coordinator.store import accounts, app_store
 from kinlore.web.boinc.markup import Markup, tag
 from kinlore.web.boinc.project import Project
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from kinlore.base.sizes import MB, size
-from kinlore.coordinator.app_store import App, Build
-from kinlore.coordinator.volunteers import Wishes
+from kinlore.coordinator.dispatch.volunteers import Wishes
+from kinlore.coordinator.store.app_store import App, Build
 from kinlore.units.protocol import MAX_SLOTS, Gpu, Profile
 from kinlore.web.boinc.markup import number, text
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from fastapi import Request
 
 from kinlore.base.files import write_atomically
-from kinlore.coordinator.app_store import BoincFolder
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.store.app_store import BoincFolder
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.web.guards import RateLimit
 
 _FILE_NAME = re.compile(r"kinlore_([0-9]{1,18})_[0-9a-f]{32}_(in|out)")

@@ -7,14 +7,14 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from kinlore.base.system import describe_exit
+from kinlore.base.platform.system import describe_exit
 from kinlore.config.record import Record
-from kinlore.coordinator.leases import TooLarge, WorkspaceCoordinator
-from kinlore.engines.boinc import envelope
+from kinlore.coordinator.dispatch.leases import TooLarge, WorkspaceCoordinator
+from kinlore.engines.boinc import task_file
 from kinlore.units.conf import Manifest
 from kinlore.units.protocol import MAX_LOG_CHARACTERS, NO_EVIDENCE, Evidence, Failure, Unreachable
 from kinlore.web.boinc.markup import number, text
-from kinlore.worker.symptoms import find_cause
+from kinlore.worker.log_patterns import find_cause
 
 _DOWNLOAD_FAILED, _UPLOADED, _ABORTED = 1, 5, 6
 _CLIENT_EXITS = {
@@ -66,7 +66,7 @@ def _open(file: Path, report: Element) -> tuple[_Output, list[bytes]] | None:
     with contextlib.suppress(OSError, ValueError, RecursionError):
         data = file.read_bytes()
         stated = text(report, "file_info/md5_cksum")
-        header, files = envelope.unseal(data)
+        header, files = task_file.unseal(data)
         is_intact = stated in ("", hashlib.md5(data, usedforsecurity=False).hexdigest())
         if is_intact and len(files) <= _MOST_FILES:
             return _Output.model_validate_json(json.dumps(header)), files

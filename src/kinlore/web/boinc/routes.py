@@ -7,10 +7,10 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
 from kinlore.base.sizes import MB
-from kinlore.coordinator import accounts as account_store
-from kinlore.coordinator import app_store
-from kinlore.coordinator.host_store import OverLimit
-from kinlore.web.boinc import accounts, markup, pages, scheduler, uploads
+from kinlore.coordinator.store import accounts as account_store
+from kinlore.coordinator.store import app_store
+from kinlore.coordinator.store.host_store import OverLimit
+from kinlore.web.boinc import accounts, markup, scheduler, uploads
 from kinlore.web.boinc.markup import Markup, respond, tag
 from kinlore.web.boinc.project import Project
 from kinlore.web.guards import Refusal, body_pieces, caller_address, read_body
@@ -20,8 +20,6 @@ _BUSY_DELAY = 30
 
 
 def add_routes(app: FastAPI, project: Project) -> None:
-    pages.add_routes(app, project)
-
     @app.get("/get_project_config.php")
     def configuration(request: Request) -> Response:
         return respond(accounts.configuration(project, project.url(request)))

@@ -4,9 +4,10 @@ import itertools
 from xml.etree.ElementTree import Element
 
 from kinlore.base.errors import WorkError
-from kinlore.coordinator import app_store, host_store, volunteers
-from kinlore.coordinator.app_store import App
-from kinlore.coordinator.leases import WorkspaceCoordinator
+from kinlore.coordinator.dispatch import volunteers
+from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
+from kinlore.coordinator.store import app_store, host_store
+from kinlore.coordinator.store.app_store import App
 from kinlore.units.causes import CAUSES
 from kinlore.units.protocol import Idle
 from kinlore.web.boinc import markup, reports, tasks

@@ -3,9 +3,9 @@
 import hashlib
 
 from kinlore.base.files import write_atomically
-from kinlore.coordinator.app_store import App
-from kinlore.coordinator.leases import WorkspaceCoordinator
-from kinlore.engines.boinc import envelope
+from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
+from kinlore.coordinator.store.app_store import App
+from kinlore.engines.boinc import task_file
 from kinlore.engines.boinc.task import Order
 from kinlore.units.protocol import Lease, Profile
 from kinlore.web.boinc.hosts import TASK_DISK, TASK_MEMORY
@@ -38,7 +38,7 @@ def describe_app(app: App, url: str) -> list[Markup]:
         "app_version",
         [tag("coproc", type="NVIDIA", count=1)] * bool(build.plan_class),
         tag("file_ref", file_name=app.file_name("launcher"), main_program=True),
-        tag("file_ref", file_name=app.file_name("archive"), open_name=envelope.ARCHIVE_NAME),
+        tag("file_ref", file_name=app.file_name("archive"), open_name=task_file.ARCHIVE_NAME),
         app_name=_APP_NAME,
         api_version="7.20.5",
         avg_ncpus=1,
@@ -72,7 +72,7 @@ def describe_task(
         ),
         tag(
             "workunit",
-            tag("file_ref", file_name=incoming, open_name=envelope.INPUT_NAME),
+            tag("file_ref", file_name=incoming, open_name=task_file.INPUT_NAME),
             name=name,
             app_name=_APP_NAME,
             rsc_fpops_est=seconds * _FLOPS,
@@ -90,7 +90,7 @@ def describe_task(
         ),
         tag(
             "result",
-            tag("file_ref", file_name=outgoing, open_name=envelope.OUTPUT_NAME),
+            tag("file_ref", file_name=outgoing, open_name=task_file.OUTPUT_NAME),
             name=name,
             wu_name=name,
             report_deadline=int(lease.deadline or 0),
@@ -101,7 +101,7 @@ def describe_task(
 
 
 def output_limit(most_uploaded: int) -> int:
-    return most_uploaded + envelope.MOST_HEADER_BYTES
+    return most_uploaded + task_file.MOST_HEADER_BYTES
 
 
 def _version_of(app: App) -> dict[str, object]:
@@ -116,5 +116,5 @@ def _input(project: Project, coordinator: WorkspaceCoordinator, order: Order) ->
         blobs = dict.fromkeys(order.lease.conf.task.inputs())
         file.parent.mkdir(parents=True, exist_ok=True)
         files = [coordinator.get_blob(attempt, blob) for blob in blobs]
-        write_atomically(file, envelope.seal(order.plain(), files))
+        write_atomically(file, task_file.seal(order.plain(), files))
     return file.read_bytes()

@@ -6,10 +6,10 @@ from xml.etree.ElementTree import Element
 
 from sqlalchemy import select
 
-from kinlore.coordinator import host_store
-from kinlore.coordinator.host_store import Caller
-from kinlore.coordinator.leases import WorkspaceCoordinator
-from kinlore.coordinator.schema import attempts
+from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
+from kinlore.coordinator.store import host_store
+from kinlore.coordinator.store.host_store import Caller
+from kinlore.coordinator.store.schema import attempts
 from kinlore.web.boinc import markup
 from kinlore.web.boinc.markup import Markup, tag
 from kinlore.web.boinc.project import Project

@@ -4,9 +4,9 @@ import html
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kinlore.base.figures import number
+from kinlore.base.formatting import number
 from kinlore.base.sizes import GB, MB
-from kinlore.coordinator.merging import MERGED
+from kinlore.coordinator.schedules.merging import MERGED
 
 Figure = dict[str, Any]
 Items = Sequence[Mapping[str, Any]]

@@ -8,8 +8,8 @@ from sqlalchemy import ColumnElement, Text, case, cast, func, literal
 
 from kinlore.config.keys import KEYS
 from kinlore.config.settings import Hyperparameters
-from kinlore.coordinator.schema import accounts, attempts, hosts, studies
-from kinlore.coordinator.search.fields import Field, Target
+from kinlore.coordinator.reports.search.fields import Field, Target
+from kinlore.coordinator.store.schema import accounts, attempts, hosts, studies
 from kinlore.units.causes import CAUSES
 from kinlore.web.dashboard.reader import Document, Reader
 

@@ -9,9 +9,12 @@ from typing import Any, ClassVar
 from sqlalchemy import ColumnElement, Connection, func, literal_column, select, true
 
 from kinlore.config.keys import flatten
-from kinlore.coordinator import fleet
-from kinlore.coordinator.comparison import compare
-from kinlore.coordinator.schema import (
+from kinlore.coordinator.reports import host_status
+from kinlore.coordinator.reports.comparison import compare
+from kinlore.coordinator.reports.search.fields import Target
+from kinlore.coordinator.reports.search.run import search
+from kinlore.coordinator.reports.status import read_status
+from kinlore.coordinator.store.schema import (
     accounts,
     agents,
     attempts,
@@ -22,11 +25,8 @@ from kinlore.coordinator.schema import (
     studies,
     units,
 )
-from kinlore.coordinator.search.fields import Target
-from kinlore.coordinator.search.run import search
-from kinlore.coordinator.status import read_status
-from kinlore.coordinator.study import Study
-from kinlore.coordinator.workspace import Workspace
+from kinlore.coordinator.store.study import Study
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.units.causes import CAUSES
 from kinlore.units.protocol import Evidence
 from kinlore.web.guards import Refusal
@@ -151,7 +151,7 @@ class Reader:
         return self._page_of(query.order_by(count.desc()), page)
 
     def capacity(self) -> Document:
-        online = hosts.c.seen_at > self.workspace.clock() - fleet.ONLINE_SECONDS
+        online = hosts.c.seen_at > self.workspace.clock() - host_status.ONLINE_SECONDS
         sums = {
             n: func.total(func.json_extract(hosts.c.profile, f"$.{n}")) for n in ("slots", "memory")
         }

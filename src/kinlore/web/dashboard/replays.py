@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fastapi import Response
 
-from kinlore.base import child
+from kinlore.base.platform import child
 
 _KEPT, _MOST_SECONDS = 16, 90.0
 _PUBLIC_REASON = "The operator can see why with 'kinlore watch'."

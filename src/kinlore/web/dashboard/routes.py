@@ -12,9 +12,10 @@ from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, JSONResponse
 
-from kinlore.coordinator.search.fields import TARGETS
-from kinlore.coordinator.search.query import QueryError
-from kinlore.coordinator.workspace import Workspace
+from kinlore.base.files import PACKAGE_ROOT
+from kinlore.coordinator.reports.search.fields import TARGETS
+from kinlore.coordinator.reports.search.query import QueryError
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.web.dashboard import charts
 from kinlore.web.dashboard.public import PublicReader
 from kinlore.web.dashboard.reader import Document, Reader
@@ -22,7 +23,7 @@ from kinlore.web.dashboard.replays import Replays
 from kinlore.web.guards import RateLimit, Refusal, caller_address
 from kinlore.web.templating import page
 
-_STATIC = Path(__file__).parent.parent / "static"
+_STATIC = PACKAGE_ROOT / "web" / "static"
 _PAGES_PER_SECOND, _BURST, _MOST_WAITING = 20, 200, 64
 _LAST_PAGE = 1_000_000
 

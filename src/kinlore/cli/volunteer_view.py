@@ -1,0 +1,104 @@
+"""What a volunteer sees: each slot's progress and use, live on a terminal or else in lines."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from kinlore.base.errors import printable
+from kinlore.base.formatting import count, duration
+from kinlore.base.sizes import size
+from kinlore.engines.volunteer import Loan
+from kinlore.units.causes import CAUSES
+from kinlore.units.protocol import Failure
+from kinlore.worker.attempt import Assignment
+from kinlore.worker.supervisor import Listener, Worker
+
+_LIVE_SECONDS, _LINE_SECONDS, _REPEAT_SECONDS = 0.5, 10.0, 600.0
+
+
+def describe_loan(loan: Loan) -> str:
+    limits, cards = loan.limits, ", ".join(f"{gpu.index} ({gpu.name})" for gpu in loan.gpus)
+    return (
+        f"Lending to {loan.url} at low priority. Slots: {loan.slots}, cores: {limits.cpus:g}, "
+        f"memory: {size(limits.memory)}, disk: {size(limits.disk)} in {loan.folder}, "
+        f"GPUs: {cards or 'none'}. Ctrl-C stops it."
+    )
+
+
+@contextmanager
+def open_loan_view() -> Iterator["LoanView"]:
+    console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+    if not console.is_terminal or console.is_dumb_terminal:
+        yield LoanView(console, None)
+        return
+    with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        yield LoanView(console, live)
+
+
+class LoanView(Listener):
+    def __init__(self, console: Console, live: Live | None) -> None:
+        self._console, self._live = console, live
+        self._shown_at = time.monotonic()
+        self._reason: tuple[str | None, float] = (None, 0.0)
+
+    def ended(self, assignment: Assignment, failure: Failure | None) -> None:
+        used = assignment.evidence
+        self._reason, outcome = (None, 0.0), f"accepted, {count(assignment.lease.conf.steps)} steps"
+        if failure:
+            cause = CAUSES.get(failure.cause, CAUSES["unknown"])
+            advice = f" {cause.advice}" if cause.blame == "host" else ""
+            outcome = f"{failure.cause}: {failure.message.strip().partition(chr(10))[0]}{advice}"
+        use = _use(used.cpu_seconds, used.wall_seconds, used.peak_resident, used.peak_committed)
+        self._say(f"{_title(assignment)}: {outcome} ({use})")
+
+    def waiting(self, reason: str | None) -> None:
+        said, when = self._reason
+        if reason and (reason != said or time.monotonic() - when > _REPEAT_SECONDS):
+            self._reason = reason, time.monotonic()
+            self._say(f"Waiting. {reason}")
+
+    def show(self, worker: Worker) -> None:
+        if time.monotonic() - self._shown_at < (_LIVE_SECONDS if self._live else _LINE_SECONDS):
+            return
+        self._shown_at = time.monotonic()
+        lines = [printable(_progress(each)) for _, each in sorted(worker.assignments.items())]
+        if self._live:
+            self._live.update(Text("\n".join(lines) or "Idle: no unit just now."), refresh=True)
+        else:
+            for line in lines:
+                self._say(line)
+
+    def _say(self, line: str) -> None:
+        self._console.print(f"{time.strftime('%H:%M:%S')} {printable(line)}")
+
+
+def _title(assignment: Assignment) -> str:
+    lease, conf = assignment.lease, assignment.lease.conf
+    return (
+        f"slot {assignment.index}, attempt {lease.attempt}: {conf.task.kind} for {conf.study[:60]}"
+    )
+
+
+def _progress(assignment: Assignment) -> str:
+    gauge = assignment.gauge
+    if not assignment.is_running or gauge is None or not gauge.samples:
+        return f"{_title(assignment)}: {'to be handed in' if assignment.ending else 'starting'}"
+    done, left = (
+        assignment.slot.env_steps / (assignment.lease.conf.steps or 1),
+        assignment.seconds_left,
+    )
+    now = gauge.samples[-1]
+    use = _use(gauge.cpu_seconds, gauge.wall_seconds, now.resident, now.committed)
+    use += "" if now.gpu_percent is None else f", GPU {now.gpu_percent}%"
+    return f"{_title(assignment)}: {done:.0%}{f', {duration(left)} left' if left else ''} ({use})"
+
+
+def _use(cpu_seconds: float, wall_seconds: float, resident: int, committed: int) -> str:
+    return (
+        f"CPU {cpu_seconds:,.1f} s in {wall_seconds:,.1f} s, {size(resident)} resident, "
+        f"{size(committed)} committed"
+    )

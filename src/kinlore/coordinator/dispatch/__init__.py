@@ -1,0 +1,1 @@
+"""Lease units to hosts, and take what they hand in."""

@@ -1,0 +1,117 @@
+"""Take an attempt's result: check it, store it, count it, and pay for it once."""
+
+from collections import Counter
+from typing import Any
+
+from kinlore.base.errors import WorkError
+from kinlore.coordinator.dispatch import slices, transitioner
+from kinlore.coordinator.dispatch.transitioner import Attempt
+from kinlore.coordinator.schedules import rounds
+from kinlore.coordinator.store import accounts, host_store
+from kinlore.coordinator.store.blobs import LostBlob
+from kinlore.coordinator.store.estimates import credit_for
+from kinlore.coordinator.trust.result_checks import check_result
+from kinlore.coordinator.trust.validator import scrutinise
+from kinlore.units.conf import LearnTask, Manifest
+from kinlore.units.protocol import INPUT_LOST, Evidence, Failure, Unreachable
+
+
+def take(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> Failure | None:
+    """Return the reason for refusing the result, if there is one."""
+    row, study, host = attempt.row, attempt.study, attempt.host
+    if not attempt.may_still_end:
+        ended = row.state != "done"
+        return Failure(blame=row.blame, cause=row.cause, message=row.message) if ended else None
+    now = study.workspace.clock()
+    if host and (barred := host_store.why_barred(host, now)):
+        transitioner.end(attempt, refusal := Failure.of("interrupted", barred))
+        return refusal
+    files = _uploaded(attempt, manifest)
+    try:
+        if attempt.account is None:
+            check_result(attempt.conf, manifest, files, study.shelf)
+        else:
+            seconds = now - row.started_at
+            manifest, files = scrutinise(attempt.conf, manifest, files, study.shelf, seconds)
+    except LostBlob:  # One of the inputs that it is checked against.
+        rounds.go_on_after_loss(study)
+        attempt = Attempt.load(study.workspace, study.connection, row.id)
+        if not any(map(study.shelf.fault, attempt.conf.task.inputs())):
+            return take(attempt, manifest, evidence)
+        transitioner.end(attempt, INPUT_LOST)
+        return INPUT_LOST
+    except WorkError as error:
+        if error.cause == "false_result":
+            return transitioner.refuse(attempt, str(error), evidence)
+        refusal = Failure(blame="unit", cause=error.cause, message=str(error))
+        transitioner.fail(attempt, refusal, evidence)
+        return refusal
+    for data in files.values():
+        study.shelf.put(data)
+    _reward(attempt, manifest, evidence)
+    if attempt.unit.state in ("waiting", "running"):
+        _complete_unit(attempt, manifest)
+    else:
+        study.update(late_steps=study.row.late_steps + manifest.env_steps)
+        if study.row.state in ("running", "paused"):
+            rounds.verify_late(study, attempt.unit, manifest, row.id)
+    rounds.advance(study)
+    return None
+
+
+def _uploaded(attempt: Attempt, manifest: Manifest) -> dict[str, bytes]:
+    uploads = attempt.study.workspace.uploads(attempt.row.id)
+    try:
+        by_blob = {blob: uploads.get(blob) for blob in set(manifest.files.values())}
+    except WorkError:  # They are not synced, so a power cut may have taken them.
+        raise Unreachable("The result names a file that has not arrived.") from None
+    return {name: by_blob[blob] for name, blob in manifest.files.items()}
+
+
+def _reward(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> None:
+    study, kind, host, steps = attempt.study, attempt.unit.kind, attempt.host, manifest.env_steps
+    credit = 0.0
+    if attempt.account is not None:
+        credit = credit_for(kind, steps, attempt.terms.settings, study.measures)
+        accounts.forgive_a_little(study.connection, attempt.account)
+    attempt.update(
+        state="done", ended_at=study.workspace.clock(), env_steps=steps, credit=credit,
+        deadline=None, blame=None, cause=None, message=None,
+    )  # fmt: skip
+    attempt.keep(evidence, succeeded=True)
+    if host:
+        totals = {"done": host.done + 1, "credit": host.credit + credit, "failures_in_a_row": 0}
+        now = study.workspace.clock()
+        totals |= {"recent_credit": host_store.recent_credit(host, now, credit), "credited_at": now}
+        host_store.update(study.connection, host.id, **totals)
+    # The survey and the founder are too unlike the rest of their kinds to measure them.
+    if study.row.phase != "survey":
+        attempt.note_peak(evidence)
+        if rate := attempt.note_speed(steps):
+            measure = study.measures.of(kind).with_result(rate)
+            study.update(measures=study.measures.having(kind, measure).plain())
+
+
+def _complete_unit(attempt: Attempt, manifest: Manifest) -> None:
+    study, unit, target = attempt.study, attempt.unit, attempt.row.target_env_steps
+    attempt.update_unit(state="done", manifest=manifest.plain(), done_by=attempt.row.id)
+    if target < unit.target_env_steps:
+        rest = slices.rest(LearnTask(**unit.task), manifest)
+        study.add_unit(rest, start=target, target=unit.target_env_steps, slice_=unit.slice + 1)
+    study.count_time()
+    study.update(
+        env_steps=study.row.env_steps + manifest.env_steps,
+        scout_steps=study.row.scout_steps + manifest.env_steps * (unit.kind == "scout"),
+        replay_steps=study.row.replay_steps + manifest.replay_steps,
+        eval_steps=study.row.eval_steps + manifest.eval_steps,
+        time_spent=_with_time(study.row.time_spent, unit.kind, manifest),
+        device=manifest.device if manifest.device and manifest.env_steps else study.row.device,
+    )
+    if manifest.device_remark:
+        study.notify("device", manifest.device_remark)
+
+
+def _with_time(spent: dict[str, Any], kind: str, manifest: Manifest) -> dict[str, Any]:
+    phases = Counter[str](spent.get(kind))
+    phases.update(manifest.phases)
+    return spent | {kind: {phase: round(seconds, 4) for phase, seconds in phases.items()}}

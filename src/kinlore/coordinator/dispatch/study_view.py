@@ -1,0 +1,120 @@
+"""A study as leasing sees it. Every claim reads this, so what was parsed is remembered."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self
+
+from sqlalchemy import Connection, Row, Select, Text, bindparam, select, type_coerce
+
+from kinlore.base.seeds import TRAINING, consecutive_seeds, twin_seeds
+from kinlore.config import sharing
+from kinlore.config.environment import EnvFacts, Source
+from kinlore.config.fingerprint import Fingerprint
+from kinlore.config.record import Record
+from kinlore.config.settings import Settings
+from kinlore.coordinator.dispatch.slices import cut
+from kinlore.coordinator.store.compiled_sql import Prepared
+from kinlore.coordinator.store.estimates import Measures, needs_of, needs_of_model
+from kinlore.coordinator.store.schema import studies
+from kinlore.units.conf import Needs, UnitConf
+
+_ASSIGNED_SEEDS = 2**16
+_PLAIN = ("id", "name", "state", "served", "secret", "phase", "round", "round_steps")
+_PARSED = ("settings", "facts", "source", "measures", "fingerprint")
+_ALL: Select[Any] = select(
+    *(studies.c[name] for name in _PLAIN),
+    *(type_coerce(studies.c[name], Text).label(name) for name in _PARSED),
+    (studies.c.replays & (type_coerce(studies.c.baseline, Text) != "null")).label("replays"),
+)
+_RUNNING = Prepared(
+    _ALL.where(studies.c.state == "running").order_by(studies.c.lent_seconds, studies.c.id)
+)
+_BY_ID = Prepared(_ALL.where(studies.c.id == bindparam("study_id")))
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    row: Row[Any]
+
+    @classmethod
+    def of(cls, connection: Connection, study_id: int) -> Self:
+        return cls(_BY_ID.first(connection, study_id=study_id))
+
+    @classmethod
+    def of_running(cls, connection: Connection) -> list[Self]:
+        """The study that has been lent the least time comes first."""
+        return [cls(row) for row in _RUNNING.all(connection)]
+
+    @property
+    def settings(self) -> Settings:
+        return _parse(Settings, self.row.settings)
+
+    @property
+    def facts(self) -> EnvFacts:
+        return _parse(EnvFacts, self.row.facts)
+
+    @property
+    def source(self) -> Source:
+        return _parse(Source, self.row.source)
+
+    @property
+    def shared(self) -> sharing.Shared:
+        """What a lent computer is told."""
+        return _shared(self.row.settings, self.row.source)
+
+    @property
+    def measures(self) -> Measures:
+        return _parse(Measures, self.row.measures)
+
+    def needs(self, kind: str) -> Needs:
+        return _needs(kind, self.row.settings, self.row.facts, self.row.measures)
+
+    def needs_of(self, unit: Row[Any]) -> Needs:
+        if unit.kind == "fit":
+            return needs_of_model(unit.task["memory"], self.settings)
+        return self.needs(unit.kind)
+
+    def conf(self, unit: Row[Any], target: int, *, trusted: bool) -> UnitConf:
+        """Return the unit as far as `target`. A stranger gets only what may be shared."""
+        row, steps = self.row, target - unit.start_env_steps
+        fields = {
+            "study": row.name,
+            "generation": unit.generation,
+            "start_env_steps": unit.start_env_steps,
+            "target_env_steps": target,
+            "replays": bool(row.replays),
+            "task": unit.task if target == unit.target_env_steps else cut(unit.task, steps),
+            "settings": self.settings,
+            "source": self.source,
+            "facts": self.facts,
+            "needs": self.needs_of(unit),
+        }
+        if not trusted:
+            seeds = consecutive_seeds(TRAINING, _ASSIGNED_SEEDS, row.secret, unit.id)
+            seeds = twin_seeds(self.settings.seed) if self._uses_pool(unit) else seeds
+            fields["seeds"] = seeds.start, seeds.stop
+            fields |= {"settings": self.shared.settings, "source": self.shared.source}
+        if row.fingerprint:
+            fingerprint = _parse(Fingerprint, row.fingerprint)
+            fields["fingerprint"] = fingerprint if trusted else fingerprint.shared()
+        return UnitConf.model_validate(fields)
+
+    def _uses_pool(self, unit: Row[Any]) -> bool:
+        return unit.kind == "learn" and self.facts.twin
+
+
+@lru_cache(maxsize=1024)
+def _parse(kind: type[Record], text: str) -> Any:
+    return kind.model_validate_json(text)
+
+
+@lru_cache(maxsize=1024)
+def _shared(settings: str, source: str) -> sharing.Shared:
+    return sharing.shared(_parse(Settings, settings), _parse(Source, source))
+
+
+@lru_cache(maxsize=1024)
+def _needs(kind: str, settings: str, facts: str, measures: str) -> Needs:
+    return needs_of(
+        kind, _parse(Settings, settings), _parse(EnvFacts, facts), _parse(Measures, measures)
+    )

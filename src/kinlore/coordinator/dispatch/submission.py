@@ -1,0 +1,226 @@
+"""Add a study, or take up one that exists."""
+
+import math
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from kinlore.base.errors import InputError, brief
+from kinlore.config.defaults import from_other_settings
+from kinlore.config.environment import Source
+from kinlore.config.fingerprint import Fingerprint
+from kinlore.config.keys import flatten
+from kinlore.config.resolve import ADJUSTABLE
+from kinlore.config.settings import Settings
+from kinlore.coordinator.dispatch import admin, transitioner
+from kinlore.coordinator.schedules import next_generation
+from kinlore.coordinator.store import corpus_store, problems
+from kinlore.coordinator.store.schema import studies, units
+from kinlore.coordinator.store.study import FIT_PHASE, Study
+from kinlore.coordinator.store.workspace import Workspace
+from kinlore.corpus.discovery import Discovery
+from kinlore.units.runners.probe import Probe
+
+_GENERATIONS, _SIZE = "population.generations", "population.size"
+_LEAST_LENT = select(func.min(studies.c.lent_seconds)).filter_by(state="running", served=True)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Start:
+    """The exported agent that a study begins from."""
+
+    weights: bytes
+    blob: str
+    steps_lived: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Problem:
+    """An environment as it is now, and the studies that make it alike: names by ids."""
+
+    fingerprint: Fingerprint
+    same: dict[int, str] = field(default_factory=dict)
+    other: dict[int, str] = field(default_factory=dict)  # It behaved differently for these.
+    twin_matches: bool = True  # Still, for those that are the same.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Application:
+    name: str
+    tags: tuple[str, ...]
+    settings: Settings
+    identity: dict[str, Any]
+    source: Source
+    probe: Probe
+    problem: Problem
+    versions: dict[str, str]
+    start: Start | None = None
+    demonstrations: tuple[Discovery, ...] = ()
+    remarks: tuple[str, ...] = ()
+
+
+def check_label(what: str, text: str) -> None:
+    """Check a study's name or tag."""
+    if not (isinstance(text, str) and text.strip() and text.isprintable() and len(text) <= 200):
+        raise InputError(f"A {what} has 1 to 200 printable characters, unlike {brief(text)}.")
+
+
+def enrol(
+    workspace: Workspace, connection: Connection, application: Application, *, served: bool = False
+) -> tuple[int, list[str]]:
+    """Return the study's id, and what the researcher should know about resuming it."""
+    now = workspace.clock()
+    study_id = connection.scalar(select(studies.c.id).filter_by(name=application.name))
+    if study_id is None:
+        added = studies.insert().values(
+            name=application.name,
+            tags=list(application.tags),
+            state="running",
+            phase="new",
+            created_at=now,
+            started_at=now,
+            active_at=now,
+            settings=application.settings.plain(),
+            identity=application.identity,
+            source=application.source.plain(),
+            facts=application.probe.facts.plain(),
+            code=application.probe.code,
+            fingerprint=application.problem.fingerprint.plain(),
+            versions=application.versions,
+            # It joins the queue for hosts level with the others, not ahead of them.
+            lent_seconds=connection.scalar(_LEAST_LENT) or 0,
+        )
+        if start := application.start:
+            added = added.values(start={"blob": start.blob, "steps_lived": start.steps_lived})
+        study_id = connection.execute(added.returning(studies.c.id)).scalar_one()
+    study = Study.by_id(workspace, connection, study_id)
+    if study.row.phase == FIT_PHASE:
+        raise InputError(
+            f"The study '{study.name}' trains supervised models. Choose another --name."
+        )
+    if study.row.state == "cancelled":
+        raise InputError(
+            f"The study '{study.name}' was cancelled. Choose another --name, or delete it."
+        )
+    size = application.settings.population.size
+    grows = served and size > study.settings.population.size
+    _refuse_changes(study, application, but=[_SIZE] if grows else [])
+    if not (served and study.row.served):  # Whatever engine ran these is gone.
+        transitioner.end_all(workspace, connection, units.c.study_id == study_id)
+        own = units.update().filter_by(study_id=study_id).where(units.c.state != "done")
+        connection.execute(own.values(shunned=None))
+    remarks = _what_changed(study, application)
+    problem, probe = application.problem, application.probe
+    record_verdicts(workspace, connection, problem, application.source, probe)
+    study = Study.by_id(workspace, connection, study_id)
+    _adopt(study, problem, probe)
+    settings = _adjusted(study, application)
+    extended = settings.env_steps > study.settings.env_steps
+    study.update(
+        settings=settings.plain(),
+        tags=list(dict.fromkeys([*study.row.tags, *application.tags])),
+        source=application.source.plain(),
+        served=served,
+        secret=study.row.secret or (secrets.token_hex(16) if served else None),
+    )
+    if grows:
+        study.update(enlarge_to=size, identity=study.row.identity | {_SIZE: size})
+        remarks.append(f"The population grows to {size:,} once the open generation has closed.")
+        if study.row.state == "done":
+            next_generation.enlarge_if_asked(study)
+    if application.start:  # On resuming too, which mends a lost one.
+        study.shelf.put(application.start.weights)
+    is_done = study.row.state == "done" and not extended
+    if corpus_store.add_imports(study, application.demonstrations) and is_done:
+        remarks.append(
+            "The study is done, so it takes a larger env_steps to use the demonstrations."
+        )
+    admin.restart(study, "done" if is_done else "running")
+    return study_id, [*application.remarks, *remarks]
+
+
+def _refuse_changes(study: Study, application: Application, but: Sequence[str]) -> None:
+    old, new = flatten(study.settings.plain()), flatten(application.settings.plain())
+    changes = [
+        f"  {key}: {brief(old.get(key))} in the study, {brief(new.get(key))} now"
+        for key in sorted({*study.row.identity, *application.identity} - set(but))
+        if study.row.identity.get(key) != application.identity.get(key)
+        and old.get(key) != new.get(key)
+    ]
+    if application.start and application.start.blob != (study.row.start or {}).get("blob"):
+        changes.append("  --from: the study did not start from this agent")
+    if changes:
+        raise InputError(
+            f"The study '{study.name}' exists with other settings:\n" + "\n".join(changes)
+            + "\nChoose another --name, or give the same settings to resume it."
+        )  # fmt: skip
+    if study.id in application.problem.other:
+        raise InputError(
+            f"{study.settings.env} has changed since the study '{study.name}' began: it behaves "
+            "differently, so it is another problem. Undo the change to resume, or choose another "
+            "--name. To start from its best agent, export that and pass it with --from."
+        )
+
+
+def record_verdicts(
+    workspace: Workspace, connection: Connection, problem: Problem, source: Source, probe: Probe
+) -> None:
+    """A study of another folder's environment is left alone, since that may not have changed."""
+    has_data = any(not name.endswith(".py") for name in problem.fingerprint.files)
+    for study_id in connection.scalars(
+        select(studies.c.id).where(studies.c.id.in_([*problem.same, *problem.other]))
+    ).all():
+        study = Study.by_id(workspace, connection, study_id)
+        own = study.source
+        if own.folders != source.folders or (has_data and own.cwd not in (None, source.cwd)):
+            continue
+        if study_id in problem.same:
+            study.update(source=source.plain())
+            _adopt(study, problem, probe)
+        else:
+            problems.outdate(study)
+
+
+def _adopt(study: Study, problem: Problem, probe: Probe) -> None:
+    problems.adopt(study, problem.fingerprint, probe.facts.version, problem.twin_matches)
+    study.update(code=probe.code)
+
+
+def _what_changed(study: Study, application: Application) -> list[str]:
+    remarks, before, now = [], study.fingerprint, application.problem.fingerprint
+    old = before.files if before else {}
+    if edited := [
+        name for name in old if name in now.files and old[name].digest != now.files[name].digest
+    ]:
+        remarks.append(
+            f"{', '.join(edited[:5])} changed since this study last ran. What it has played shows "
+            "no difference, so it goes on."
+        )
+    if (version := study.facts.version) != (installed := application.probe.facts.version):
+        remarks.append(f"This study last ran with {version}, and {installed} is installed now.")
+    if application.problem.other and not application.problem.same:
+        remarks.append(
+            f"{study.settings.env} behaves differently than it did for "
+            f"'{next(iter(application.problem.other.values()))}', so this is a new study."
+        )
+    return remarks
+
+
+def _adjusted(study: Study, application: Application) -> Settings:
+    """Take the adjustable settings, and fit the number of generations to a new budget."""
+    old, new = study.settings, application.settings
+    update = {key: getattr(new, key) for key in ADJUSTABLE} | new.arguments
+    extra = new.env_steps - old.env_steps
+    if extra == 0 or (extra < 0 and study.row.state == "done"):
+        return old.model_copy(update=update | {"env_steps": old.env_steps})
+    generations = math.ceil(old.population.generations * new.env_steps / old.env_steps)
+    if extra > 0 and _GENERATIONS not in application.identity:
+        more = from_other_settings(old.model_copy(update={"env_steps": extra}))[_GENERATIONS]
+        generations = old.population.generations + more
+    # A generation under way was sized for the old budget, so one more must follow it.
+    generations = max(generations, study.open_generation + (study.row.state != "done"))
+    population = old.population.model_copy(update={"generations": min(generations, 1_000_000)})
+    return old.model_copy(update=update | {"population": population})

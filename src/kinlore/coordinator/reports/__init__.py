@@ -1,0 +1,1 @@
+"""Read how studies and hosts stand."""

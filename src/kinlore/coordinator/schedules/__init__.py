@@ -1,0 +1,1 @@
+"""Plan a study's units, generation by generation."""

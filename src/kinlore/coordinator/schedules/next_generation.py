@@ -1,0 +1,176 @@
+"""Make a generation's agents, and the `learn` units that train them."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Row
+
+from kinlore.base.errors import WorkError
+from kinlore.base.seeds import derive_seed, stream
+from kinlore.base.tensors import section, unpack
+from kinlore.config.settings import Hyperparameters
+from kinlore.coordinator.schedules import budget
+from kinlore.coordinator.schedules.exploration import (
+    is_worth_imitating,
+    learners_baseline,
+    scout_name,
+)
+from kinlore.coordinator.schedules.merging import MERGED, common_start
+from kinlore.coordinator.store import agent_store, corpus_store
+from kinlore.coordinator.store.agent_store import FOUNDER, AgentRow
+from kinlore.coordinator.store.study import Study
+from kinlore.corpus.discovery import pack_discoveries
+from kinlore.corpus.random_baseline import Baseline
+from kinlore.population.pbt.selection import (
+    Birth,
+    Candidate,
+    first_generation,
+    fitness,
+    next_generation,
+)
+from kinlore.units.conf import LearnTask, Pupil
+
+
+def plan_founder(study: Study) -> None:
+    """A unit of no steps makes the first weights, since the coordinator has no PyTorch."""
+    hyperparameters = study.settings.learner.hyperparameters()
+    start = study.row.start or {"blob": None, "steps_lived": 0}
+    lived = start["steps_lived"]
+    agent_store.add(
+        study,
+        FOUNDER,
+        generation=0,
+        place=0,
+        parents=[],
+        hyperparameters=hyperparameters,
+        steps_lived=lived,
+    )
+    founder = Pupil(
+        name=FOUNDER,
+        seed=0,
+        start_env_steps=lived,
+        target_env_steps=lived,
+        hyperparameters=hyperparameters,
+        parent=None,
+        weights=start["blob"],
+    )
+    study.add_unit(LearnTask(agents=(founder,)), start=lived, target=lived)
+
+
+def plan_learners(study: Study) -> None:
+    settings, generation = study.settings, study.open_generation
+    steps = budget.agent_steps(settings, study.row.env_steps, study.row.generation)
+    baseline = learners_baseline(study)
+    corpus_for = corpus_chooser(study, steps)
+    births, start = _births(study)
+    pupils = []
+    for place, birth in enumerate(births):
+        parent, name = agent_store.by_id(study, birth.parent), f"g{generation}-a{place}"
+        if parent.checkpoint is None:
+            raise WorkError(
+                f"The agent {parent.name} has no checkpoint, so it cannot be a parent.",
+                "corrupt_file",
+            )
+        parents = [parent.id, start.id] if start and start.id != parent.id else [parent.id]
+        agent_store.add(
+            study, name, generation=generation, place=place, parents=parents,
+            hyperparameters=birth.hyperparameters, steps_lived=parent.steps_lived + steps,
+        )  # fmt: skip
+        pupils.append(
+            Pupil(
+                name=name,
+                seed=derive_seed(settings.seed, "learn", generation, place),
+                start_env_steps=parent.steps_lived,
+                target_env_steps=parent.steps_lived + steps,
+                hyperparameters=birth.hyperparameters,
+                parent=parent.checkpoint,
+                weights=start.checkpoint if start else None,
+                corpus=corpus_for(parent, place),
+            )
+        )
+    measures = study.measures
+    sound = (p.parent for p in pupils if p.parent and not study.shelf.fault(p.parent))
+    if not measures.network_bytes and (checkpoint := next(sound, None)):
+        network = section("network", unpack(study.shelf.get(checkpoint))[0])
+        size = sum(array.nbytes for array in network.values())
+        measures = measures.model_copy(update={"network_bytes": size})
+    study.update(round_steps=steps * len(pupils), measures=measures.plain())
+    _add_learn_units(study, pupils, baseline)
+
+
+def keep_parents_weights(study: Study, units: Sequence[Row[Any]]) -> None:
+    """This is what a served study's agents have, unless a result arrived for them."""
+    for pupil in (pupil for unit in units if not unit.slice for pupil in unit.task["agents"]):
+        standing = {"checkpoint": pupil["parent"], "steps_lived": pupil["start_env_steps"]}
+        agent_store.update(study, pupil["name"], metrics={}, **standing)
+
+
+def enlarge_if_asked(study: Study) -> None:
+    if size := study.row.enlarge_to:
+        population = study.settings.population.model_copy(update={"size": size})
+        settings = study.settings.model_copy(update={"population": population})
+        study.update(settings=settings.plain(), enlarge_to=None)
+
+
+def _add_learn_units(study: Study, pupils: Sequence[Pupil], baseline: Baseline) -> None:
+    settings = study.settings
+    sharers = settings.population.size if settings.corpus.share else 1
+    for first in range(0, len(pupils), settings.population.group_size):
+        group = tuple(pupils[first : first + settings.population.group_size])
+        task = LearnTask(
+            agents=group,
+            baseline=baseline,
+            most_reported=-(-max(settings.corpus.recent, 1) // sharers) if study.has_corpus else 0,
+        )
+        study.add_unit(
+            task,
+            start=sum(pupil.start_env_steps for pupil in group),
+            target=sum(pupil.target_env_steps for pupil in group),
+        )
+
+
+def candidate(study: Study, agent: AgentRow) -> Candidate:
+    rank = fitness(agent.ranking, study.settings.population)
+    return Candidate(agent.id, rank, Hyperparameters(**agent.hyperparameters))
+
+
+def _births(study: Study) -> tuple[list[Birth], AgentRow | None]:
+    """Return each new agent's parent, and with merging the agent whose weights all start from."""
+    population = study.settings.population
+    rng = stream(study.settings.seed, "selection", study.open_generation)
+    living, best = agent_store.of_generation(study, study.row.generation), agent_store.best(study)
+    if best is None:
+        founder = Birth(living[0].id, Hyperparameters(**living[0].hyperparameters))
+        return first_generation(founder, population, rng), None
+    was_merged = living[-1].name.endswith(MERGED)
+    siblings = [candidate(study, agent) for agent in (living[:-1] if was_merged else living)]
+    if not was_merged:
+        top = siblings[0] if population.merges else candidate(study, best)  # One has become many.
+        return next_generation(siblings, top, population, rng), None
+    best_sibling = max(siblings, key=lambda sibling: sibling.fitness)
+    return next_generation(siblings, best_sibling, population, rng), common_start(study, living)
+
+
+def corpus_chooser(study: Study, steps: int) -> Callable[[AgentRow, int], str | None]:
+    """A unit reads the corpus as it stands now, so that part of it is frozen in a blob."""
+    baseline = learners_baseline(study)
+    easy_luck = baseline.has_chance and baseline.easy
+    only_imports = easy_luck or not is_worth_imitating(study)
+    if not study.has_corpus:
+        return lambda parent, place: None
+
+    @cache
+    def freeze(finders: tuple[str, ...] | None) -> str | None:
+        chosen = corpus_store.to_imitate(study, steps, finders, only_imports=only_imports)
+        return study.shelf.put(pack_discoveries(chosen)) if chosen else None
+
+    def choose(parent: AgentRow, place: int) -> str | None:
+        if study.settings.corpus.share:
+            return freeze(None)
+        line = agent_store.lineage(study, parent)[1:]
+        return freeze(
+            (scout_name(line[0].place if line else place), *(agent.name for agent in line))
+        )
+
+    return choose

@@ -1,0 +1,223 @@
+"""Move a study on whenever the units of its round are all done.
+
+    new -> survey -> scout -> verify -+-> learn -> (screen) -> evaluate -> rescore -+-> score
+                       ^              |     ^                                       |
+                       +--------------+     +---------------------------------------+
+
+A served study screens its agents before it merges them, and then evaluates the merged one.
+Results are taken in the order in which their units were made, so timing decides nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Row, bindparam, func, literal_column, select
+
+from kinlore.base.errors import WorkError
+from kinlore.coordinator.schedules import exploration, merging, next_generation, ranking, recovery
+from kinlore.coordinator.store import agent_store, corpus_store, frontier_store, problems
+from kinlore.coordinator.store.blobs import LostBlob
+from kinlore.coordinator.store.compiled_sql import Prepared
+from kinlore.coordinator.store.schema import units
+from kinlore.coordinator.store.study import FIT_PHASE, Study
+from kinlore.coordinator.trust import invalidation
+from kinlore.corpus.discovery import unpack_discoveries
+from kinlore.units.conf import (
+    DISCOVERIES_FILE,
+    Manifest,
+    VerifyTask,
+    checkpoint_file,
+    discoveries_file,
+)
+
+Claim = tuple[str, str, int | None]  # A finder's name, its discoveries' blob, and its attempt.
+
+_OPEN = (units.c.study_id == bindparam("study_id")) & units.c.state.in_(
+    [literal_column(f"'{state}'") for state in ("waiting", "running", "failed")]
+)
+_ANY_OPEN = Prepared(select(units.c.id).where(_OPEN).limit(1))
+_OPEN_UNITS = Prepared(select(func.count()).where(_OPEN))
+
+
+def advance(study: Study) -> None:
+    while study.row.state == "running" and not _ANY_OPEN.first(study.connection, study_id=study.id):
+        try:
+            with study.connection.begin_nested():
+                _next_round(study)
+                study.update(round_units=_OPEN_UNITS.scalar(study.connection, study_id=study.id))
+        except WorkError as error:  # The round was undone, so it can be tried again.
+            study.update(error=None)  # This also reads the row as it is now.
+            is_mended = isinstance(error, LostBlob) and recovery.recover(study)
+            if not is_mended and study.row.state == "running":
+                study.update(state="failed", error=str(error))
+
+
+def go_on_after_loss(study: Study) -> None:
+    recovery.recover(study)
+    advance(study)
+
+
+def verify_late(study: Study, unit: Row[Any], manifest: Manifest, attempt: int) -> None:
+    """The discoveries of a result that its unit no longer needs join the open round."""
+    _plan_verification(study, _claims(unit, manifest, attempt), "quickly")
+
+
+def _next_round(study: Study) -> None:
+    if study.row.phase == FIT_PHASE:
+        study.update(state="done")
+        return
+    phase, planned = study.row.phase, study.round_units()
+    finished = invalidation.drop_barred(study, [unit for unit in planned if unit.state == "done"])
+    if phase == "learn":
+        next_generation.keep_parents_weights(study, [unit for unit in planned if unit.shared])
+    claims = [claim for unit in finished for claim in _take_result(study, unit)]
+    now = study.workspace.clock()
+    study.update(round=study.row.round + 1, round_began_at=now, round_closes_at=None)
+    scouts = [unit for unit in finished if unit.kind == "scout"]
+    if phase == "new":
+        exploration.plan_survey(study)
+        if not study.settings.only_scouts:
+            next_generation.plan_founder(study)
+        study.update(phase="survey")
+    elif phase == "scout" and not scouts and not study.settings.only_scouts:
+        next_generation.plan_learners(study)  # No scout got through, and more would fare no better.
+        study.update(phase="learn")
+    elif phase == "scout":
+        exhausted = all(u.manifest["exhausted"] and not u.manifest["solved"] for u in scouts)
+        _plan_verification(study, claims, "thoroughly")
+        frontier_store.plan_handover(study, scouts)
+        study.update(phase="verify", scouting_exhausted=exhausted)
+    elif phase == "learn":
+        screens = study.settings.population.merges and any(unit.shared for unit in planned)
+        if not screens:
+            merging.add_merged_agent(study)
+        ranking.plan_evaluations(study)
+        _plan_verification(study, claims, "quickly")
+        study.update(phase="screen" if screens else "evaluate")
+    elif phase == "screen":
+        merging.add_merged_agent(study, screened=True)
+        ranking.plan_evaluations(study, only_merged=True)
+        study.update(phase="evaluate")
+    elif phase == "evaluate":
+        ranking.plan_fresh_score(study)
+        study.update(phase="rescore")
+    elif phase == "score" and _is_spent(study):
+        study.update(state="done")
+    else:
+        if phase == "rescore" or (phase == "verify" and study.settings.only_scouts):
+            ranking.close_generation(study)
+            next_generation.enlarge_if_asked(study)
+        study.update(phase=_plan_work(study))
+
+
+def _is_spent(study: Study) -> bool:
+    settings, row = study.settings, study.row
+    if not row.generation and not settings.only_scouts:
+        return False  # However small the budget, a study ends with an agent.
+    return row.generation >= settings.population.generations or row.env_steps >= settings.env_steps
+
+
+def _plan_work(study: Study) -> str:
+    if _is_spent(study):
+        ranking.plan_final_score(study)
+        return "score"
+    if exploration.plan_scouts(study):
+        return "scout"
+    if study.settings.only_scouts:
+        raise WorkError(
+            "corpus.scout_share is 1, but only an environment that replays can be scouted.",
+            "env_error",
+        )
+    next_generation.plan_learners(study)
+    return "learn"
+
+
+def _plan_verification(study: Study, claims: Sequence[Claim], tighten: Any) -> None:
+    for finder, blob, attempt in claims:
+        study.add_unit(VerifyTask(claims=blob, tighten=tighten), finder=finder, claimed_by=attempt)
+
+
+def _claims(unit: Row[Any], manifest: Manifest, attempt: int | None) -> list[Claim]:
+    names = {name: discoveries_file(name) for name in manifest.metrics}
+    names |= {unit.finder: DISCOVERIES_FILE} if unit.kind == "scout" else {}
+    files = manifest.files
+    return [(finder, files[file], attempt) for finder, file in names.items() if file in files]
+
+
+def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
+    """Store what a unit made, and return the discoveries that it claims."""
+    manifest = Manifest(**unit.manifest)
+    files = manifest.files
+    if manifest.episodes_cut and study.facts.episode_limit is None:
+        study.notify(
+            "cut",
+            f"Episodes were cut off at max_episode_steps ({study.settings.max_episode_steps:,}). "
+            "If they are meant to last longer, raise it.",
+        )
+    if unit.kind == "learn":
+        for pupil in unit.task["agents"]:
+            name = pupil["name"]
+            agent_store.update(
+                study, name, checkpoint=files[checkpoint_file(name)],
+                metrics=manifest.metrics[name],
+                steps_lived=pupil["start_env_steps"] + manifest.env_steps // len(manifest.metrics),
+            )  # fmt: skip
+    elif unit.kind == "scout":
+        if manifest.replay_problem:
+            _give_up_corpus(study, manifest.replay_problem)
+        if manifest.baseline:
+            study.update(baseline=manifest.baseline.plain())
+            if manifest.baseline.new_copies:  # Its reset cannot clear all of its state.
+                study.update(facts=study.row.facts | {"new_copies": True})
+    elif unit.kind == "verify":
+        _take_verdict(study, unit, manifest)
+    else:
+        for agent, episodes in ({unit.task["agent"]: manifest.episodes} | manifest.rivals).items():
+            ranking.record_scores(study, agent, episodes)
+        if DISCOVERIES_FILE in files:
+            problems.keep_played(study, study.shelf.get(files[DISCOVERIES_FILE]))
+    return _claims(unit, manifest, unit.done_by)
+
+
+def _take_verdict(study: Study, unit: Row[Any], manifest: Manifest) -> None:
+    objection = next(filter(None, manifest.objections), None)
+    if objection and study.row.secret:  # It has been served, so the claim may be a stranger's.
+        if unit.claimed_by and unit.generation != study.row.code_changed_in:
+            invalidation.note_objection(study, unit.claimed_by, objection)
+    # A trusted slot does not lie. So a claim that fails shows a fault in the environment,
+    # unless it was made before that environment's code or version changed.
+    elif objection and study.facts.atari:  # Its emulator replays, but a snapshot can be inexact.
+        if unit.task["reports"]:
+            frontier_store.forget(study)
+            return
+    elif objection and unit.generation != study.row.code_changed_in:
+        _give_up_corpus(
+            study,
+            f"a discovery was rejected because {objection}. Either some state survives reset, or "
+            "some randomness is not drawn from self.np_random",
+        )
+    _take_verified(study, unit.finder, manifest, unit.claimed_by)
+
+
+def _take_verified(study: Study, finder: str, manifest: Manifest, attempt: int | None) -> None:
+    proved = unpack_discoveries(study.shelf.get(manifest.files[DISCOVERIES_FILE]))
+    if exploration.is_scout(finder):
+        frontier_store.take(study, finder, manifest)
+        finder = manifest.record_holder.partition("-")[2] if manifest.record_holder else finder
+        corpus_store.add(study, proved, "scout", finder, attempt)
+    else:
+        parent = agent_store.by_id(study, agent_store.find(study, finder).parents[-1]).name
+        corpus_store.add(
+            study, [replace(d, grew_from=parent) for d in proved], "agent", finder, attempt
+        )
+
+
+def _give_up_corpus(study: Study, problem: str) -> None:
+    study.update(replays=False)
+    if study.settings.corpus.enabled:
+        study.notify(
+            "replay",
+            f"{study.settings.env} does not replay the same from a seed, so the study trains "
+            f"without a corpus: {problem}.",
+        )

@@ -1,0 +1,1 @@
+"""SQLite and the blobs: all that a workspace holds."""

@@ -1,0 +1,209 @@
+"""A study's verified discoveries, in the database."""
+
+import math
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Select, bindparam, func, select
+from sqlalchemy.dialects.sqlite import insert
+
+from kinlore.base.files import content_hash
+from kinlore.coordinator.store.schema import discoveries
+from kinlore.coordinator.store.study import Study
+from kinlore.corpus.discovery import Discovery
+from kinlore.corpus.retention import Entry, within, worth_keeping
+from kinlore.envs.codec import action_dtype, allocate
+
+_MOST_SCOUTED = 1000
+_ROOM_FOR_SCOUTED_STEPS = 5000
+_MOST_IMITATED_BYTES = 128 * 2**20  # Of observations, for the recent and again for the rest.
+
+
+def add(
+    study: Study,
+    found: Sequence[Discovery],
+    origin: str,
+    finder: str | None,
+    attempt: int | None = None,
+) -> int:
+    """Return how many were new."""
+    rows = []
+    for discovery in found:
+        actions = _stored_actions(study, discovery)
+        rows.append(
+            {
+                "study_id": study.id,
+                "digest": _digest(discovery.seed, actions),
+                "seed": discovery.seed,
+                "actions": zlib.compress(actions),
+                "length": len(discovery),
+                "total": discovery.total,
+                "origin": origin,
+                "finder": finder,
+                "attempt_id": attempt,
+                "grew_from": discovery.grew_from,
+                "env_version": study.facts.version,
+                "generation": study.open_generation,
+            }
+        )
+    return (
+        study.connection.execute(insert(discoveries).on_conflict_do_nothing(), rows).rowcount
+        if rows
+        else 0
+    )
+
+
+def add_imports(study: Study, found: Sequence[Discovery]) -> int:
+    """Return how many were new. One that the study had found itself is kept as an import too."""
+    new = add(study, found, "import", finder=None)
+    marked = discoveries.update().filter_by(study_id=study.id, digest=bindparam("of"))
+    if digests := [{"of": _digest(d.seed, _stored_actions(study, d))} for d in found]:
+        study.connection.execute(marked.values(imported=True), digests)
+    return new
+
+
+def imports_hash(study: Study) -> str:
+    """Studies that learned from the same imports have the same."""
+    in_time = discoveries.c.generation <= max(study.row.generation, 1)
+    used = (discoveries.c.imitated_in > 0) | ((discoveries.c.origin == "import") & in_time)
+    digest = discoveries.c.digest
+    query = _imports(study).where(used).with_only_columns(digest).order_by(digest)
+    return content_hash("".join(study.connection.scalars(query)).encode())
+
+
+def summary(study: Study) -> tuple[int, float | None]:
+    """Return the number of discoveries, and their best return."""
+    query = select(func.count(), func.max(discoveries.c.total)).filter_by(study_id=study.id)
+    count, best = study.connection.execute(query).one()
+    return count, best
+
+
+def scouted_returns(study: Study, finders: Collection[str] | None = None) -> list[float]:
+    """Return the best return of each seed on which a scout, or an import, succeeded."""
+    given = _query(study, finders).where(discoveries.c.origin.in_(["scout", "import"]))
+    query = given.with_only_columns(func.max(discoveries.c.total))
+    totals = study.connection.scalars(query.group_by(discoveries.c.seed))
+    return list(filter(study.baseline.is_success, totals))
+
+
+def solved_seeds(study: Study) -> int:
+    return len(scouted_returns(study))
+
+
+def trim(study: Study) -> None:
+    """Hold the corpus to its limit. Imports are the user's, so they stay and do not count."""
+    corpus = study.settings.corpus
+    if summary(study)[0] <= corpus.max_discoveries:
+        return
+    columns = (discoveries.c[name] for name in ("id", "seed", "total", "length", "origin"))
+    own = _query(study, None).filter_by(imported=False)
+    rows = study.connection.execute(own.with_only_columns(*columns))
+    entries = [Entry(r.id, r.seed, r.total, r.length, scouted=r.origin != "agent") for r in rows]
+    if len(entries) <= corpus.max_discoveries:
+        return
+    kept = worth_keeping(entries, corpus.max_discoveries, corpus.recent)
+    study.connection.execute(
+        discoveries.delete().where(discoveries.c.id == bindparam("dropped")),
+        [{"dropped": entry.id} for entry in entries if entry.id not in kept],
+    )
+
+
+def to_imitate(
+    study: Study, unit_steps: int, finders: Collection[str] | None, *, only_imports: bool = False
+) -> list[Discovery]:
+    """Return imports, scouted discoveries and the agents' latest: the best would favour easy seeds.
+
+    A unit replays what it imitates, so the amount is held in proportion to the unit.
+    """
+    steps, recent = max(unit_steps // 2, 1), study.settings.corpus.recent
+    fitting = max(1, _MOST_IMITATED_BYTES // sum(a.nbytes for a in allocate(study.facts.parts, 1)))
+    room = max(steps, _ROOM_FOR_SCOUTED_STEPS)
+    imported = _next_imports(study, room, fitting)
+    if only_imports:
+        return imported
+    newest = _query(study, finders).filter_by(imported=False).order_by(discoveries.c.id.desc())
+    scouted = list(_read(study, newest.filter_by(origin="scout").limit(_MOST_SCOUTED)))
+    played = list(_read(study, newest.filter_by(origin="agent").limit(recent)))
+    room = min(room, max(1, fitting - sum(map(len, imported))))
+    return (
+        imported
+        + within(scouted, _MOST_SCOUTED, room)
+        + within(played, recent, min(steps, fitting))
+    )
+
+
+def _next_imports(study: Study, steps: int, most_steps: int) -> list[Discovery]:
+    """Imports take turns, in large enough numbers for each to have had one when the study ends."""
+    imports, generation = _imports(study), study.open_generation
+    # By digest, so that a turn samples the whole file, however that was sorted.
+    turn = imports.filter_by(imitated_in=generation).order_by(discoveries.c.digest)
+    if chosen := list(_read(study, turn)):
+        return chosen
+    columns = imports.with_only_columns(*discoveries.c["id", "length", "imitated_in"])
+    queue = study.connection.execute(
+        columns.order_by(*discoveries.c["imitated_in", "digest"])
+    ).all()
+    if not queue:
+        return []
+    turns_left = max(1, study.settings.population.generations - study.row.generation)
+    unseen = sum(row.length for row in queue if not row.imitated_in)
+    room = min(max(steps, math.ceil(unseen / turns_left)), most_steps)
+    count = int(np.searchsorted(np.cumsum([row.length for row in queue]), room)) + 1
+    study.connection.execute(
+        discoveries.update().filter_by(id=bindparam("chosen")).values(imitated_in=generation),
+        [{"chosen": row.id} for row in queue[:count]],
+    )
+    return list(_read(study, turn))
+
+
+def sample(study: Study, most: int) -> list[Discovery]:
+    """Return the best few, then others in an order that has nothing to do with their age."""
+    query = _query(study, None)
+    best = _read(study, query.order_by(discoveries.c.total.desc()).limit(most // 8))
+    return [*best, *_read(study, query.order_by(discoveries.c.digest).limit(most - most // 8))]
+
+
+def everything(study: Study) -> Iterator[Discovery]:
+    return _read(study, _query(study, None).order_by(discoveries.c.id))
+
+
+def by_id(study: Study, discovery: int) -> Discovery | None:
+    return next(_read(study, _query(study, None).filter_by(id=discovery)), None)
+
+
+def _query(study: Study, finders: Collection[str] | None) -> Select[Any]:
+    query = select(discoveries).filter_by(study_id=study.id)
+    if finders is None:
+        return query
+    return query.where(discoveries.c.finder.in_(finders) | discoveries.c.imported)
+
+
+def _imports(study: Study) -> Select[Any]:
+    return _query(study, None).filter_by(imported=True)
+
+
+def _read(study: Study, query: Select[Any]) -> Iterator[Discovery]:
+    for row in study.connection.execute(query):
+        actions = np.frombuffer(zlib.decompress(row.actions), _stored_dtype(study))
+        yield Discovery(
+            row.seed,
+            actions.reshape(row.length, -1),
+            row.total,
+            row.finder,
+            row.grew_from,
+            row.env_version,
+        )
+
+
+def _digest(seed: int, actions: bytes) -> str:
+    return content_hash(seed.to_bytes(8, "little") + actions)[:24]
+
+
+def _stored_actions(study: Study, discovery: Discovery) -> bytes:
+    return discovery.actions.astype(_stored_dtype(study)).tobytes()
+
+
+def _stored_dtype(study: Study) -> np.dtype[Any]:
+    return action_dtype(study.facts.action).newbyteorder("<")

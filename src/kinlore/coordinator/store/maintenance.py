@@ -1,0 +1,99 @@
+"""Keep a workspace small: clean-up and deletion.
+
+Blobs are removed only under the database's write lock, and never during a backup. So whoever holds
+that lock, or makes a backup, finds every blob that the rows name.
+"""
+
+import shutil
+
+from pydantic import TypeAdapter
+from sqlalchemy import ColumnElement, select
+
+from kinlore.base.errors import InputError
+from kinlore.base.files import folder_name
+from kinlore.coordinator.store import agent_store, frontier_store, own_files
+from kinlore.coordinator.store.schema import agents, attempts, studies, units
+from kinlore.coordinator.store.study import Study
+from kinlore.coordinator.store.workspace import Workspace
+from kinlore.units.conf import Task
+
+_TASK = TypeAdapter[Task](Task)
+
+
+def needed_blobs(study: Study) -> set[str]:
+    blobs = blobs_in_use(study)
+    if study.settings.keep_checkpoints == "all":
+        query = select(agents.c.checkpoint).filter_by(study_id=study.id)
+        blobs.update(filter(None, study.connection.scalars(query)))
+    return blobs
+
+
+def blobs_in_use(study: Study) -> set[str]:
+    """Return the living and best checkpoints, the frontiers, and the files of the open round."""
+    query = select(agents.c.checkpoint).filter_by(study_id=study.id)
+    blobs = set(study.connection.scalars(query.where(agents.c.generation >= study.row.generation)))
+    if best := agent_store.best(study):
+        blobs.add(best.checkpoint)
+    blobs.update(frontier_store.all_blobs(study))
+    for unit in study.round_units():
+        blobs.update(_TASK.validate_python(unit.task).inputs())
+        blobs.update(unit.manifest["files"].values() if unit.manifest else ())
+    # A late result is checked against its unit's inputs.
+    unended = select(attempts.c.unit_id).where(_unended(study.workspace))
+    for unit in study.connection.execute(select(units).where(units.c.id.in_(unended))):
+        if unit.study_id == study.id:
+            blobs.update(_TASK.validate_python(unit.task).inputs())
+    return blobs - {None}
+
+
+def drop_unused_blobs(workspace: Workspace, study_id: int) -> None:
+    with workspace.database.writing() as connection:
+        if not workspace.keeps_blobs():
+            study = Study.by_id(workspace, connection, study_id)
+            study.shelf.keep_only(needed_blobs(study))
+
+
+def drop_unused_uploads(workspace: Workspace) -> None:
+    with workspace.database.writing() as connection:
+        expected = connection.scalars(select(attempts.c.id).where(_unended(workspace)))
+        kept = set(map(str, expected))
+        for shelf in own_files.shelves_in(workspace.uploads(0).path.parent):
+            if shelf.name not in kept:
+                own_files.remove(own_files.blobs_in(shelf), shelf)
+        for file in own_files.task_files(workspace.path):
+            if file.name.lstrip(".").partition(".")[0] not in kept:
+                file.unlink(missing_ok=True)
+
+
+def _unended(workspace: Workspace) -> ColumnElement[bool]:
+    late = attempts.c.state.in_(["interrupted", "failed"]) & (
+        attempts.c.deadline > workspace.clock()
+    )
+    return (attempts.c.state == "running") | late
+
+
+def delete_study(workspace: Workspace, name: str) -> None:
+    with workspace.database.reading() as connection:
+        study = Study.by_name(workspace, connection, name)
+    study_id = study.id
+    if study.row.served and study.row.state == "running" and workspace.is_served():
+        raise InputError(f"The study '{name}' is being served. Pause or cancel it first.")
+    with workspace.holding(name), workspace.keeping_blobs():  # It waits for a backup to end.
+        with workspace.database.writing() as connection:
+            connection.execute(studies.delete().filter_by(id=study_id))
+        with workspace.database.writing() as connection:
+            # Every shelf without a study goes, in case an earlier deletion was killed here.
+            kept = {
+                workspace.shelf(other).path for other in connection.scalars(select(studies.c.id))
+            }
+            own = workspace.shelf(study_id).path
+            for shelf in {own, *own_files.shelves_in(own.parent)} - kept:
+                own_files.remove(own_files.blobs_in(shelf), shelf)
+        unit_folders, logs = workspace.units / folder_name(name), workspace.logs / folder_name(name)
+        for folder in own_files.unit_folders(unit_folders):
+            shutil.rmtree(folder, ignore_errors=True)
+        own_files.remove([], unit_folders)
+        own_files.remove([logs / own_files.EVENTS_FILE], logs)
+    drop_unused_uploads(workspace)
+    workspace.database.run_alone("VACUUM")
+    workspace.database.checkpoint()

@@ -1,0 +1,1 @@
+"""The validator: check results, and take back those that prove false."""

@@ -1,0 +1,1 @@
+"""Go-Explore (arXiv 1901.10995): search an environment without a network."""

@@ -1,0 +1,70 @@
+"""The twin of Gymnasium's CartPole: a frictionless cart and pole, by Euler's method."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.classic_control.cartpole import CartPoleEnv
+from gymnasium.wrappers import OrderEnforcing, TimeLimit
+
+from kinlore.base.tensors import Array
+from kinlore.envs.backends.namespace import NUMPY, AnyArray, Namespace
+from kinlore.envs.backends.twin import State, Twin
+from kinlore.envs.batch import Outcome
+
+_CHECKED_EPISODES = 5
+
+
+class CartPoleTwin(Twin):
+    snapshot_format = "CartPole twin 1"
+
+    def __init__(self, env: Any, xp: Namespace = NUMPY) -> None:
+        super().__init__(env, xp)
+        self._pushes = xp.upload(np.array([-1.0, 1.0]) * self.real.force_mag)
+        self._time_limit: int = env.spec.max_episode_steps
+
+    def read_state(self) -> list[Array]:
+        return [np.array(self.real.state, np.float64)]
+
+    def step(self, state: State, rows: AnyArray, actions: AnyArray, lengths: AnyArray) -> Outcome:
+        xp, real = self._xp, self.real
+        before = xp.take(state[0], rows)
+        _, speed, angle, spin = before.T
+        cos, sin, mass = xp.cos(angle), xp.sin(angle), real.total_mass
+        # An unstable pole magnifies the last bit, so the order of operations is Gymnasium's.
+        thrust = (
+            xp.take(self._pushes, actions) + real.polemass_length * (spin * spin) * sin
+        ) / mass
+        inertia = real.length * (4 / 3 - real.masspole * (cos * cos) / mass)
+        spin_rate = (real.gravity * sin - cos * thrust) / inertia
+        speed_rate = thrust - real.polemass_length * spin_rate * cos / mass
+        after = before + real.tau * xp.stack([speed, speed_rate, spin, spin_rate]).T
+        state[0][rows] = after
+        size = abs(after)
+        fell = (size[:, 0] > real.x_threshold) | (size[:, 2] > real.theta_threshold_radians)
+        return Outcome(xp.cast(lengths > 0, "float64"), fell, lengths >= self._time_limit)
+
+    def observe(self, state: State, rows: AnyArray) -> list[AnyArray]:
+        return [self._xp.cast(self._xp.take(state[0], rows), "float32")]
+
+
+def has_twin(env: Any) -> bool:
+    """Whether this is the stock CartPole, and the twin matches it to the bit on this machine."""
+    inner = env
+    while type(inner) in (TimeLimit, OrderEnforcing):
+        inner = inner.env
+    if type(inner) is not CartPoleEnv or type(env) is not TimeLimit or env.spec is None:
+        return False
+    twin, row = CartPoleTwin(env), np.zeros(1, int)
+    real = twin.real
+    rng = np.random.default_rng(0)
+    for seed in range(_CHECKED_EPISODES):
+        env.reset(seed=seed)
+        state, length, ended = [twin.read_state()[0][None]], 0, False
+        while not ended:
+            action, length = rng.integers(2, size=1), length + 1
+            outcome = twin.step(state, row, action, np.array([length]))
+            _, *expected, _ = env.step(int(action[0]))
+            if [*state[0][0], *(value[0] for value in outcome)] != [*real.state, *expected]:
+                return False
+            ended = outcome.ended[0]
+    return True

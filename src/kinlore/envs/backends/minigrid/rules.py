@@ -1,0 +1,143 @@
+"""How each family of MiniGrid tasks ends, beyond the goal and lava that all of them share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gymnasium.wrappers import OrderEnforcing
+from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
+from minigrid.minigrid_env import MiniGridEnv
+
+from kinlore.envs.backends.minigrid.squares import EMPTY, LOOK, MARKED, is_open, look_of
+from kinlore.envs.backends.minigrid.view import WIDEST_VIEW
+from kinlore.envs.backends.namespace import AnyArray
+
+LEFT, RIGHT, FORWARD, PICKUP, DROP, TOGGLE, DONE = range(7)
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """One step of several rows. Positions index a flat grid whose lines are `stride` long."""
+
+    action: AnyArray
+    position: AnyArray
+    ahead: AnyArray
+    held_before: AnyArray
+    held: AnyArray
+    first: AnyArray  # The two numbers that `Rules.read` took from the task.
+    second: AnyArray
+    stride: int
+    square_before: Callable[[AnyArray], AnyArray]
+    square: Callable[[AnyArray], AnyArray]
+
+    def distances(self, start: AnyArray, end: AnyArray) -> tuple[AnyArray, AnyArray]:
+        stride = self.stride
+        return abs(start % stride - end % stride), abs(start // stride - end // stride)
+
+
+Place = Callable[[Any], int]  # From (x, y) to a flat position.
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    judge: Callable[[Move], tuple[AnyArray, AnyArray]] | None = None  # Returns (won, lost).
+    read: Callable[[Any, Place], tuple[int, int]] = lambda env, place: (0, 0)
+    target: Callable[[Any], Any] = lambda env: None
+    pickup_toggles: bool = False
+
+
+def _look(kind: str, colour: str) -> int:
+    return look_of(OBJECT_TO_IDX[kind], COLOR_TO_IDX[colour], 0)
+
+
+def _place_of(env: Any, thing: Any, place: Place) -> int:
+    index = next(index for index, other in enumerate(env.grid.grid) if other is thing)
+    return place((index % env.width, index // env.width))
+
+
+def _pick_up_target(move: Move) -> tuple[AnyArray, AnyArray]:
+    won = (move.action == PICKUP) & (move.held & MARKED != 0)
+    return won, won & False
+
+
+def _fetch(move: Move) -> tuple[AnyArray, AnyArray]:
+    right = move.held & LOOK == move.first
+    return right, ~right & (move.held != EMPTY)
+
+
+def _go_to(move: Move) -> tuple[AnyArray, AnyArray]:
+    beside = sum(move.distances(move.position, move.first)) == 1
+    won = (move.action == DONE) & beside
+    return won, ~won & (move.action >= TOGGLE)
+
+
+def _memory(move: Move) -> tuple[AnyArray, AnyArray]:
+    return move.position == move.first, move.position == move.second
+
+
+def _put_near(move: Move) -> tuple[AnyArray, AnyArray]:
+    wrong = (move.action == PICKUP) & (move.held != EMPTY) & (move.held & LOOK != move.first)
+    tried = (move.action == DROP) & (move.held_before != EMPTY)
+    across, down = move.distances(move.ahead, move.second)
+    near = (across <= 1) & (down <= 1)
+    won = tried & (move.held == EMPTY) & near
+    return won, wrong | (tried & ~won)
+
+
+def _red_then_blue(move: Move) -> tuple[AnyArray, AnyArray]:
+    blue = is_open(move.square(move.second))
+    red_before = is_open(move.square_before(move.first))
+    return blue & red_before, blue & ~red_before
+
+
+def _unlock(move: Move) -> tuple[AnyArray, AnyArray]:
+    won = (move.action == TOGGLE) & is_open(move.square(move.first))
+    return won, won & False
+
+
+_PICK_UP = Rules(_pick_up_target, target=lambda env: env.obj)
+_GO_TO = Rules(_go_to, lambda env, place: (place(env.target_pos), 0))
+
+# By the class whose `step` the task runs. Dynamic-Obstacles is absent: its steps draw from the
+# real package's random stream. So is BabyAI, whose missions are programs.
+_RULES = {
+    "MiniGridEnv": Rules(),
+    "BlockedUnlockPickupEnv": _PICK_UP,
+    "KeyCorridorEnv": _PICK_UP,
+    "ObstructedMazeEnv": _PICK_UP,
+    "UnlockPickupEnv": _PICK_UP,
+    "GoToDoorEnv": _GO_TO,
+    "GoToObjectEnv": _GO_TO,
+    "FetchEnv": Rules(_fetch, lambda env, place: (_look(env.targetType, env.targetColor), 0)),
+    "MemoryEnv": Rules(
+        _memory,
+        lambda env, place: (place(env.success_pos), place(env.failure_pos)),
+        pickup_toggles=True,
+    ),
+    "PutNearEnv": Rules(
+        _put_near, lambda env, place: (_look(env.move_type, env.moveColor), place(env.target_pos))
+    ),
+    "RedBlueDoorEnv": Rules(
+        _red_then_blue,
+        lambda env, place: (
+            _place_of(env, env.red_door, place),
+            _place_of(env, env.blue_door, place),
+        ),
+    ),
+    "UnlockEnv": Rules(_unlock, lambda env, place: (_place_of(env, env.door, place), 0)),
+}
+
+
+def rules_for(env: Any) -> Rules | None:
+    """Return the rules of a task that the twin reproduces exactly, or None."""
+    if type(env) is OrderEnforcing:
+        env = env.env
+    task = type(env)
+    if not isinstance(env, MiniGridEnv) or not task.__module__.startswith("minigrid.envs."):
+        return None
+    for method in ("reset", "gen_obs", "gen_obs_grid", "_reward"):
+        if getattr(task, method) is not getattr(MiniGridEnv, method):
+            return None
+    if env.agent_view_size > WIDEST_VIEW:
+        return None
+    return _RULES.get(task.step.__qualname__.partition(".")[0])

@@ -1,0 +1,122 @@
+"""MiniGrid as operations on arrays of many copies. Layouts come from the real `reset(seed)`."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from kinlore.base.errors import WorkError
+from kinlore.base.tensors import Array
+from kinlore.envs.backends.minigrid import squares
+from kinlore.envs.backends.minigrid.rules import DROP, FORWARD, PICKUP, TOGGLE, Move, rules_for
+from kinlore.envs.backends.minigrid.squares import EMPTY, LOOK
+from kinlore.envs.backends.minigrid.view import Light, headings, view_offsets
+from kinlore.envs.backends.namespace import NUMPY, AnyArray, Namespace
+from kinlore.envs.backends.twin import State, Twin
+from kinlore.envs.batch import Outcome
+from kinlore.envs.codec import encode_text
+
+# The state is a grid and a mission. A row of the grid is its padded squares, then these five.
+POSITION, DIRECTION, HELD, FIRST, SECOND = range(-5, 0)
+_TURNS = np.array([-1, 1, 0, 0, 0, 0, 0], np.int32)
+
+
+class MiniGridTwin(Twin):
+    snapshot_format = "MiniGrid twin 1"
+
+    def __init__(self, env: Any, xp: Namespace = NUMPY) -> None:
+        super().__init__(env, xp)
+        real = self.real
+        if (rules := rules_for(real)) is None:
+            raise WorkError("The installed minigrid has other rules for this task.", "env_error")
+        self._rules, self._margin = rules, real.agent_view_size - 1
+        self._stride = real.width + 2 * self._margin
+        self._width = self._stride * (real.height + 2 * self._margin) - POSITION
+        self._parts = list(real.observation_space)
+        self.headings = xp.upload(headings(self._stride).astype(np.int32))
+        self._offsets = xp.upload(view_offsets(real.agent_view_size, self._stride))
+        self._light = Light(real.agent_view_size, xp)
+        self._turns, self._observed = xp.upload(_TURNS), xp.upload(squares.OBSERVED)
+        self._effects, self._swing = xp.upload(_effects()), xp.upload(squares.SWING.ravel())
+
+    def read_state(self) -> list[Array]:
+        real, margin = self.real, self._margin
+        target, grid = self._rules.target(real), np.full(self._width, squares.GREY_WALL, np.int32)
+        inside = grid[:POSITION].reshape(-1, self._stride)[margin:-margin, margin:-margin]
+        inside[:] = np.reshape(
+            [squares.encode(thing, target) for thing in real.grid.grid], inside.shape
+        )
+        agent = (self._place(real.agent_pos), real.agent_dir, EMPTY)
+        grid[POSITION:] = (*agent, *self._rules.read(real, self._place))
+        return [grid, encode_text(real.mission)]
+
+    def step(self, state: State, rows: AnyArray, actions: AnyArray, lengths: AnyArray) -> Outcome:
+        xp, rules, grid = self._xp, self._rules, state[0]
+        if rules.pickup_toggles:
+            actions = xp.where(actions == PICKUP, TOGGLE, actions)
+        flat, origin = grid.reshape(-1), rows * self._width
+        position, direction, held_before, first, second = grid[rows, POSITION:].T
+        ahead = position + xp.take(self.headings, direction)
+        before = origin + ahead
+        faced = flat[before]
+        looks = (faced & LOOK) << 8 | held_before & LOOK
+        effects = xp.take(self._effects, looks * len(_TURNS) + actions)
+        walks, trades, swings, unpacks, won, lost = effects.T
+
+        position, held = xp.where(walks, ahead, position), xp.where(trades, faced, held_before)
+        swung = faced + xp.take(self._swing, looks) * swings
+        left = xp.where(unpacks, faced >> squares.CONTENTS_SHIFT, swung)
+        flat[before] = xp.where(trades, held_before, left)
+        direction = (direction + self._turns[actions]) & 3
+        grid[rows, POSITION:FIRST] = xp.stack([position, direction, held]).T
+
+        if rules.judge:
+            task_won, task_lost = rules.judge(
+                Move(
+                    actions, position, ahead, held_before, held, first, second, self._stride,
+                    lambda place: xp.where(place == ahead, faced, flat[origin + place]),
+                    lambda place: flat[origin + place],
+                )
+            )  # fmt: skip
+            won, lost = won | task_won, lost | task_lost
+        limit = self.real.max_steps
+        rewards = xp.where(won, 1 - 0.9 * (xp.cast(lengths, "float64") / limit), 0.0)
+        return Outcome(rewards, won | lost, lengths >= limit)
+
+    def observe(self, state: State, rows: AnyArray) -> list[AnyArray]:
+        xp, (grid, missions) = self._xp, state
+        position, direction, held = grid[rows, POSITION:FIRST].T
+        places = xp.take(self._offsets, direction)
+        places += (rows * self._width + position)[:, None, None]
+        view = xp.cast(xp.take(grid.reshape(-1), places), "uint8")
+        if not self.real.see_through_walls:
+            view *= self._light.visible(view)
+        view[:, view.shape[1] // 2, -1] = xp.cast(held, "uint8")
+        parts = {
+            "image": xp.take(self._observed, view),
+            "direction": xp.cast(direction, "int64"),
+            "mission": xp.take(missions, rows),
+        }
+        return [parts[name] for name in self._parts]
+
+    def _place(self, point: Any) -> int:
+        return int((point[1] + self._margin) * self._stride + point[0] + self._margin)
+
+
+@functools.cache
+def _effects() -> Array:
+    """For each look faced, look held and action: whether it walks, trades what is held for what
+    is faced, swings a door, unpacks a box, wins and loses.
+    """
+    faced, held, action = np.ogrid[: LOOK + 1, : LOOK + 1, : len(_TURNS)]
+    walks, toggles = (action == FORWARD) & squares.WALKABLE[faced], action == TOGGLE
+    picks_up = (action == PICKUP) & squares.PORTABLE[faced]
+    effects = [
+        walks,
+        np.where(held == EMPTY, picks_up, (action == DROP) & (faced == EMPTY)),
+        toggles,
+        toggles & squares.IS_BOX[faced],
+        walks & squares.IS_GOAL[faced],
+        walks & squares.IS_LAVA[faced],
+    ]
+    return np.stack(np.broadcast_arrays(*effects), axis=-1).reshape(-1, len(effects))

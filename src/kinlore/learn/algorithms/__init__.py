@@ -1,0 +1,1 @@
+"""From rollouts and demonstrations to new weights."""

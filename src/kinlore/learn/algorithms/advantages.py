@@ -1,0 +1,130 @@
+"""From a rollout to what each of its steps should have been worth."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kinlore.base.tensors import Array
+from kinlore.config.settings import Learner
+from kinlore.learn.algorithms import equations
+from kinlore.learn.algorithms.hyperparameters import Rates
+from kinlore.learn.algorithms.minibatches import Samples
+from kinlore.learn.algorithms.sequences import Runs
+from kinlore.learn.collect.rollout_buffer import Rollout
+from kinlore.learn.networks.actor_critic import INFERENCE_BATCH, Network
+from kinlore.learn.networks.recurrent import Recall
+from kinlore.learn.networks.rnd import Novelty
+from kinlore.learn.transfer import download, upload
+
+
+class Targets:
+    def __init__(
+        self, network: Network, settings: Learner, rates: Rates, pulse: Callable[[], None]
+    ) -> None:
+        self._network, self._settings, self._rates, self._pulse = network, settings, rates, pulse
+        self._gamma = download(rates.gamma)
+        # Their spread scales the rewards.
+        self.running_returns = np.zeros((network.agents, settings.num_envs))
+
+    @torch.no_grad()
+    def samples(self, rollout: Rollout, surprises: Tensor | None) -> Samples:
+        """Each step's targets are its log-probability, advantage, ceiling, and then returns."""
+        settings, rates, device = self._settings, self._rates, self._network.device
+        rewards = np.sign(rollout.rewards) if settings.clip_rewards else rollout.rewards
+        if settings.scale_rewards:
+            self._update_reward_scale(rewards, rollout.ended)
+        scaled = (upload(rewards, device) / self.spreads().view(-1, 1, 1)).float()
+        values, gae_lambda = rollout.values, rates.gae_lambda.unsqueeze(2)
+        if values is None:
+            seen = [part.flatten(1, 2) for part in rollout.observations]
+            values = self.values(seen, rollout.memories.flatten(1, 2)).view(*rewards.shape, -1)
+        last_values = self.values(rollout.last_observations, rollout.last_memories)
+        next_values = rollout.following(values, last_values)
+        terminated, ended = upload(rollout.terminated, device), upload(rollout.ended, device)
+        estimates = [
+            equations.advantages(
+                scaled, values[..., 0], next_values[..., 0], terminated, ended,
+                gamma=rates.gamma.unsqueeze(2), gae_lambda=gae_lambda,
+            )
+        ]  # fmt: skip
+        if surprises is not None:
+            # No ending cuts off the value of novelty, or the agent would fear every risk.
+            gamma, never = settings.novelty.gamma, torch.zeros_like(ended)
+            next_values[:, :-1] = values[:, 1:]
+            estimates.append(
+                equations.advantages(
+                    surprises * (1 - gamma), values[..., 1], next_values[..., 1], never, never,
+                    gamma=gamma, gae_lambda=gae_lambda,
+                )
+            )  # fmt: skip
+        advantages = self._combined(*estimates)
+        ceilings = equations.ceilings(advantages, rates.clip_range.unsqueeze(2))
+        policy = torch.stack([rollout.log_probs, advantages, ceilings], 3)
+        return Samples(
+            observations=[part.flatten(0, 2) for part in rollout.observations],
+            masks=None if rollout.masks is None else rollout.masks.flatten(0, 2),
+            memories=rollout.memories.flatten(0, 2),
+            actions=rollout.actions.flatten(0, 2),
+            targets=torch.cat([policy, torch.stack(estimates, 3) + values], 3).flatten(0, 2),
+            counts=np.full(len(rewards), rewards[0].size),
+            runs=list(map(_runs, rollout.breaks)) if self._network.memory else None,
+        )
+
+    @torch.no_grad()
+    def surprises(self, novelty: Novelty, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """Return features of what each step led to, and the reward for its novelty."""
+        first, last = (
+            torch.cat([novelty.features(chunk) for chunk in self._chunks(each)], 1)
+            for each in ([p.flatten(1, 2) for p in rollout.observations], rollout.last_observations)
+        )
+        features = rollout.following(first.view(*rollout.breaks.shape, -1), last).flatten(1, 2)
+        novelty.moments.update(features)
+        return features, novelty.rewards(novelty(features)).view(rollout.breaks.shape)
+
+    @torch.no_grad()
+    def values(self, observations: list[Tensor], memories: Tensor) -> Tensor:
+        """Return [agents, batch, 1 or 2]."""
+        chunks = self._chunks([*observations, memories])
+        return torch.cat([self._network.values(seen, Recall(own)).mT for *seen, own in chunks], 1)
+
+    def spreads(self) -> Tensor:
+        """Return what each agent divides its rewards by."""
+        moments = self._network.return_moments
+        # The mean counts too: rewards that never vary would otherwise be scaled without limit.
+        spreads = torch.maximum(moments.variance.sqrt(), 0.1 * moments.mean.abs()).squeeze(1)
+        return torch.where(spreads > 0, spreads, 1.0)
+
+    def _combined(self, of_rewards: Tensor, of_novelty: Tensor | None = None) -> Tensor:
+        novelty = self._settings.novelty
+        is_ppo = self._settings.algorithm == "ppo"  # A3C's batches are too small for a spread.
+        if of_novelty is None:
+            return equations.standardised(of_rewards) if is_ppo else of_rewards
+        if is_ppo and novelty.normalise_apart:
+            of_rewards, of_novelty = (
+                equations.standardised(of_rewards),
+                equations.standardised(of_novelty),
+            )
+        total = of_rewards + novelty.coef * of_novelty
+        if is_ppo and not novelty.normalise_apart:
+            total = equations.standardised(total)
+        return novelty.advantage_scale * total
+
+    def _chunks(self, tensors: list[Tensor]) -> Iterator[list[Tensor]]:
+        for start in range(0, tensors[0].shape[1], INFERENCE_BATCH):
+            yield [tensor[:, start : start + INFERENCE_BATCH] for tensor in tensors]
+            self._pulse()
+
+    def _update_reward_scale(self, rewards: Array, ended: Array) -> None:
+        returns, goes_on = np.empty_like(rewards), ~ended
+        for step in range(rewards.shape[1]):
+            returns[:, step] = self.running_returns * self._gamma + rewards[:, step]
+            self.running_returns = returns[:, step] * goes_on[:, step]
+        flat = returns.reshape(len(returns), -1, 1)
+        self._network.return_moments.update(upload(flat, self._network.device))
+
+
+def _runs(breaks: Array) -> Runs:
+    by_copy = np.arange(breaks.size).reshape(breaks.shape).T.ravel()
+    return Runs(by_copy, firsts=np.roll(breaks.T.ravel(), 1))

@@ -1,0 +1,95 @@
+"""Steps to learn from, and minibatches of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kinlore.base.tensors import Array
+from kinlore.learn.algorithms.sequences import Runs
+from kinlore.learn.networks.recurrent import Recall
+from kinlore.learn.transfer import padded, pick, upload
+
+
+class Batch(NamedTuple):
+    """Tensors are [agents, steps, ...]."""
+
+    observations: list[Tensor]
+    masks: Tensor | None
+    recall: Recall
+    actions: Tensor
+    targets: Tensor
+
+    def followed_by(self, other: "Batch") -> "Batch":
+        """The targets stay this batch's own."""
+        masks, firsts = (self.masks, other.masks), (self.recall.firsts, other.recall.firsts)
+        return Batch(
+            [
+                torch.cat(pair, 1)
+                for pair in zip(self.observations, other.observations, strict=True)
+            ],
+            None if masks[0] is None or masks[1] is None else torch.cat([masks[0], masks[1]], 1),
+            Recall(
+                torch.cat([self.recall.memories, other.recall.memories], 1),
+                None
+                if firsts[0] is None or firsts[1] is None
+                else np.hstack([firsts[0], firsts[1]]),
+            ),
+            torch.cat([self.actions, other.actions], 1),
+            self.targets,
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Samples:
+    """The agents' steps, end to end."""
+
+    observations: list[Tensor]
+    masks: Tensor | None
+    memories: Tensor
+    actions: Tensor
+    targets: Tensor  # [steps, numbers]: what the loss needs to know of each step.
+    counts: Array  # Of each agent's steps.
+    runs: Sequence[Runs | None] | None  # Without memory, each step stands alone.
+    seen: Array | None = None  # Each step's row of `observations`, where agents share those.
+
+    def minibatches(self, rngs: Sequence[np.random.Generator], count: int) -> list[Array]:
+        """Deal each agent's steps evenly, so that no leftover of a few takes a whole step."""
+        if self.runs:
+            pairs = zip(self.runs, rngs, strict=True)
+            orders = [runs.shuffled(rng) for runs, rng in pairs if runs]
+        else:
+            orders = [rng.permutation(self.counts[0]) for rng in rngs]
+        return np.array_split(np.stack(orders), count, axis=1)
+
+    def sample(self, rngs: Sequence[np.random.Generator], count: int) -> tuple[Array, Array]:
+        """Return about `count` rows for each agent, and their weights, which are 0 for padding."""
+        chosen = []
+        for agent, rng in enumerate(rngs):
+            runs, total = self.runs[agent] if self.runs else None, self.counts[agent]
+            size = count if total else 0
+            chosen.append(runs.sample(rng, size) if runs else rng.integers(total or 1, size=size))
+        rows, sizes = padded(chosen), np.array([[len(own)] for own in chosen])
+        weights = (np.arange(rows.shape[1]) < sizes) / np.maximum(sizes, 1)
+        return rows, weights.astype(np.float32)
+
+    def take(self, rows: Array) -> Batch:
+        """`rows` is [agents, steps], and counts from each agent's own first step."""
+        device, firsts = self.actions.device, None
+        if self.runs:
+            pairs = zip(self.runs, rows, strict=True)
+            firsts = np.stack([runs.firsts(own) if runs else own >= 0 for runs, own in pairs])
+        starts = np.where(self.counts > 0, self.counts.cumsum() - self.counts, 0)
+        places = rows + starts[:, None]
+        own = upload(places, device)
+        seen = own if self.seen is None else upload(self.seen[places], device)
+        return Batch(
+            [pick(part, seen) for part in self.observations],
+            None if self.masks is None else pick(self.masks, seen),
+            Recall(pick(self.memories, own), firsts),
+            pick(self.actions, seen),
+            pick(self.targets, own),
+        )

@@ -1,0 +1,1 @@
+"""The code that runs each kind of unit in a slot."""

@@ -1,0 +1,48 @@
+"""The `evaluate` unit: score an agent, and any rivals beside it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kinlore.base.seeds import stream
+from kinlore.base.tensors import section, unpack
+from kinlore.corpus.discovery import pack_discoveries, record
+from kinlore.envs.registry import open_for_episodes
+from kinlore.learn.collect.evaluation import play
+from kinlore.learn.networks.actor_critic import build_network, use_one_thread
+from kinlore.units.conf import DISCOVERIES_FILE, Episodes, EvaluateTask, Manifest
+from kinlore.units.runners.job import Job
+
+_KEPT = 4
+
+
+def run_evaluate(job: Job, task: EvaluateTask) -> Manifest:
+    use_one_thread()
+    checkpoints = [unpack(job.folder.read_input(blob))[0] for blob in task.inputs()]
+    network = build_network(job.recipe, seed=0)
+    network.widen(len(checkpoints))
+    network.load_arrays([section("network", arrays) for arrays in checkpoints])
+    job.control.watch.switch("acting")
+    seeds = range(task.first_seed, task.first_seed + task.episodes)
+    rng = None if task.deterministic else stream(task.first_seed, "actions")
+    with open_for_episodes(job.recipe, task.episodes, agents=len(checkpoints)) as env:
+        first, *rivals = map(_by_metric, play(env, network, seeds, rng))
+        # Each copy still holds its last episode. A later replay shows if an edit matters.
+        lanes = env.rows[env.lengths > 0]
+        played = [record(env, row) for row in lanes[np.argsort(-env.returns[lanes])][:_KEPT]]
+    return Manifest(
+        files=job.folder.write_output(DISCOVERIES_FILE, pack_discoveries(played)),
+        eval_steps=env.steps_taken,
+        episodes_cut=env.episodes_cut,
+        episodes=first,
+        rivals=dict(zip(task.rivals, rivals, strict=True)),
+    )
+
+
+def _by_metric(results: Sequence[dict[str, float]]) -> Episodes:
+    episodes = {}
+    for name in dict.fromkeys(name for result in results for name in result):
+        # Many environments mention success only when it happens.
+        counted = [result for result in results if name in result or name == "success"]
+        episodes[name] = tuple(result.get(name, 0.0) for result in counted)
+    return episodes
