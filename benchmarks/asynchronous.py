@@ -43,11 +43,11 @@ def join(_: object, given: Settings, file: Path, number: int, own_optimiser: boo
 def learn(_: object, steps: int) -> float:
     for _ in range(steps // _loop.learner.rollout_size):
         _shared.learn_once(_loop.learner.rollout_size)
-    return _loop.trainer.tallies[0].metrics()["a3c/staleness"]
+    return _loop.trainer.stats[0].metrics()["a3c/staleness"]
 
 
 def score(_: object) -> float:
-    _shared.bring_home()
+    _shared.copy_to_trainer()
     return mean_return(_loop)
 
 

@@ -12,7 +12,7 @@ from kinlore.base.sizes import GB
 from kinlore.base.tensors import LEARNED_SECTIONS, pack, unpack
 from kinlore.config.request import read_request
 from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
-from kinlore.coordinator.dispatch.submission import enrol
+from kinlore.coordinator.dispatch.submission import submit_study
 from kinlore.coordinator.store import accounts
 from kinlore.coordinator.store.host_store import Caller
 from kinlore.coordinator.store.workspace import Workspace
@@ -42,8 +42,8 @@ class Project:
         settings |= {"env_steps": 100 * size * agent_steps, "learner.network.hidden": [2]}
         request = read_request("CartPole-v1", settings, None)
         with self.workspace.database.writing() as connection:
-            for application in apply(request, None, seeds=range(studies)):
-                enrol(self.workspace, connection, application, served=True)
+            for submission in apply(request, None, seeds=range(studies)):
+                submit_study(self.workspace, connection, submission, served=True)
         while isinstance(
             lease := self.server.claim(0), Lease
         ):  # The surveys and founders are real.
@@ -78,18 +78,18 @@ def finish(coordinator: WorkspaceCoordinator, lease: Lease) -> Failure | None:
         )
         manifest = Manifest(episodes=first, rivals=dict(zip(task.rivals, rivals, strict=True)))
         return _hand_in(coordinator, lease, manifest, {})
-    (pupil,) = task.agents
-    arrays, header = unpack(read(pupil.parent))
-    start = unpack(read(pupil.weights))[0] if pupil.weights else arrays
+    (spec,) = task.agents
+    arrays, header = unpack(read(spec.parent))
+    start = unpack(read(spec.weights))[0] if spec.weights else arrays
     arrays |= {name: start[name] for name in start if name.startswith(LEARNED_SECTIONS)}
     nudge = np.random.default_rng(lease.attempt).uniform(1e-5, 1e-4, 2).astype(np.float32)
     arrays["network/policy.bias"] = arrays["network/policy.bias"] + nudge
     arrays["optimiser/steps"] = arrays["optimiser/steps"] + 1
     seed = lease.conf.seeds[0] + lease.attempt % 4096
     found = Discovery(seed, np.zeros((EPISODE_STEPS, 1), np.int64), float(EPISODE_STEPS))
-    files = {checkpoint_file(pupil.name): pack(arrays, header)}
-    files[discoveries_file(pupil.name)] = pack_discoveries([found])
-    metrics = {pupil.name: {"length": float(EPISODE_STEPS)}}
+    files = {checkpoint_file(spec.name): pack(arrays, header)}
+    files[discoveries_file(spec.name)] = pack_discoveries([found])
+    metrics = {spec.name: {"length": float(EPISODE_STEPS)}}
     return _hand_in(
         coordinator, lease, Manifest(env_steps=lease.conf.steps, metrics=metrics), files
     )

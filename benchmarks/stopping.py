@@ -33,6 +33,6 @@ def train_until(
     is_finished: Callable[[Progress], bool],
     quiet: bool = False,
 ) -> None:
-    applications = apply(read_request(study, settings), None)
+    submissions = apply(read_request(study, settings), None)
     with contextlib.suppress(_Finished):
-        run_studies(applications, workspace, workers, _Referee(is_finished, quiet))
+        run_studies(submissions, workspace, workers, _Referee(is_finished, quiet))

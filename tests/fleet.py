@@ -4,14 +4,14 @@ import itertools
 from pathlib import Path
 
 from sqlalchemy import select
-from support import SOURCE, application_for
+from support import SOURCE, submission_for
 
 from kinlore.base.files import content_hash
 from kinlore.base.sizes import GB
 from kinlore.base.tensors import pack, unpack
 from kinlore.coordinator.dispatch import deadlines
 from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
-from kinlore.coordinator.dispatch.submission import enrol
+from kinlore.coordinator.dispatch.submission import submit_study
 from kinlore.coordinator.reports import host_status
 from kinlore.coordinator.reports.status import read_status
 from kinlore.coordinator.store import accounts
@@ -83,7 +83,7 @@ class Served:
     ):
         self._secret = secret
         self._open(path)
-        self.id = self.submit(application_for(env, settings))
+        self.id = self.submit(submission_for(env, settings))
 
     @classmethod
     def reopened(cls, name, path="runs"):
@@ -99,9 +99,9 @@ class Served:
         self.workspace = Workspace(Path(path), create=True, clock=lambda: self.now)
         self.server = Host(self, Caller("server", learning_slots=0))
 
-    def submit(self, application):
+    def submit(self, submission):
         with self.workspace.database.writing() as connection:
-            study_id, _ = enrol(self.workspace, connection, application, served=True)
+            study_id, _ = submit_study(self.workspace, connection, submission, served=True)
             if self._secret:
                 Study.by_id(self.workspace, connection, study_id).update(secret=self._secret)
         self.server.work()

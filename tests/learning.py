@@ -8,27 +8,29 @@ from kinlore.base.tensors import pack, unpack
 from kinlore.config.settings import Hyperparameters
 from kinlore.envs.registry import open_batch
 from kinlore.learn.algorithms.imitation import show
-from kinlore.learn.algorithms.trainer import Course, Trainer
+from kinlore.learn.algorithms.trainer import AgentConfig, Trainer
 from kinlore.learn.device import CPU
 from kinlore.learn.networks.actor_critic import use_one_thread
-from kinlore.learn.networks.recurrent import Recall
+from kinlore.learn.networks.recurrent import RecurrentState
 
 SMALL = {"learner.num_envs": 3, "learner.rollout_steps": 11, "learner.epochs": 2}
 
 
-def course(seed=1, **hyperparameters):
-    return Course(seed=seed, hyperparameters=Hyperparameters(**hyperparameters), most_reported=5)
+def config(seed=1, **hyperparameters):
+    return AgentConfig(
+        seed=seed, hyperparameters=Hyperparameters(**hyperparameters), most_reported=5
+    )
 
 
-def group_for(name, courses, settings=None, compute=CPU):
+def group_for(name, configs, settings=None, compute=CPU):
     use_one_thread()
     recipe = recipe_for(name, SMALL | (settings or {}))
-    env = open_batch(recipe, len(courses) * recipe.settings.learner.num_envs)
-    return Trainer(env, courses, compute)
+    env = open_batch(recipe, len(configs) * recipe.settings.learner.num_envs)
+    return Trainer(env, configs, compute)
 
 
 def trainer_for(name, settings=None, state=None, **hyperparameters):
-    trainer = group_for(name, [course(**hyperparameters)], settings)
+    trainer = group_for(name, [config(**hyperparameters)], settings)
     if state:
         trainer.load_states([unpack(state)[0]])
     return trainer
@@ -44,7 +46,9 @@ def learn(trainer, start, target):
 
 def think(trainer, observations):
     tensors = [torch.as_tensor(part)[None] for part in observations]
-    return trainer.network(tensors, Recall(trainer.network.blank_memories(len(observations[0]))))
+    return trainer.network(
+        tensors, RecurrentState(trainer.network.blank_memories(len(observations[0])))
+    )
 
 
 def shown_to(trainer, *discoveries):

@@ -10,7 +10,7 @@ from kinlore.config.environment import Source
 from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.resolve import check, identity, resolve
 from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
-from kinlore.coordinator.dispatch.submission import Application, Problem, enrol
+from kinlore.coordinator.dispatch.submission import Problem, Submission, submit_study
 from kinlore.coordinator.reports.status import read_status
 from kinlore.coordinator.store.host_store import LOCAL, Caller
 from kinlore.coordinator.store.study import Study
@@ -91,10 +91,10 @@ def recipe_for(env, settings=None):
     return EnvRecipe(resolve(given, facts), SOURCE, facts, replays=True)
 
 
-def application_for(env, settings=None, name="study"):
+def submission_for(env, settings=None, name="study"):
     given = {"env": env, **TINY, **(settings or {})}
     found = probe(check(given), SOURCE)
-    return Application(
+    return Submission(
         name=name,
         tags=(),
         settings=resolve(given, found.facts),
@@ -112,9 +112,9 @@ class Bench:
     def __init__(self, env=CORRIDOR, settings=None, path="runs", name="study", cores=1):
         self.cores = cores
         self.workspace = Workspace(Path(path), create=True)
-        application = application_for(env, settings, name)
+        submission = submission_for(env, settings, name)
         with self.workspace.database.writing() as connection:
-            self.id, self.remarks = enrol(self.workspace, connection, application)
+            self.id, self.remarks = submit_study(self.workspace, connection, submission)
         self.coordinator = WorkspaceCoordinator(self.workspace, Caller(LOCAL, studies=(self.id,)))
         self.coordinator.register(Profile(name=LOCAL, slots=1))
         self.confs = []

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 __all__ = ["DataPipelineManager", "InputError", "KinloreError", "WorkError", "load_agent", "train"]
 
 # Loaded on first use, so that importing kinlore starts nothing and leaves PyTorch alone.
-_HOMES = {
+_MODULES = {
     "DataPipelineManager": "kinlore.api.supervised.manager",
     "load_agent": "kinlore.api.agent",
     "train": "kinlore.api.training",
@@ -22,7 +22,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'kinlore' has no attribute '{name}'")
-    return getattr(importlib.import_module(_HOMES.get(name, "kinlore.base.errors")), name)
+    return getattr(importlib.import_module(_MODULES.get(name, "kinlore.base.errors")), name)
 
 
 def __dir__() -> list[str]:

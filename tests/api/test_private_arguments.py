@@ -9,12 +9,12 @@ from boinc_project import open_project
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 from fleet import Served
-from support import CORRIDOR, USER_CODE, Bench, application_for, cli
+from support import CORRIDOR, USER_CODE, Bench, cli, submission_for
 
 import kinlore
 from kinlore.api import serving
 from kinlore.api.corpus_files import export_corpus, import_corpus
-from kinlore.api.volunteer import make_loan
+from kinlore.api.volunteer import make_config
 from kinlore.base.errors import WorkError
 from kinlore.engines import volunteer
 from kinlore.engines.remote import RemoteCoordinator
@@ -38,9 +38,9 @@ def is_clean(data):
     return not any(str(text).encode() in data for text in ("canary", USER_CODE, Path.cwd()))
 
 
-def loan(url="http://127.0.0.1:1", **options):
+def config(url="http://127.0.0.1:1", **options):
     unset = dict.fromkeys(("name", "cpus", "memory", "disk", "gpu_list", "per_gpu"))
-    return make_loan(url, "token", Path("work"), **unset | {"modules": []} | options)
+    return make_config(url, "token", Path("work"), **unset | {"modules": []} | options)
 
 
 def test_an_exported_agent_leaves_them_out_says_so_and_takes_them_back():
@@ -76,22 +76,22 @@ def test_a_lent_computer_gets_none_of_them_and_works_only_with_values_of_its_own
     assert all(text in refusal for text in ("api_key, Logged.database", "join --arguments"))
 
     Path("own.yaml").write_text("".join(f"{name}: {value}\n" for name, value in OWN.items()))
-    terms = loan(modules=["private_envs"], arguments=Path("own.yaml"))
-    host = served.host(allowed_modules=["private_envs"], arguments=list(terms.arguments))
+    view = config(modules=["private_envs"], arguments=Path("own.yaml"))
+    host = served.host(allowed_modules=["private_envs"], arguments=list(view.arguments))
     kinds = set()
     while found := served.run(host, until=lambda lease: True):
         lease = found[1]
         assert is_clean(lease.model_dump_json().encode())
         for blob in lease.conf.task.inputs():
             assert is_clean(host.coordinator.get_blob(lease.attempt, blob))
-        conf = volunteer._admit(terms, lease.conf)
+        conf = volunteer._admit(view, lease.conf)
         assert conf.settings.env_kwargs["api_key"] == "my-own-key"
         host.finish(lease.model_copy(update={"conf": conf}))
         kinds.add(conf.task.kind)
     assert (served.status.state, kinds) == ("done", {"scout", "learn"})
-    assert volunteer._censor(terms)("401 for 'my-own-key'") == "401 for '<api_key>'"
+    assert volunteer._redact(view)("401 for 'my-own-key'") == "401 for '<api_key>'"
     with pytest.raises(WorkError, match="api_key"):
-        volunteer._admit(loan(modules=["private_envs"]), lease.conf)
+        volunteer._admit(config(modules=["private_envs"]), lease.conf)
 
 
 def test_a_boinc_task_holds_no_description_and_is_not_sent_if_it_needs_a_key():
@@ -108,9 +108,9 @@ def test_a_boinc_task_holds_no_description_and_is_not_sent_if_it_needs_a_key():
 
 def test_submit_says_what_hosts_lack_until_the_researcher_shares_it():
     settings = {"env_kwargs.label": "Level 12"}
-    _, remarks = serving.submit([application_for(ENV, settings)], Path("runs"))
+    _, remarks = serving.submit([submission_for(ENV, settings)], Path("runs"))
     assert "The values of label were left out" in remarks[0]
-    shared = application_for(ENV, settings | {"share_arguments": ["label"]})
+    shared = submission_for(ENV, settings | {"share_arguments": ["label"]})
     assert serving.submit([shared], Path("runs"))[1] == []
 
 
@@ -139,9 +139,9 @@ def dialled(monkeypatch):
 )
 def test_join_sends_its_token_in_the_clear_only_if_asked_to(url, dialled):
     with pytest.raises(kinlore.InputError, match="--allow-http"):
-        loan(url)
+        config(url)
     assert not Path("work").exists()
-    assert loan(url, allow_http=True).url == url
+    assert config(url, allow_http=True).url == url
     assert dialled == []
 
 
@@ -149,7 +149,7 @@ def test_join_sends_its_token_in_the_clear_only_if_asked_to(url, dialled):
     "url", ["http://localhost:1", "http://127.0.0.2", "http://[::1]:1", "https://server.invalid"]
 )
 def test_loopback_and_https_need_no_asking(url, dialled):
-    assert loan(url).url == url
+    assert config(url).url == url
 
 
 def test_a_token_for_loopback_does_not_go_through_a_proxy(dialled, monkeypatch):

@@ -99,8 +99,8 @@ def applied(settings=None, workspace="runs", **options):
 
 
 def submit(settings=None, workspace="runs", **options):
-    applications = applied(settings, workspace, **options)
-    return serving.submit(applications, Path(workspace))[0][0].name
+    submissions = applied(settings, workspace, **options)
+    return serving.submit(submissions, Path(workspace))[0][0].name
 
 
 def test_changed_data_is_another_problem_and_a_harmless_edit_is_not(tmp_path, monkeypatch):

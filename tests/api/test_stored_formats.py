@@ -31,7 +31,7 @@ from kinlore.coordinator.reports.status import read_status
 from kinlore.coordinator.store import accounts
 from kinlore.coordinator.store.host_store import Caller
 from kinlore.envs import codec
-from kinlore.learn.networks.recurrent import Recall
+from kinlore.learn.networks.recurrent import RecurrentState
 from kinlore.web.boinc.accounts import as_the_client_sends
 from kinlore.web.server import answering, create_app, listen
 
@@ -104,8 +104,8 @@ def test_an_agent_of_format_1_thinks_as_it_did(format_1, path):
         agent.act(observation)
     batch = codec.allocate(agent._recipe.facts.parts, 1)
     codec.store(agent._recipe.facts.parts, batch, 0, observation)
-    recall = Recall(torch.from_numpy(agent._memory))
-    outputs = agent._network([torch.from_numpy(part[None]) for part in batch], recall).outputs
+    recurrent = RecurrentState(torch.from_numpy(agent._memory))
+    outputs = agent._network([torch.from_numpy(part[None]) for part in batch], recurrent).outputs
     assert outputs.flatten().tolist() == pytest.approx(LOGITS, abs=1e-4)
 
 

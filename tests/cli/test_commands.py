@@ -15,7 +15,7 @@ from support import CORRIDOR, KINLORE, TINY, USER_CODE, Bench, cli, cli_json, se
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import kinlore
-from kinlore.api.volunteer import make_loan
+from kinlore.api.volunteer import make_config
 
 LEARNS = TINY | {
     "env_steps": 20_000,
@@ -311,5 +311,5 @@ def test_join_refuses_bad_terms_before_it_writes_anything(options, message):
     given = dict.fromkeys(("name", "cpus", "memory", "disk", "gpu_list", "per_gpu"))
     given |= {"url": "http://127.0.0.1:1", "token": "t", "folder": Path("work"), "modules": []}
     with pytest.raises(kinlore.InputError, match=message):
-        make_loan(**given | options)
+        make_config(**given | options)
     assert not Path("work").exists()

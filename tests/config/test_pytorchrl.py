@@ -8,14 +8,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from learning import trainer_for
-from support import application_for, cli, cli_json
+from support import cli, cli_json, submission_for
 
 from kinlore import InputError
 from kinlore.api.earlier import given_for
 from kinlore.config.pytorchrl import translate
 from kinlore.config.request import read_request
 from kinlore.config.resolve import check, default_name, identity, resolve
-from kinlore.coordinator.dispatch.submission import enrol
+from kinlore.coordinator.dispatch.submission import submit_study
 from kinlore.coordinator.store.workspace import Workspace
 
 SECRET = "s3cr3t0123456789"
@@ -173,17 +173,17 @@ def test_training_spends_the_difference_and_keeps_no_secret(tmp_path):
 def test_a_study_of_the_earlier_reading_resumes_with_what_it_stored(name):
     request = read("env_id: CartPole-v1\nvalue_loss_coef: 2\nnum_env_steps: 3_000")
     stored = {"env": "CartPole-v1", "learner.value_coef": 2, "env_steps": 3000}
-    application = application_for("CartPole-v1")
-    facts = application.probe.facts
+    submission = submission_for("CartPole-v1")
+    facts = submission.probe.facts
 
     def add(given):
         departures = identity(given, facts)
         own = replace(
-            application, name=name or default_name("conf", 0, departures), identity=departures,
+            submission, name=name or default_name("conf", 0, departures), identity=departures,
             settings=resolve(given, facts),
         )  # fmt: skip
         with Workspace(Path("runs"), create=True) as runs, runs.database.writing() as connection:
-            enrol(runs, connection, own)
+            submit_study(runs, connection, own)
 
     assert given_for(request, Path("runs"), name, (), None)["learner.value_coef"] == 1
     add(stored)

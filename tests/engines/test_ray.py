@@ -59,7 +59,7 @@ def test_no_cluster_is_ever_started(monkeypatch):
     assert not Path("runs").exists()
 
 
-def test_a_parcel_has_the_folders_modules_and_its_imported_packages_whole():
+def test_a_archive_has_the_folders_modules_and_its_imported_packages_whole():
     for name in ("maze/__init__.py", "maze/levels/1.txt", "maze/.git/x", "other/a.py", "notes.txt"):
         Path("code", name).parent.mkdir(parents=True, exist_ok=True)
         Path("code", name).touch()

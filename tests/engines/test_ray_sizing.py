@@ -78,7 +78,7 @@ class Driven(ray_driver.Driver):
         self.bench.run(until=learning_in(1))
         self.cluster, self.warnings = cluster, []
         super().__init__(
-            workspace=self.bench.workspace, study_ids=[self.bench.id], parcel=b"",
+            workspace=self.bench.workspace, study_ids=[self.bench.id], archive=b"",
             most_slots=most_slots, wants_gpus=True, warn=self.warnings.append,
         )  # fmt: skip
 

@@ -34,8 +34,8 @@ def outputs_after_learning(shape, units):
     trainer = trainer_for(SIGN, settings)
     learn(trainer, 0, 36)
     trainer.env.reset(trainer.env.rows, [1, 2, 3])
-    thought = think(trainer, trainer.env.observations)
-    return torch.cat([thought.outputs, thought.values], 1).detach()
+    result = think(trainer, trainer.env.observations)
+    return torch.cat([result.outputs, result.values], 1).detach()
 
 
 @pytest.mark.parametrize(("shape", "units"), CASES, ids=str)
@@ -83,7 +83,7 @@ def test_a_value_that_cannot_be_kept_is_named(name, kwargs, message):
 def test_a_mask_in_the_observation_is_obeyed():
     trainer = trainer_for("odd_envs:MaskInObservation")
     learn(trainer, 0, 33)
-    assert trainer.tallies[0].metrics()["return"] == 10
+    assert trainer.stats[0].metrics()["return"] == 10
 
 
 def test_a_study_that_did_not_read_that_mask_still_has_the_same_spaces():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from elsewhere import DEVICE, elsewhere
-from learning import assert_alike, course, group_for, learn, shown_to
+from learning import assert_alike, config, group_for, learn, shown_to
 from support import CORRIDOR, recipe_for
 
 from kinlore import WorkError
@@ -18,7 +18,7 @@ from kinlore.learn.transfer import download, namespace, upload
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*to a meta parameter")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-COURSES = [course(1), course(2, lr=3e-3, gamma=0.9)]
+CONFIGS = [config(1), config(2, lr=3e-3, gamma=0.9)]
 EVERYTHING = {"learner.network.memory": 8, "learner.novelty.enabled": True}
 STUDIES = [
     ("CartPole-v1", {"max_episode_steps": 14}),
@@ -38,16 +38,16 @@ FAMILIES = [
 
 def trained(name, settings, compute):
     """Return checkpoints and reports after imitation, a cut and a resumption."""
-    courses = COURSES[:1] if "learner.network.encoder" in settings else COURSES
-    first, second = (group_for(name, courses, settings, compute) for _ in range(2))
+    configs = CONFIGS[:1] if "learner.network.encoder" in settings else CONFIGS
+    first, second = (group_for(name, configs, settings, compute) for _ in range(2))
     with open_batch(first.env.recipe, 1) as env:
         env.reset(env.rows, [5])
         env.step(env.rows, env.actions.random(np.random.default_rng(0), 1, env.masks))
-        second.imitate([shown_to(second, record(env, 0))] * len(courses))
+        second.imitate([shown_to(second, record(env, 0))] * len(configs))
     learn(first, 0, 66)
     second.load_states(first.states())
     learn(second, 66, 99)
-    reports = [[(d.seed, len(d)) for d in tally.successes] for tally in first.tallies]
+    reports = [[(d.seed, len(d)) for d in agent_stats.successes] for agent_stats in first.stats]
     return second.states(), reports
 
 
@@ -96,7 +96,7 @@ def test_no_step_of_a_twins_rollout_leaves_the_device(name, settings):
     transfers = []
     for steps in (6, 60):
         with elsewhere() as mode:
-            group = group_for(name, COURSES, settings, Compute(DEVICE, hosts_twin=True))
+            group = group_for(name, CONFIGS, settings, Compute(DEVICE, hosts_twin=True))
             group.collect(steps, [np.random.default_rng(agent) for agent in range(2)])
         transfers.append(mode.transfers)
     assert transfers[0] == transfers[1] > 0
@@ -106,17 +106,17 @@ def test_no_step_of_a_twins_rollout_leaves_the_device(name, settings):
 def test_mixed_precision_learns(precision):
     settings = {"learner.num_envs": 16, "learner.minibatch_size": 64} | EVERYTHING
     group = group_for(
-        "toy_envs:Cue-v0", [course(lr=3e-3)], settings, Compute(CPU.device, precision)
+        "toy_envs:Cue-v0", [config(lr=3e-3)], settings, Compute(CPU.device, precision)
     )
     learn(group, 0, 10_000)
-    group.tallies[0].clear()
+    group.stats[0].clear()
     learn(group, 10_000, 11_000)
-    assert group.tallies[0].metrics()["return"] > 0.8  # Guessing gets a half.
+    assert group.stats[0].metrics()["return"] > 0.8  # Guessing gets a half.
     assert group.states()[0]["network/policy.weight"].dtype == np.float32
 
 
 def test_float16_backs_off_from_an_overflow_and_still_finds_divergence():
-    group = group_for("CartPole-v1", [course(value_coef=100)], {}, Compute(CPU.device, torch.half))
+    group = group_for("CartPole-v1", [config(value_coef=100)], {}, Compute(CPU.device, torch.half))
     before = group.network.value.weight.clone()
     learn(group, 0, 660)
     assert group.updater.optimiser._loss_scale < 1000
@@ -142,7 +142,7 @@ def test_a_cpu_uses_bfloat16_for_images_only_where_it_is_faster(monkeypatch, fea
     images = device.choose(recipe_for("toy_envs:Dot-v0", on_cpu), 1)
     assert images.precision == expected
     assert device.choose(recipe_for("CartPole-v1", on_cpu), 1).precision == torch.float32
-    assert learn(group_for("toy_envs:Dot-v0", COURSES, {}, images), 0, 33)
+    assert learn(group_for("toy_envs:Dot-v0", CONFIGS, {}, images), 0, 33)
 
 
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16, torch.float16])

@@ -11,9 +11,9 @@ import pytest
 from fleet import Served
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
-from support import CORRIDOR, application_for, start_cli
+from support import CORRIDOR, start_cli, submission_for
 
-from kinlore.coordinator.dispatch.submission import enrol
+from kinlore.coordinator.dispatch.submission import submit_study
 from kinlore.coordinator.store import accounts
 from kinlore.units.protocol import Evidence, Failure, Sample
 from kinlore.web.dashboard import reader, replays
@@ -165,11 +165,11 @@ def test_a_wrong_address_is_refused(site):
 
 
 def test_a_list_is_paged_without_gaps():
-    served, application = Served(), application_for(CORRIDOR)
+    served, submission = Served(), submission_for(CORRIDOR)
     with served.workspace.database.writing() as connection:
         for number in range(60):
-            named = replace(application, name=f"s{number}")
-            enrol(served.workspace, connection, named, served=True)
+            named = replace(submission, name=f"s{number}")
+            submit_study(served.workspace, connection, named, served=True)
     with hosting(create_app(served.workspace)) as url:
         pages = [get(f"{url}api/studies?page={number}").json() for number in (1, 2)]
     assert [page["has_next"] for page in pages] == [True, False]

@@ -159,7 +159,7 @@ def test_workers_from_one_disk_are_told_and_become_hosts_with_attempts_of_their_
 def test_a_damaged_input_ends_its_attempt_without_blame_and_the_study_goes_on(site):
     lease = site.remote.claim(0)
     blob = lease.conf.task.agents[0].parent
-    (site.served.workspace.shelf(site.served.id).path / blob).write_bytes(b"noise")
+    (site.served.workspace.blobs(site.served.id).path / blob).write_bytes(b"noise")
     with pytest.raises(WorkError, match="called off") as refusal:
         site.remote.get_blob(lease.attempt, blob)
     assert refusal.value.cause == "interrupted"

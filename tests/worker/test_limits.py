@@ -26,7 +26,7 @@ from kinlore.engines import volunteer
 from kinlore.units.allowlist import why_not_allowed
 from kinlore.units.protocol import Evidence, Gpu, Sample, Unreachable
 from kinlore.worker import gpus
-from kinlore.worker.attempt import Assignment
+from kinlore.worker.attempt import HostAttempt
 from kinlore.worker.diagnosis import diagnose_error, with_evidence
 from kinlore.worker.limits import Gauge, Limits
 from kinlore.worker.slot import Slot
@@ -148,7 +148,7 @@ def test_halfway_through_a_steady_unit_the_estimate_is_the_time_spent(monkeypatc
     slot = Slot(None, {})
     monkeypatch.setattr(slot, "poll", lambda: None)
     home = SlotFolders(Path("work"), 1, "", None)
-    assignment = Assignment(lease.model_copy(update={"expected_seconds": 1e6}), 0, slot, home)
+    assignment = HostAttempt(lease.model_copy(update={"expected_seconds": 1e6}), 0, slot, home)
     for percent in range(51):
         now[0], slot.env_steps = percent * 60, lease.conf.steps * percent // 100
         assignment.poll(None)

@@ -72,7 +72,7 @@ def from_workspace(path: Path, study_name: str | None, agent_name: str | None = 
         agent = agent_store.find(study, agent_name)
         if agent.checkpoint is None:
             raise InputError(f"The agent {agent.name} is still learning.")
-        if agent_name and not (study.shelf.path / agent.checkpoint).exists():
+        if agent_name and not (study.blobs.path / agent.checkpoint).exists():
             raise InputError(
                 f"The checkpoint of {agent.name} was not kept: only the living and the best are. "
                 "Set keep_checkpoints to all to keep every one."
@@ -88,7 +88,7 @@ def from_workspace(path: Path, study_name: str | None, agent_name: str | None = 
             scores=agent.scores or {},
             **fields,
         )
-        return SavedAgent(header, section("network", unpack(study.shelf.get(agent.checkpoint))[0]))
+        return SavedAgent(header, section("network", unpack(study.blobs.get(agent.checkpoint))[0]))
 
 
 def from_file(path: Path) -> SavedAgent:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kinlore.api.agent_file import open_study
-from kinlore.api.standalone_units import errand
+from kinlore.api.standalone_units import standalone_unit
 from kinlore.base.errors import InputError
 from kinlore.base.files import content_hash
 from kinlore.base.outputs import write_output
@@ -96,7 +96,7 @@ def _verify_batch(lines: Sequence[Line], study: str, recipe: EnvRecipe, verdicts
         return
     claims = pack_discoveries([claim for _, claim in claimed])
     task = VerifyTask(claims=content_hash(claims), tighten="no")
-    with errand(study, recipe, task, claims) as folder:
+    with standalone_unit(study, recipe, task, claims) as folder:
         manifest = folder.read_manifest()
         verdicts.proved += unpack_discoveries(folder.read_output(DISCOVERIES_FILE, manifest))
     for (line, _), objection in zip(claimed, manifest.objections, strict=True):

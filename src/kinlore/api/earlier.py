@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import select
 
-from kinlore.api.warm_start import Founder
+from kinlore.api.warm_start import WarmStart
 from kinlore.config.environment import EnvFacts
 from kinlore.config.request import Request
 from kinlore.config.resolve import check, default_name, identity
@@ -18,7 +18,7 @@ _SCALING = "learner.scale_rewards"
 
 def given_for(
     request: Request, path: Path | None, name: str | None, seeds: Sequence[int],
-    founder: Founder | None,
+    founder: WarmStart | None,
 ) -> dict[str, Any]:  # fmt: skip
     """Return a request's dotted settings, with those of the agent that it starts from."""
     given, earlier = request.given, request.earlier

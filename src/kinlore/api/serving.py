@@ -14,7 +14,7 @@ from kinlore.base.extras import require_extra
 from kinlore.base.platform import system
 from kinlore.config import sharing
 from kinlore.coordinator.dispatch import admin, deadlines
-from kinlore.coordinator.dispatch.submission import Application, check_label, enrol
+from kinlore.coordinator.dispatch.submission import Submission, check_label, submit_study
 from kinlore.coordinator.reports import host_status
 from kinlore.coordinator.reports.status import Status, read_status
 from kinlore.coordinator.store import accounts
@@ -77,17 +77,21 @@ class _Follower:
                 self._followed[study] = monitor, now
 
 
-def submit(applications: Sequence[Application], path: Path) -> tuple[list[Status], list[str]]:
+def submit(submissions: Sequence[Submission], path: Path) -> tuple[list[Status], list[str]]:
     """Return the studies, and what the researcher should know about them."""
     with Workspace(path, create=True) as workspace, ExitStack() as holds:
-        for application in applications:
-            holds.enter_context(workspace.holding(application.name))
+        for submission in submissions:
+            holds.enter_context(workspace.holding(submission.name))
         with workspace.database.writing() as connection:
-            enrolled = [enrol(workspace, connection, each, served=True) for each in applications]
-            statuses = [read_status(Study.by_id(workspace, connection, id_)) for id_, _ in enrolled]
-    remarks = [remark for _, own in enrolled for remark in own]
-    for application in applications:
-        if left_out := sharing.shared(application.settings, application.source).left_out:
+            submitted = [
+                submit_study(workspace, connection, each, served=True) for each in submissions
+            ]
+            statuses = [
+                read_status(Study.by_id(workspace, connection, id_)) for id_, _ in submitted
+            ]
+    remarks = [remark for _, own in submitted for remark in own]
+    for submission in submissions:
+        if left_out := sharing.shared(submission.settings, submission.source).left_out:
             remarks.append(
                 f"Lent computers get only part of this study's arguments. "
                 f"{sharing.describe_left_out(left_out)} Until then it runs only on the server's "

@@ -31,7 +31,9 @@ _EVALUATION_SETTINGS = (
 
 
 @contextmanager
-def errand(study: str, recipe: EnvRecipe, task: Task, only_input: bytes) -> Iterator[UnitFolder]:
+def standalone_unit(
+    study: str, recipe: EnvRecipe, task: Task, only_input: bytes
+) -> Iterator[UnitFolder]:
     """Run a unit in the real package, never the twin, and give its finished folder."""
     facts = recipe.facts.model_copy(update={"twin": False})
     conf = UnitConf(
@@ -70,7 +72,7 @@ def evaluate(
         episodes=episodes,
         deterministic=deterministic,
     )
-    with errand(header.study, recipe, task, checkpoint) as folder:
+    with standalone_unit(header.study, recipe, task, checkpoint) as folder:
         manifest = folder.read_manifest()
     returns, scores = (
         manifest.episodes["return"],

@@ -11,14 +11,14 @@ from kinlore.api.earlier import given_for
 from kinlore.api.locate import locate
 from kinlore.api.problem import identify, recheck
 from kinlore.api.progress import Monitor, PlainLines, View
-from kinlore.api.warm_start import read_founder
+from kinlore.api.warm_start import read_warm_start
 from kinlore.base.errors import InputError, WorkError, brief
 from kinlore.base.extras import require_extra
 from kinlore.base.platform import system
 from kinlore.config.request import Request, read_request
 from kinlore.config.resolve import check, default_name, identity, resolve
 from kinlore.config.settings import Settings
-from kinlore.coordinator.dispatch.submission import Application, Problem, check_label, enrol
+from kinlore.coordinator.dispatch.submission import Problem, Submission, check_label, submit_study
 from kinlore.coordinator.reports.status import Status, read_status
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
@@ -62,11 +62,11 @@ def train(
     if request.notice:
         view.warn(request.notice)
     start, shown = (None if file is None else Path(file) for file in (start_from, demonstrations))
-    applications = apply(
+    submissions = apply(
         request, Path(workspace), name=name, tags=tags, start_from=start, demonstrations=shown
     )
     try:
-        (status,) = run_studies(applications, Path(workspace), workers, view, engine, address)
+        (status,) = run_studies(submissions, Path(workspace), workers, view, engine, address)
     except KeyboardInterrupt as interruption:
         interruption.add_note("The work so far is kept. The same call resumes it.")
         raise
@@ -84,14 +84,14 @@ def apply(
     seeds: Sequence[int] = (),
     start_from: Path | None = None,
     demonstrations: Path | None = None,
-) -> list[Application]:
+) -> list[Submission]:
     """Check a request against its environment, and return a study for each seed. Writes nothing."""
     tags = (tags,) if isinstance(tags, str) else tuple(tags)
     if len(tags) > MAX_TAGS:
         raise InputError(f"A study takes up to {MAX_TAGS} tags, not {len(tags)}.")
     for tag in tags:
         check_label("tag", tag)
-    founder = read_founder(start_from) if start_from else None
+    founder = read_warm_start(start_from) if start_from else None
     common = given_for(request, workspace, name, seeds, founder)
     variants = [common | {"seed": seed} for seed in seeds] or [common]
     unresolved, *_ = [check(given) for given in variants]
@@ -111,12 +111,12 @@ def apply(
         recipe = EnvRecipe(resolve(variants[0], probe.facts), source, probe.facts)
         shown = read_demonstrations(demonstrations, recipe)
         origin |= {"--demonstrations": shown.digest}
-    applications = []
+    submissions = []
     for given in variants:
         settings, departures = resolve(given, probe.facts), identity(given, probe.facts)
         own_name = f"{name}-s{settings.seed}" if name and seeds else name
-        applications.append(
-            Application(
+        submissions.append(
+            Submission(
                 name=own_name or _name(request.label, settings.seed, departures | origin, problem),
                 tags=tags,
                 settings=settings,
@@ -130,7 +130,7 @@ def apply(
                 remarks=shown.warnings if shown else (),
             )
         )
-    return applications
+    return submissions
 
 
 def _name(label: str, seed: int, departures: dict[str, Any], problem: Problem) -> str:
@@ -170,24 +170,24 @@ def check_workers(workers: int | None) -> None:
 
 
 def run_studies(
-    applications: Sequence[Application], path: Path, workers: int | None, view: View,
+    submissions: Sequence[Submission], path: Path, workers: int | None, view: View,
     engine: str = "local", address: str | None = None,
 ) -> list[Status]:  # fmt: skip
     check_workers(workers)
-    first = applications[0]
+    first = submissions[0]
     opened = (
         _on_ray(first, workers, view, address) if engine == "ray" else _here(first, workers, view)
     )
     with opened as run, Workspace(path, create=True) as workspace:
         with ExitStack() as holds:
-            for application in applications:
-                holds.enter_context(workspace.holding(application.name))
+            for submission in submissions:
+                holds.enter_context(workspace.holding(submission.name))
             with workspace.database.writing() as connection:
-                enrolled = [
-                    enrol(workspace, connection, application) for application in applications
+                submitted = [
+                    submit_study(workspace, connection, submission) for submission in submissions
                 ]
-            ids = [study_id for study_id, _ in enrolled]
-            for remark in dict.fromkeys(remark for _, remarks in enrolled for remark in remarks):
+            ids = [study_id for study_id, _ in submitted]
+            for remark in dict.fromkeys(remark for _, remarks in submitted for remark in remarks):
                 view.warn(remark)
             run(workspace, ids)
         with workspace.database.reading() as connection:
@@ -195,7 +195,7 @@ def run_studies(
 
 
 @contextmanager
-def _here(first: Application, workers: int | None, view: View) -> Iterator[_Run]:
+def _here(first: Submission, workers: int | None, view: View) -> Iterator[_Run]:
     slots, learner = workers or min(system.usable_cores(), MAX_WORKERS), first.settings.learner
     if learner.device.startswith("cuda"):
         check_device_alone(EnvRecipe(first.settings, first.source, first.probe.facts))
@@ -217,17 +217,17 @@ def _here(first: Application, workers: int | None, view: View) -> Iterator[_Run]
 
 @contextmanager
 def _on_ray(
-    first: Application, workers: int | None, view: View, address: str | None
+    first: Submission, workers: int | None, view: View, address: str | None
 ) -> Iterator[_Run]:
     from kinlore.engines.ray_driver import Driver, connected
 
-    parcel = pack_code(first.source.folders, first.probe.code)
+    archive = pack_code(first.source.folders, first.probe.code)
 
     def run(workspace: Workspace, ids: Sequence[int]) -> None:
         driver = Driver(
             workspace=workspace,
             study_ids=ids,
-            parcel=parcel,
+            archive=archive,
             most_slots=workers,
             wants_gpus=first.settings.learner.device != "cpu",
             warn=view.warn,

@@ -19,7 +19,7 @@ from kinlore.config.study_file import read_study_file
 from kinlore.coordinator.dispatch.submission import check_label
 from kinlore.engines.remote import check_url
 from kinlore.engines.urls import is_exposed
-from kinlore.engines.volunteer import Loan, make_folder
+from kinlore.engines.volunteer import VolunteerConfig, make_folder
 from kinlore.units.protocol import MAX_SLOTS, Gpu
 from kinlore.worker import gpus
 from kinlore.worker.host_info import (
@@ -75,11 +75,11 @@ def examine(folder: Path) -> HostReport:
     )
 
 
-def make_loan(
+def make_config(
     url: str, token: str, folder: Path, *, name: str | None, cpus: int | None, memory: str | None,
     disk: str | None, gpu_list: str | None, per_gpu: int | None, modules: Sequence[str],
     arguments: Path | None = None, allow_http: bool = False,
-) -> Loan:  # fmt: skip
+) -> VolunteerConfig:  # fmt: skip
     """Without limits, lend half of the cores and half of the memory."""
     url, token, cores = check_url(url), token.strip(), system.usable_cores()
     if not allow_http and is_exposed(url):
@@ -101,7 +101,7 @@ def make_loan(
     slots = len(indices) * (per_gpu or 1) or min(cpus or max(cores // 2, 1), cores)
     if slots > MAX_SLOTS:
         raise InputError(f"A worker has up to {MAX_SLOTS:,} slots, not {slots:,}.")
-    return Loan(
+    return VolunteerConfig(
         url=url,
         token=token,
         gpus=working_gpus(indices),

@@ -21,7 +21,7 @@ _ENCODER = "learner.network.encoder"
 
 
 @dataclass(frozen=True, slots=True)
-class Founder:
+class WarmStart:
     path: Path
     saved: SavedAgent
 
@@ -53,8 +53,8 @@ class Founder:
         return Start(weights=weights, blob=content_hash(weights), steps_lived=header.steps_lived)
 
 
-def read_founder(path: Path) -> Founder:
+def read_warm_start(path: Path) -> WarmStart:
     saved = from_file(path)
     if not all(np.isfinite(array).all() for array in saved.network.values()):
         raise InputError(f"The agent {path} holds NaN or infinity.")
-    return Founder(path, saved)
+    return WarmStart(path, saved)

@@ -41,7 +41,7 @@ def brief(value: object) -> str:
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Drop the control codes with which a stranger's text could drive a terminal."""
+    """Drop the control codes with which an untrusted host's text could drive a terminal."""
     return "".join(character for character in text if character.isprintable() or character in keep)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 
-def censor_for(
+def redactor_for(
     places: Mapping[Path, str], texts: Mapping[str, str] | None = None
 ) -> Callable[[str], str]:
     """Each place, and the home folder, gets its name, as written or as Python quotes it.

@@ -20,7 +20,7 @@ class Message(NamedTuple):
     header: dict[str, Any]
 
 
-class HelperDied(WorkError):
+class SubprocDied(WorkError):
     def __init__(self, status: int) -> None:
         super().__init__(f"A helper process of the unit {describe_exit(status)}.", "killed")
         self.status = status
@@ -41,7 +41,7 @@ def read_messages(pipe: IO[bytes]) -> Iterator[Message]:
                 return
 
 
-class Helper:
+class Subproc:
     """Each request gets one reply, in order."""
 
     def __init__(self) -> None:
@@ -77,7 +77,7 @@ class Helper:
             return None
         if message is None:
             self._replies.put(None)
-            raise HelperDied(self.close())
+            raise SubprocDied(self.close())
         if "alive" in message.header:
             return None
         self.pending -= 1

@@ -62,22 +62,22 @@ def join(
     ] = None,
 ) -> None:
     """Lend this computer to a server, within limits, until Ctrl-C."""
-    from kinlore.api.volunteer import make_loan
-    from kinlore.cli.volunteer_view import describe_loan, open_loan_view
+    from kinlore.api.volunteer import make_config
+    from kinlore.cli.volunteer_view import describe_config, open_volunteer_view
     from kinlore.engines.volunteer import lend
 
     if token is None:
         if not sys.stdin.isatty():
             raise InputError("join needs a token. Set KINLORE_TOKEN, or give --token.")
         token = prompt("Token", hide_input=True, err=True)
-    loan = make_loan(
+    config = make_config(
         url, token, folder, name=name, cpus=cpus, memory=memory, disk=disk, gpu_list=gpus,
         per_gpu=per_gpu, modules=modules or (), arguments=arguments, allow_http=allow_http,
     )  # fmt: skip
-    say(describe_loan(loan))
+    say(describe_config(config))
     try:
-        with open_loan_view() as view:
-            lend(loan, view, view.show)
+        with open_volunteer_view() as view:
+            lend(config, view, view.show)
     except KeyboardInterrupt:
         say("Stopped. Any finished work that the server has not taken is handed in next time.")
         raise Exit(130) from None

@@ -21,7 +21,7 @@ from kinlore.cli.options import (
     WorkspaceDir,
 )
 from kinlore.cli.output import emit, say
-from kinlore.cli.train_commands import read_applications
+from kinlore.cli.train_commands import read_submissions
 
 Who = Annotated[str, Argument(metavar="WHO", help="An account's name, or a host's number.")]
 
@@ -88,10 +88,10 @@ def submit(
     from kinlore.api import serving
     from kinlore.cli.summary import describe_status
 
-    applications = read_applications(
+    submissions = read_submissions(
         study, assignments, seed, seeds, name, tags, start_from, demonstrations, workspace
     )
-    statuses, remarks = serving.submit(applications, workspace)
+    statuses, remarks = serving.submit(submissions, workspace)
     for remark in remarks:
         say(remark)
     documents = [status.plain() for status in statuses]

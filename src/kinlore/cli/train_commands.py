@@ -23,7 +23,7 @@ from kinlore.cli.options import (
 from kinlore.cli.output import emit, say
 
 if TYPE_CHECKING:
-    from kinlore.coordinator.dispatch.submission import Application
+    from kinlore.coordinator.dispatch.submission import Submission
 
 _MOST_SEEDS = 100
 
@@ -56,11 +56,11 @@ def train(
         from kinlore.cli.summary import describe_status, next_steps
 
         check_engine(engine, address)
-        applications = read_applications(
+        submissions = read_submissions(
             study, assignments, seed, seeds, name, tags, start_from, demonstrations, workspace
         )
         with open_view() as view:
-            statuses = run_studies(applications, workspace, workers, view, engine, address)
+            statuses = run_studies(submissions, workspace, workers, view, engine, address)
     except KeyboardInterrupt:
         from kinlore.base.platform.system import shell_line
 
@@ -110,11 +110,11 @@ def config(
     emit(settings, to_yaml(settings).rstrip(), as_json)
 
 
-def read_applications(
+def read_submissions(
     study: str, assignments: list[str] | None, seed: int | None, seeds: str | None,
     name: str | None, tags: list[str] | None, start_from: Path | None,
     demonstrations: Path | None, workspace: Path,
-) -> "list[Application]":  # fmt: skip
+) -> "list[Submission]":  # fmt: skip
     from kinlore.api.training import apply
     from kinlore.config.request import parse_assignments, read_request
 

@@ -11,41 +11,41 @@ from rich.text import Text
 from kinlore.base.errors import printable
 from kinlore.base.formatting import count, duration
 from kinlore.base.sizes import size
-from kinlore.engines.volunteer import Loan
+from kinlore.engines.volunteer import VolunteerConfig
 from kinlore.units.causes import CAUSES
 from kinlore.units.protocol import Failure
-from kinlore.worker.attempt import Assignment
+from kinlore.worker.attempt import HostAttempt
 from kinlore.worker.supervisor import Listener, Worker
 
 _LIVE_SECONDS, _LINE_SECONDS, _REPEAT_SECONDS = 0.5, 10.0, 600.0
 
 
-def describe_loan(loan: Loan) -> str:
-    limits, cards = loan.limits, ", ".join(f"{gpu.index} ({gpu.name})" for gpu in loan.gpus)
+def describe_config(config: VolunteerConfig) -> str:
+    limits, cards = config.limits, ", ".join(f"{gpu.index} ({gpu.name})" for gpu in config.gpus)
     return (
-        f"Lending to {loan.url} at low priority. Slots: {loan.slots}, cores: {limits.cpus:g}, "
-        f"memory: {size(limits.memory)}, disk: {size(limits.disk)} in {loan.folder}, "
+        f"Lending to {config.url} at low priority. Slots: {config.slots}, cores: {limits.cpus:g}, "
+        f"memory: {size(limits.memory)}, disk: {size(limits.disk)} in {config.folder}, "
         f"GPUs: {cards or 'none'}. Ctrl-C stops it."
     )
 
 
 @contextmanager
-def open_loan_view() -> Iterator["LoanView"]:
+def open_volunteer_view() -> Iterator["VolunteerView"]:
     console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     if not console.is_terminal or console.is_dumb_terminal:
-        yield LoanView(console, None)
+        yield VolunteerView(console, None)
         return
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
-        yield LoanView(console, live)
+        yield VolunteerView(console, live)
 
 
-class LoanView(Listener):
+class VolunteerView(Listener):
     def __init__(self, console: Console, live: Live | None) -> None:
         self._console, self._live = console, live
         self._shown_at = time.monotonic()
         self._reason: tuple[str | None, float] = (None, 0.0)
 
-    def ended(self, assignment: Assignment, failure: Failure | None) -> None:
+    def ended(self, assignment: HostAttempt, failure: Failure | None) -> None:
         used = assignment.evidence
         self._reason, outcome = (None, 0.0), f"accepted, {count(assignment.lease.conf.steps)} steps"
         if failure:
@@ -76,14 +76,14 @@ class LoanView(Listener):
         self._console.print(f"{time.strftime('%H:%M:%S')} {printable(line)}")
 
 
-def _title(assignment: Assignment) -> str:
+def _title(assignment: HostAttempt) -> str:
     lease, conf = assignment.lease, assignment.lease.conf
     return (
         f"slot {assignment.index}, attempt {lease.attempt}: {conf.task.kind} for {conf.study[:60]}"
     )
 
 
-def _progress(assignment: Assignment) -> str:
+def _progress(assignment: HostAttempt) -> str:
     gauge = assignment.gauge
     if not assignment.is_running or gauge is None or not gauge.samples:
         return f"{_title(assignment)}: {'to be handed in' if assignment.ending else 'starting'}"

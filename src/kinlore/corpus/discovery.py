@@ -55,7 +55,7 @@ def from_arrays(arrays: dict[str, Array]) -> list[Discovery]:
 
 
 def checked_from_arrays(arrays: dict[str, Array], action: Leaf, longest: int) -> list[Discovery]:
-    """For a stranger's. Raise ValueError unless they are what `to_arrays` makes of episodes."""
+    """For untrusted ones. Raise ValueError unless they are what `to_arrays` makes of episodes."""
     lengths, actions = arrays["lengths"], arrays["actions"]
     check_columns(arrays, len(lengths), seeds=np.int64, lengths=np.int64, returns=np.float64)
     if not ((lengths > 0) & (lengths <= longest)).all() or lengths.sum() != len(actions):

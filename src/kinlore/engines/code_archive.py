@@ -27,9 +27,9 @@ def pack_code(folders: Sequence[str], imported: Collection[str]) -> bytes:
     return buffer.getvalue()
 
 
-def unpack_code(parcel: bytes, target: Path) -> tuple[str, ...]:
+def unpack_code(packed: bytes, target: Path) -> tuple[str, ...]:
     """Return the folders to import from."""
-    with zipfile.ZipFile(io.BytesIO(parcel)) as archive:
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
         archive.extractall(target)
     return tuple(map(str, sorted(target.glob("*"), key=lambda folder: int(folder.name))))
 

@@ -100,7 +100,7 @@ class _History:
 class Driver:
     workspace: Workspace
     study_ids: Sequence[int]
-    parcel: bytes
+    archive: bytes
     most_slots: int | None
     wants_gpus: bool
     warn: Callable[[str], None]
@@ -217,7 +217,7 @@ class Driver:
                 num_cpus=holds.cpus,
                 num_gpus=holds.gpus,
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
-            ).remote(holds.cpus, self.parcel, self.models)  # fmt: skip
+            ).remote(holds.cpus, self.archive, self.models)  # fmt: skip
             call = handle.exchange.remote(None)
         except ImportError as error:  # Ray Client's server loads the class.
             raise WorkError(f"The Ray cluster's head says: {error}. {_SAME_KINLORE}") from None

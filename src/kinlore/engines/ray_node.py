@@ -35,7 +35,7 @@ class Answer(NamedTuple):
 
 
 class Node:
-    def __init__(self, slots: int, parcel: bytes, models: Mapping[str, bytes]) -> None:
+    def __init__(self, slots: int, archive: bytes, models: Mapping[str, bytes]) -> None:
         import ray
 
         self._models = models
@@ -44,7 +44,7 @@ class Node:
         self._stopping = False
         given = set(map(str, ray.get_gpu_ids()))
         self._gpus = tuple(gpu for gpu in gpus.list_gpus() if str(gpu.index) in given)
-        threading.Thread(target=self._live, args=(slots, parcel), daemon=True).start()
+        threading.Thread(target=self._live, args=(slots, archive), daemon=True).start()
 
     def exchange(self, answer: Answer | None) -> Call | None:
         """Take the answer to the last call, and return the next; None once the worker has ended."""
@@ -62,12 +62,12 @@ class Node:
             raise WorkError(*answer.error)
         return answer.value
 
-    def _live(self, slots: int, parcel: bytes) -> None:
+    def _live(self, slots: int, archive: bytes) -> None:
         try:
             with tempfile.TemporaryDirectory(dir=_scratch()) as name:
                 folder = Path(name)
                 with locks.holding(folder / "lock", "The worker's folder is in use."):
-                    self._work(folder, slots, unpack_code(parcel, folder / "code"))
+                    self._work(folder, slots, unpack_code(archive, folder / "code"))
             self._calls.put(None)
         except Exception as error:
             self._calls.put(error)

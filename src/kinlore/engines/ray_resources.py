@@ -12,7 +12,7 @@ from ray._private.state import available_resources_per_node
 from ray.exceptions import RayError
 from sqlalchemy import Connection, select
 
-from kinlore.coordinator.dispatch.study_view import Terms
+from kinlore.coordinator.dispatch.study_view import StudyView
 from kinlore.coordinator.store.schema import units
 
 _READING_SECONDS = 1.0
@@ -59,7 +59,7 @@ class Workload:
     def refresh(self, connection: Connection) -> None:
         slots, now = 0, time.monotonic()
         for study_id in self._study_ids:
-            terms = Terms.of(connection, study_id)
+            terms = StudyView.of(connection, study_id)
             if terms.row.state != "running":
                 continue
             unfinished = select(units).filter_by(study_id=study_id)

@@ -18,7 +18,7 @@ from kinlore.base import locks
 from kinlore.base.errors import InputError, WorkError
 from kinlore.base.files import PACKAGE_ROOT, write_atomically
 from kinlore.base.platform import resources
-from kinlore.base.redact import censor_for
+from kinlore.base.redact import redactor_for
 from kinlore.base.sizes import MB
 from kinlore.config import sharing, values
 from kinlore.config.environment import Source
@@ -38,7 +38,7 @@ _SHORTEST_SECRET = 4  # A shorter one would match all over a log.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Loan:
+class VolunteerConfig:
     url: str
     token: str
     folder: Path
@@ -50,22 +50,24 @@ class Loan:
     arguments: dict[str, Any] = field(default_factory=dict)  # For those that a study leaves out.
 
 
-def lend(loan: Loan, listener: Listener, report: Callable[[Worker], None]) -> None:
+def lend(config: VolunteerConfig, listener: Listener, report: Callable[[Worker], None]) -> None:
     """Work until a signal comes. Only the first contact with a server is not waited for."""
-    folder, known = loan.folder, loan.folder / "server"
+    folder, known = config.folder, config.folder / "server"
     taken = f"Another worker is using {folder}. Give this one another --dir."
     with locks.holding(folder / "lock", taken), deferred_signals() as signals:
         resources.lower_priority()
-        home = SlotFolders(folder, loan.slots, loan.url, partial(_admit, loan), _censor(loan))
-        coordinator = RemoteCoordinator(
-            loan.url, loan.token, _identity(folder), loan.limits.disk, partial(_keep, folder)
+        workdir = SlotFolders(
+            folder, config.slots, config.url, partial(_admit, config), _redact(config)
         )
-        profile = _profile(loan)
+        coordinator = RemoteCoordinator(
+            config.url, config.token, _identity(folder), config.limits.disk, partial(_keep, folder)
+        )
+        profile = _profile(config)
         with contextlib.closing(coordinator):
-            if not known.is_file() or known.read_bytes() != loan.url.encode():
+            if not known.is_file() or known.read_bytes() != config.url.encode():
                 _first_contact(coordinator, profile, signals)
-                write_atomically(known, loan.url.encode())
-            worker = Worker(coordinator, profile, home, loan.limits, listener)
+                write_atomically(known, config.url.encode())
+            worker = Worker(coordinator, profile, workdir, config.limits, listener)
             try:
                 while not signals:
                     worker.work()
@@ -97,40 +99,40 @@ def _keep(folder: Path, identity: str) -> None:
     write_atomically(folder / "identity", identity.encode(), private=True)
 
 
-def _profile(loan: Loan) -> Profile:
+def _profile(config: VolunteerConfig) -> Profile:
     own = psutil.Process().memory_info().rss + _OWN_GROWTH
-    room = shutil.disk_usage(loan.folder).free + resources.folder_size(loan.folder)
+    room = shutil.disk_usage(config.folder).free + resources.folder_size(config.folder)
     return Profile(
-        name=loan.name,
+        name=config.name,
         system=describe_system(),
-        slots=loan.slots,
-        memory=max(min(loan.limits.memory, resources.memory()[0]) - own, 0),
-        disk=min(loan.limits.disk, room),
-        gpus=tuple(loan.gpus),
+        slots=config.slots,
+        memory=max(min(config.limits.memory, resources.memory()[0]) - own, 0),
+        disk=min(config.limits.disk, room),
+        gpus=tuple(config.gpus),
         packages=package_versions(),
-        allowed_modules=tuple(loan.allowed),
-        arguments=tuple(loan.arguments),
+        allowed_modules=tuple(config.allowed),
+        arguments=tuple(config.arguments),
     )
 
 
-def _admit(loan: Loan, conf: UnitConf) -> UnitConf:
+def _admit(config: VolunteerConfig, conf: UnitConf) -> UnitConf:
     """The server should not have offered what this refuses, but it is not taken at its word."""
-    incomplete = why_incomplete(sharing.left_out(conf.settings, conf.source), loan.arguments)
-    if problem := why_not_allowed(conf.settings, conf.source, loan.allowed) or incomplete:
+    incomplete = why_incomplete(sharing.left_out(conf.settings, conf.source), config.arguments)
+    if problem := why_not_allowed(conf.settings, conf.source, config.allowed) or incomplete:
         raise WorkError(f"The worker refused the unit: {problem}.", "bad_input")
     registration = None if is_built_in(conf.settings, conf.source) else conf.source.registration
-    folders = tuple(dict.fromkeys(filter(None, loan.allowed.values())))
+    folders = tuple(dict.fromkeys(filter(None, config.allowed.values())))
     source = Source(folders=folders, registration=registration, cwd=str(Path.cwd()))
-    settings, source = sharing.filled(conf.settings, source, loan.arguments)
+    settings, source = sharing.filled(conf.settings, source, config.arguments)
     return conf.model_copy(update={"settings": settings, "source": source})
 
 
-def _censor(loan: Loan) -> Callable[[str], str]:
+def _redact(config: VolunteerConfig) -> Callable[[str], str]:
     places = {PACKAGE_ROOT.parent: "<code>", Path(sys.base_prefix): "<python>"}
-    places |= {Path(sys.prefix): "<python>", Path.cwd(): "<folder>", loan.folder: "<work>"}
-    places |= {Path(folder): "<folder>" for folder in loan.allowed.values() if folder}
-    given = values.untagged(loan.arguments)
-    return censor_for(places, {t: f"<{name}>" for name in given for t in _texts(given[name])})
+    places |= {Path(sys.prefix): "<python>", Path.cwd(): "<folder>", config.folder: "<work>"}
+    places |= {Path(folder): "<folder>" for folder in config.allowed.values() if folder}
+    given = values.untagged(config.arguments)
+    return redactor_for(places, {t: f"<{name}>" for name in given for t in _texts(given[name])})
 
 
 def _texts(value: Any) -> list[str]:

@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Bookmark:
+class SavedState:
     """A point in an episode. Without a snapshot, the way back to it is to replay its actions."""
 
     seed: int
@@ -148,25 +148,27 @@ class BatchEnv(ABC):
         """Return what tells places apart, if the adapter knows better than the observation."""
         return None
 
-    def bookmark(self, row: int) -> Bookmark:
-        return Bookmark(
+    def saved_state(self, row: int) -> SavedState:
+        return SavedState(
             int(self.seeds[row]),
             self.actions_of(row),
             float(self.returns[row]),
             self._snapshot(row),
         )
 
-    def restore(self, rows: Array, bookmarks: Sequence[Bookmark]) -> None:
-        """Go back to bookmarks. Observations may be out of date until the next step."""
-        snapshots = [bookmark.snapshot for bookmark in bookmarks if bookmark.snapshot is not None]
-        if len(snapshots) < len(bookmarks):
-            self._replay_to(rows, bookmarks)
+    def restore(self, rows: Array, saved_states: Sequence[SavedState]) -> None:
+        """Go back to saved states. Observations may be out of date until the next step."""
+        snapshots = [
+            saved_state.snapshot for saved_state in saved_states if saved_state.snapshot is not None
+        ]
+        if len(snapshots) < len(saved_states):
+            self._replay_to(rows, saved_states)
             return
-        self._reserve(max(len(bookmark.actions) for bookmark in bookmarks))
-        for row, bookmark in zip(rows, bookmarks, strict=True):
-            self.seeds[row], self.returns[row] = bookmark.seed, bookmark.total
-            self.lengths[row] = len(bookmark.actions)
-            self._history[row, : len(bookmark.actions)] = bookmark.actions
+        self._reserve(max(len(saved_state.actions) for saved_state in saved_states))
+        for row, saved_state in zip(rows, saved_states, strict=True):
+            self.seeds[row], self.returns[row] = saved_state.seed, saved_state.total
+            self.lengths[row] = len(saved_state.actions)
+            self._history[row, : len(saved_state.actions)] = saved_state.actions
         with self.recipe.watch.phase("environment"):
             self._restore(rows, snapshots)
 
@@ -175,12 +177,12 @@ class BatchEnv(ABC):
         for part, seen in zip(self.observations, observations, strict=True):
             part[rows] = seen
 
-    def _replay_to(self, rows: Array, bookmarks: Sequence[Bookmark]) -> None:
-        self.reset(rows, [bookmark.seed for bookmark in bookmarks])
-        lengths = np.array([len(bookmark.actions) for bookmark in bookmarks])
+    def _replay_to(self, rows: Array, saved_states: Sequence[SavedState]) -> None:
+        self.reset(rows, [saved_state.seed for saved_state in saved_states])
+        lengths = np.array([len(saved_state.actions) for saved_state in saved_states])
         for step in range(lengths.max()):
             going = np.flatnonzero(lengths > step)
-            actions = np.stack([bookmarks[index].actions[step] for index in going.tolist()])
+            actions = np.stack([saved_states[index].actions[step] for index in going.tolist()])
             lengths[going[self.step(rows[going], actions).ended]] = 0
             if not (lengths > step + 1).any():
                 return

@@ -1,4 +1,4 @@
-"""Bookmarks as arrays, for checkpoints and frontiers."""
+"""Saved states as arrays, for checkpoints and frontiers."""
 
 import zlib
 from collections.abc import Mapping, Sequence
@@ -8,23 +8,25 @@ import numpy as np
 from kinlore.base.tensors import Array, check_columns
 from kinlore.config.environment import Leaf
 from kinlore.envs.actions import Actions
-from kinlore.envs.batch import BatchEnv, Bookmark
+from kinlore.envs.batch import BatchEnv, SavedState
 
 
-def bookmarks_to_arrays(env: BatchEnv, bookmarks: Sequence[Bookmark]) -> dict[str, Array]:
-    snapshots = [bookmark.snapshot or b"" for bookmark in bookmarks]
+def saved_states_to_arrays(env: BatchEnv, saved_states: Sequence[SavedState]) -> dict[str, Array]:
+    snapshots = [saved_state.snapshot or b"" for saved_state in saved_states]
     return {
-        "seeds": np.array([bookmark.seed for bookmark in bookmarks], np.int64),
-        "returns": np.array([bookmark.total for bookmark in bookmarks], np.float64),
-        "lengths": np.array([len(bookmark.actions) for bookmark in bookmarks], np.int64),
-        "actions": _squeeze(b"".join(bookmark.actions.tobytes() for bookmark in bookmarks)),
+        "seeds": np.array([saved_state.seed for saved_state in saved_states], np.int64),
+        "returns": np.array([saved_state.total for saved_state in saved_states], np.float64),
+        "lengths": np.array([len(saved_state.actions) for saved_state in saved_states], np.int64),
+        "actions": _squeeze(
+            b"".join(saved_state.actions.tobytes() for saved_state in saved_states)
+        ),
         "snapshot_format": np.frombuffer(env.snapshot_format.encode(), np.uint8),
         "snapshot_sizes": np.array([len(snapshot) for snapshot in snapshots], np.int64),
         "snapshots": _squeeze(b"".join(snapshots)),
     }
 
 
-def bookmarks_from_arrays(env: BatchEnv, arrays: Mapping[str, Array]) -> list[Bookmark]:
+def saved_states_from_arrays(env: BatchEnv, arrays: Mapping[str, Array]) -> list[SavedState]:
     """Snapshots that another version took are dropped, which leaves the way back by replay."""
     actions = np.frombuffer(zlib.decompress(arrays["actions"].tobytes()), env.actions.dtype)
     paths = np.split(actions.reshape(-1, env.actions.space.width), np.cumsum(arrays["lengths"]))
@@ -33,7 +35,7 @@ def bookmarks_from_arrays(env: BatchEnv, arrays: Mapping[str, Array]) -> list[Bo
     sizes = arrays["snapshot_sizes"]
     columns = (arrays["seeds"], arrays["returns"], sizes, np.cumsum(sizes))
     return [
-        Bookmark(seed, path, total, snapshots[end - size : end] or None)
+        SavedState(seed, path, total, snapshots[end - size : end] or None)
         for path, seed, total, size, end in zip(paths, *(c.tolist() for c in columns), strict=False)
     ]
 
@@ -41,7 +43,7 @@ def bookmarks_from_arrays(env: BatchEnv, arrays: Mapping[str, Array]) -> list[Bo
 def without_snapshots(
     arrays: Mapping[str, Array], action: Leaf, count: int, longest: int
 ) -> dict[str, Array]:
-    """For a stranger's bookmarks. Raise ValueError unless they can be replayed."""
+    """For an untrusted host's saved states. Raise ValueError unless they can be replayed."""
     check_columns(arrays, count, seeds=np.int64, returns=np.float64, lengths=np.int64)
     actions, lengths = Actions(action), arrays["lengths"]
     if not ((lengths >= 0) & (lengths <= longest)).all():

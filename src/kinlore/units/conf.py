@@ -17,7 +17,7 @@ FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
 Episodes = dict[str, tuple[float, ...]]  # Each metric's value in each episode.
 
 
-class Pupil(Record):
+class AgentSpec(Record):
     """One agent of a `learn` unit."""
 
     name: FileName
@@ -32,7 +32,7 @@ class Pupil(Record):
 
 class LearnTask(Record):
     kind: Literal["learn"] = "learn"
-    agents: tuple[Pupil, ...]
+    agents: tuple[AgentSpec, ...]
     baseline: Baseline = Baseline()
     most_reported: int = 0
 

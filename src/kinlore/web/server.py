@@ -49,6 +49,7 @@ def create_app(workspace: Workspace, **project: Any) -> FastAPI:
     if has_extra("boinc"):
         from kinlore.web.boinc.project import Project
         from kinlore.web.boinc.routes import add_routes
+        from kinlore.web.site import pages
 
         served = Project(workspace, rate, **project)
         pages.add_routes(app, served)

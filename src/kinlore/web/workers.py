@@ -1,4 +1,4 @@
-"""The worker protocol's routes. Every caller here is a stranger with a token."""
+"""The worker protocol's routes. Every caller here is an untrusted host with a token."""
 
 import asyncio
 import contextlib

@@ -19,24 +19,24 @@ from kinlore.units.protocol import (
     Unreachable,
 )
 from kinlore.worker.diagnosis import diagnose_own_error, with_evidence
-from kinlore.worker.limits import Gauge, Meter
+from kinlore.worker.limits import Gauge, ResourceMonitor
 from kinlore.worker.slot import Done, Slot
-from kinlore.worker.workdirs import Home, Receipt
+from kinlore.worker.workdirs import Receipt, WorkDir
 
 
-class Assignment:
-    def __init__(self, lease: Lease, index: int, slot: Slot, home: Home) -> None:
-        self.lease, self.index, self.slot, self._home = lease, index, slot, home
+class HostAttempt:
+    def __init__(self, lease: Lease, index: int, slot: Slot, workdir: WorkDir) -> None:
+        self.lease, self.index, self.slot, self._workdir = lease, index, slot, workdir
         self.gauge: Gauge | None = None  # Until it starts.
         self.ending: Done | Failure | None = None
         self.evidence: Evidence = NO_EVIDENCE
         self.reported_at = time.monotonic()
-        self._folder = home.unit_folder(index, lease)
+        self._folder = workdir.unit_folder(index, lease)
         self._first_progress: tuple[float, int] | None = None
 
     @classmethod
-    def left_over(cls, receipt: Receipt, index: int, slot: Slot, home: Home) -> Self:
-        assignment = cls(receipt.lease, index, slot, home)
+    def left_over(cls, receipt: Receipt, index: int, slot: Slot, workdir: WorkDir) -> Self:
+        assignment = cls(receipt.lease, index, slot, workdir)
         assignment.ending, assignment.evidence = Done(None), receipt.evidence
         return assignment
 
@@ -57,17 +57,17 @@ class Assignment:
     def start(
         self,
         coordinator: Coordinator,
-        meter: Meter,
+        monitor: ResourceMonitor,
         cores: int,
         host: Profile,
         models: Mapping[str, bytes],
     ) -> None:
-        lease, folder, home = self.lease, self._folder, self._home
+        lease, folder, workdir = self.lease, self._folder, self._workdir
         try:
-            conf, gpu = _on_own_gpu(home.admit(lease.conf), host, self.index)
+            conf, gpu = _on_own_gpu(workdir.admit(lease.conf), host, self.index)
             folder.fill(conf, lambda blob: coordinator.get_blob(lease.attempt, blob))
-            home.remember(self.index, lease)
-            self.gauge = meter.begin(self.slot, home.own_folder(self.index, lease), gpu)
+            workdir.remember(self.index, lease)
+            self.gauge = monitor.begin(self.slot, workdir.own_folder(self.index, lease), gpu)
             job: dict[str, Any] = {
                 "unit": str(folder.path),
                 "cores": cores,
@@ -79,32 +79,32 @@ class Assignment:
         except Unreachable:
             raise
         except (WorkError, OSError) as error:
-            meter.end(self.slot)
+            monitor.end(self.slot)
             self.ending = diagnose_own_error(error)
 
-    def poll(self, meter: Meter) -> None:
+    def poll(self, monitor: ResourceMonitor) -> None:
         ending = self.slot.poll()
         if self.slot.env_steps and not self._first_progress:
             self._first_progress = time.monotonic(), self.slot.env_steps
         if ending:
-            self.finish(ending, meter)
+            self.finish(ending, monitor)
 
-    def finish(self, ending: Done | Failure, meter: Meter) -> None:
-        meter.end(self.slot)
+    def finish(self, ending: Done | Failure, monitor: ResourceMonitor) -> None:
+        monitor.end(self.slot)
         self.ending = ending
         if self.gauge is None:
             return
-        log = self._home.censored(self.slot.read_log())[-MAX_LOG_CHARACTERS:]
+        log = self._workdir.redacted(self.slot.read_log())[-MAX_LOG_CHARACTERS:]
         self.evidence = self.gauge.evidence(self.slot.exit_status, log)
         if isinstance(ending, Failure):
             self.ending = self.gauge.offence or with_evidence(ending, self.evidence)
             if self.ending.cause == "disk_full":  # Others need the room before the news is out.
-                self._home.tidy(self.index, self.lease, "failed")
+                self._workdir.tidy(self.index, self.lease, "failed")
         else:
             with contextlib.suppress(
                 OSError
             ):  # Then only its evidence would not outlast a restart.
-                self._home.remember(self.index, self.lease, self.evidence)
+                self._workdir.remember(self.index, self.lease, self.evidence)
 
     def hand_in(self, coordinator: Coordinator) -> Failure | None:
         """Return why it has not earned anything, if so. After Unreachable, call it again."""
@@ -120,13 +120,13 @@ class Assignment:
                 self.ending = diagnose_own_error(error)
             else:
                 refusal = coordinator.submit(attempt, manifest, self.evidence)
-                self._home.tidy(self.index, self.lease, "failed" if refusal else "accepted")
+                self._workdir.tidy(self.index, self.lease, "failed" if refusal else "accepted")
                 return refusal
         assert self.ending is not None
         stopped = self.ending.blame == "none"
-        told = self.ending if stopped else self._home.outgoing(folder, self.ending)
+        told = self.ending if stopped else self._workdir.outgoing(folder, self.ending)
         coordinator.fail(attempt, told, self.evidence)
-        self._home.tidy(self.index, self.lease, "stopped" if stopped else "failed")
+        self._workdir.tidy(self.index, self.lease, "stopped" if stopped else "failed")
         return self.ending
 
 

@@ -74,9 +74,9 @@ class Gauge:
         )
 
 
-class Meter:
-    def __init__(self, slots: Sequence[Slot], home: Path, limits: Limits | None) -> None:
-        self._slots, self._home, self._limits = slots, home, limits
+class ResourceMonitor:
+    def __init__(self, slots: Sequence[Slot], workdir: Path, limits: Limits | None) -> None:
+        self._slots, self._workdir, self._limits = slots, workdir, limits
         self._gauges: dict[Slot, Gauge] = {}
         self._families: dict[int, list[psutil.Process]] = {}
         self._uses: dict[int, Use] = {}  # By the slot's process id.
@@ -113,7 +113,7 @@ class Meter:
             if self._paused:
                 continue
             families = resources.families([pid for slot in self._slots if (pid := slot.pid)])
-            self._disk_used = resources.folder_size(self._home) if limits else 0
+            self._disk_used = resources.folder_size(self._workdir) if limits else 0
             with self._lock:
                 self._families = families
                 self._uses = {pid: use for pid, use in self._uses.items() if pid in families}
@@ -142,7 +142,7 @@ class Meter:
     def _sample(self, gauge: Gauge, use: Use) -> Sample:
         free_memory, free_disk = resources.memory()[1], 0
         with contextlib.suppress(OSError):
-            free_disk = shutil.disk_usage(self._home).free
+            free_disk = shutil.disk_usage(self._workdir).free
         if self._limits:
             free_memory = min(free_memory, self._limits.memory - self._resident())
             free_disk = min(free_disk, self._limits.disk - self._disk_used)
@@ -183,7 +183,7 @@ class Meter:
     def _end_slot(self, slot: Slot, offence: Failure) -> None:
         if gauge := self._gauges.get(slot):
             gauge.offence = gauge.offence or offence
-        slot.doom()
+        slot.kill()
 
     def _hold_to_cores(self, cpus: float, seconds: float) -> None:
         """Pause every process for as long as they have together used too much."""

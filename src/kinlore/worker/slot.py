@@ -32,7 +32,7 @@ class Slot:
         self.env_steps = 0
         self.exit_status: int | None = None  # If the process ended during the job.
         self._news, self._variables = news, variables
-        self._doomed: system.Child | None = None
+        self._killed: system.Child | None = None
         self._child: system.Child | None = None
         self._replies: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._log = Path()
@@ -44,7 +44,7 @@ class Slot:
         self._patience = stall_seconds + _STALL_MARGIN_SECONDS
         loads = job.get("loads", {})
         is_stale = any(self._loaded.get(name, wanted) != wanted for name, wanted in loads.items())
-        has_died = self._child in (None, self._doomed) or not self._replies.empty()
+        has_died = self._child in (None, self._killed) or not self._replies.empty()
         if is_stale or has_died:
             self._spawn()
             self._patience += _START_SECONDS
@@ -85,10 +85,10 @@ class Slot:
         running = self._child
         return running.process.pid if running else None
 
-    def doom(self) -> None:
+    def kill(self) -> None:
         """Kill the process from another thread. `poll` will report it."""
         if running := self._child:
-            self._doomed = running
+            self._killed = running
             system.kill_family(running.process.pid)
 
     def request_stop(self) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from kinlore.base.errors import InputError, WorkError
 from kinlore.base.platform import child, system
-from kinlore.base.subproc import HelperDied
+from kinlore.base.subproc import SubprocDied
 from kinlore.units.control import Control, Stopped
 from kinlore.units.protocol import INTERRUPTED, Failure
 from kinlore.worker.diagnosis import diagnose_error, diagnose_exit
@@ -33,9 +33,9 @@ class _SlotProgram:
             job, control = self._jobs.get()
             if "retire" in job:
                 from kinlore.envs.backends.gymnasium_batch import close_spare_copies
-                from kinlore.units.runners.subproc_pool import retire_helpers
+                from kinlore.units.runners.subproc_pool import retire_subprocs
 
-                retire_helpers()
+                retire_subprocs()
                 close_spare_copies()
                 self._send({"done": None})
                 continue
@@ -75,7 +75,7 @@ def _attempt(job: Message, control: Control) -> Message:
         failure = INTERRUPTED
     except InputError as error:
         failure = Failure(blame="unit", cause="bad_input", message=str(error))
-    except HelperDied as death:
+    except SubprocDied as death:
         failure = diagnose_exit(
             death.status, Path(job["log"]).read_text(errors="replace"), "A helper"
         )

@@ -10,10 +10,10 @@ from kinlore.base.errors import KinloreError
 from kinlore.units.control import STOP_GRACE_SECONDS
 from kinlore.units.protocol import INTERRUPTED, Coordinator, Failure, Idle, Profile, Unreachable
 from kinlore.worker import gpus
-from kinlore.worker.attempt import Assignment
-from kinlore.worker.limits import Limits, Meter
+from kinlore.worker.attempt import HostAttempt
+from kinlore.worker.limits import Limits, ResourceMonitor
 from kinlore.worker.slot import Done, Slot
-from kinlore.worker.workdirs import Home
+from kinlore.worker.workdirs import WorkDir
 
 POLL_SECONDS = 0.1
 _RETIREMENT_SECONDS = 2.0
@@ -24,7 +24,7 @@ _RETRY_SHARE = 0.25  # Of the time for which the coordinator has been out of rea
 class Listener:
     """Told what a worker's owner may want to know."""
 
-    def ended(self, assignment: Assignment, failure: Failure | None) -> None: ...
+    def ended(self, assignment: HostAttempt, failure: Failure | None) -> None: ...
 
     def waiting(self, reason: str | None) -> None: ...
 
@@ -33,22 +33,22 @@ class Worker:
     """There is a core for each slot. A unit that uses several keeps that many slots idle."""
 
     def __init__(
-        self, coordinator: Coordinator, profile: Profile, home: Home,
+        self, coordinator: Coordinator, profile: Profile, workdir: WorkDir,
         limits: Limits | None = None, listener: Listener | None = None,
         models: Mapping[str, bytes] | None = None,
     ) -> None:  # fmt: skip
         """`models` are for `fit` units. Only the process that made them can give them."""
         self._models = models or {}
-        self._coordinator, self._profile, self._home = coordinator, profile, home
+        self._coordinator, self._profile, self._workdir = coordinator, profile, workdir
         self._listener = listener or Listener()
         self._news = threading.Event()
         self._news.set()
         self._slots = [Slot(self._news, self._variables(n)) for n in range(profile.slots)]
-        self._meter = Meter(self._slots, home.path, limits)
+        self._monitor = ResourceMonitor(self._slots, workdir.path, limits)
         self.assignments = {
-            index: Assignment.left_over(receipt, index, slot, home)
+            index: HostAttempt.left_over(receipt, index, slot, workdir)
             for index, slot in enumerate(self._slots)
-            if (receipt := home.unsent(index))
+            if (receipt := workdir.unsent(index))
         }
         self.is_registered = False
         self._unasked = set(range(profile.slots))  # They may hold leases that they do not know of.
@@ -65,7 +65,7 @@ class Worker:
         self._news.wait(POLL_SECONDS)
         self._news.clear()
         for assignment in self._running():
-            assignment.poll(self._meter)
+            assignment.poll(self._monitor)
         if time.monotonic() < self._retry_at:
             return
         try:
@@ -85,7 +85,7 @@ class Worker:
 
     def set_paused(self, paused: bool) -> None:
         """Freeze or thaw every slot's processes. Do not call `work` while they are frozen."""
-        self._meter.set_paused(paused)
+        self._monitor.set_paused(paused)
 
     def stop(self) -> None:
         """Let running units save their work, then end every slot."""
@@ -96,7 +96,7 @@ class Worker:
                 slot.request_retirement()
             _await(idle, _RETIREMENT_SECONDS)
         finally:
-            self._meter.close()
+            self._monitor.close()
             for slot in self._slots:
                 slot.close()
         with contextlib.suppress(KinloreError):  # Results wait on disk, and leases run out.
@@ -107,9 +107,9 @@ class Worker:
     def _variables(self, index: int) -> dict[str, str]:
         profile = self._profile
         own_gpu = gpus.only(profile.gpu_of(index)) if profile.states_its_means else {}
-        return self._home.variables(index) | own_gpu
+        return self._workdir.variables(index) | own_gpu
 
-    def _running(self) -> list[Assignment]:
+    def _running(self) -> list[HostAttempt]:
         return [assignment for assignment in self.assignments.values() if assignment.is_running]
 
     def _report(self) -> None:
@@ -126,11 +126,11 @@ class Worker:
                 self._ask_at.clear()
                 self._listener.ended(assignment, failure)
 
-    def _interrupt(self, assignments: Sequence[Assignment]) -> None:
+    def _interrupt(self, assignments: Sequence[HostAttempt]) -> None:
         endings = stop_slots([each.slot for each in assignments if each.is_running])
         for each in assignments:
             ending = endings.get(each.slot)
-            each.finish(ending if isinstance(ending, Done) else INTERRUPTED, self._meter)
+            each.finish(ending if isinstance(ending, Done) else INTERRUPTED, self._monitor)
 
     def _fill_slots(self) -> None:
         while free := len(self._slots) - sum(map(self._cores, self._running())):
@@ -139,9 +139,9 @@ class Worker:
                 return
             if (cores := self._cores(assignment)) > free:
                 return
-            assignment.start(self._coordinator, self._meter, cores, self._profile, self._models)
+            assignment.start(self._coordinator, self._monitor, cores, self._profile, self._models)
 
-    def _claim(self) -> Assignment | None:
+    def _claim(self) -> HostAttempt | None:
         now, refused = time.monotonic(), set()
         for index in sorted(set(range(len(self._slots))) - self.assignments.keys()):
             gpu = self._profile.gpu_of(index)
@@ -151,7 +151,9 @@ class Worker:
             answer = self._coordinator.claim(index)
             self._unasked.discard(index)
             if not isinstance(answer, Idle):
-                self.assignments[index] = Assignment(answer, index, self._slots[index], self._home)
+                self.assignments[index] = HostAttempt(
+                    answer, index, self._slots[index], self._workdir
+                )
                 self._listener.waiting(None)
                 return self.assignments[index]
             refused.add(gpu)
@@ -159,7 +161,7 @@ class Worker:
             self._listener.waiting(None if self.busy else answer.reason)
         return None
 
-    def _cores(self, assignment: Assignment) -> int:
+    def _cores(self, assignment: HostAttempt) -> int:
         return min(assignment.lease.conf.cores, len(self._slots))
 
 

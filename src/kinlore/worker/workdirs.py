@@ -25,7 +25,7 @@ class Receipt(Record):
     evidence: Evidence
 
 
-class Home(Protocol):
+class WorkDir(Protocol):
     path: Path
 
     def own_folder(self, slot: int, lease: Lease) -> Path:
@@ -45,7 +45,7 @@ class Home(Protocol):
 
     def outgoing(self, folder: UnitFolder, failure: Failure) -> Failure: ...
 
-    def censored(self, text: str) -> str: ...
+    def redacted(self, text: str) -> str: ...
 
     def tidy(self, slot: int, lease: Lease, outcome: Outcome) -> None: ...
 
@@ -85,11 +85,11 @@ class StudyFolders:
         message = f"{failure.message}\n\nTo run just this unit again: {rerun}"
         return failure.model_copy(update={"message": message})
 
-    def censored(self, text: str) -> str:
+    def redacted(self, text: str) -> str:
         return text
 
     def tidy(self, slot: int, lease: Lease, outcome: Outcome) -> None:
-        if lease.conf.task.kind == "fit":  # Its data is stored once, on the study's shelf.
+        if lease.conf.task.kind == "fit":  # Its data is stored once, on the study's blob store.
             folder = self.own_folder(slot, lease)
             shutil.rmtree(
                 folder if outcome == "accepted" else folder / "inputs", ignore_errors=True
@@ -107,9 +107,9 @@ class SlotFolders:
 
     def __init__(
         self, path: Path, slots: int, origin: str, admit: Callable[[UnitConf], UnitConf],
-        censor: Callable[[str], str] = str,
+        redact: Callable[[str], str] = str,
     ) -> None:  # fmt: skip
-        self.path, self._origin, self._admit, self._censor = path, origin, admit, censor
+        self.path, self._origin, self._admit, self._redact = path, origin, admit, redact
         own = [self._slot(slot) for slot in range(slots)]
         for folder in path.glob("slot-*"):
             if folder in own:
@@ -144,10 +144,10 @@ class SlotFolders:
         return None
 
     def outgoing(self, folder: UnitFolder, failure: Failure) -> Failure:
-        return failure.model_copy(update={"message": self._censor(failure.message)})
+        return failure.model_copy(update={"message": self._redact(failure.message)})
 
-    def censored(self, text: str) -> str:
-        return self._censor(text)
+    def redacted(self, text: str) -> str:
+        return self._redact(text)
 
     def tidy(self, slot: int, lease: Lease, outcome: Outcome) -> None:
         """A stopped unit keeps its checkpoints, in case it comes back."""

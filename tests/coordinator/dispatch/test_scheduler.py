@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from fleet import NO_CORPUS, PACKAGES, Served
-from support import CORRIDOR, application_for
+from support import CORRIDOR, submission_for
 
 from kinlore import InputError
 from kinlore.base.sizes import GB, MB
@@ -90,7 +90,7 @@ def test_a_new_study_goes_to_three_hosts_until_two_results_are_in():
 def test_studies_share_the_hosts_by_time_not_by_units():
     served = Served(settings=WIDE | {"population.size": 60, "env_steps": 23_040})
     long_units = WIDE | {"population.size": 20, "env_steps": 30_720}
-    served.submit(application_for(CORRIDOR, long_units, name="long"))
+    served.submit(submission_for(CORRIDOR, long_units, name="long"))
     host, steps = served.host(), Counter()
     for _ in range(50):
         lease = host.claim()
@@ -138,7 +138,7 @@ def test_a_cut_between_two_hosts_changes_no_weight():
             host.finish(lease, seconds=lease.conf.steps / 128)
             served.server.work()
             slices += 1
-        checkpoint = served.write(lambda s: s.shelf.get(agent_store.find(s, "g2-a0").checkpoint))
+        checkpoint = served.write(lambda s: s.blobs.get(agent_store.find(s, "g2-a0").checkpoint))
         weights.append((slices, section("network", unpack(checkpoint)[0])))
     assert [slices for slices, _ in weights] == [2, 4]
     np.testing.assert_equal(weights[0][1], weights[1][1])
@@ -148,10 +148,10 @@ def test_a_cut_between_two_hosts_changes_no_weight():
 def test_a_population_grows_between_generations_and_cannot_shrink(size):
     served = Served(settings=NO_CORPUS | {"population.size": size})
     host = served.host()
-    served.submit(application_for(CORRIDOR, NO_CORPUS | {"population.size": 5}))
+    served.submit(submission_for(CORRIDOR, NO_CORPUS | {"population.size": 5}))
     assert served.status.fleet.can_keep_busy == size
     served.run(host)
     sizes = [len(served.write(lambda s, n=n: agent_store.of_generation(s, n))) for n in (1, 2, 3)]
     assert (sizes, served.status.fleet.can_keep_busy) == ([size + (size > 1), 6, 6], 5)
     with pytest.raises(InputError, match=r"population\.size: 5 in the study, 3 now"):
-        served.submit(application_for(CORRIDOR, NO_CORPUS | {"population.size": 3}))
+        served.submit(submission_for(CORRIDOR, NO_CORPUS | {"population.size": 3}))

@@ -30,9 +30,9 @@ def made_up(host, lease):
     task = lease.conf.task
     if task.kind == "evaluate":
         return Manifest(episodes={"return": (lease.unit % 3,) * task.episodes}), {}
-    (pupil,) = task.agents
-    parent = host.coordinator.get_blob(lease.attempt, pupil.parent)
-    start = host.coordinator.get_blob(lease.attempt, pupil.weights or pupil.parent)
+    (spec,) = task.agents
+    parent = host.coordinator.get_blob(lease.attempt, spec.parent)
+    start = host.coordinator.get_blob(lease.attempt, spec.weights or spec.parent)
 
     def learned(_):
         own = {n: a for n, a in unpack(start)[0].items() if n.startswith(LEARNED_SECTIONS)}
@@ -40,8 +40,8 @@ def made_up(host, lease):
             n: own[n] + by for n, by in (("network/policy.bias", 1e-4), ("optimiser/steps", 1))
         }
 
-    manifest = Manifest(env_steps=lease.conf.steps, metrics={pupil.name: {"return": 0.0}})
-    return manifest, {checkpoint_file(pupil.name): altered(parent, learned)}
+    manifest = Manifest(env_steps=lease.conf.steps, metrics={spec.name: {"return": 0.0}})
+    return manifest, {checkpoint_file(spec.name): altered(parent, learned)}
 
 
 class Coordination(RuleBasedStateMachine):
@@ -155,7 +155,7 @@ class Coordination(RuleBasedStateMachine):
     def no_needed_file_is_gone(self):
         """Judged by what hosts hold and users are shown, and not by clean-up's own list."""
         served, status = self.served, self.served.status
-        kept = {file.name for file in served.workspace.shelf(served.id).path.iterdir()}
+        kept = {file.name for file in served.workspace.blobs(served.id).path.iterdir()}
         for row in served.rows(attempts):
             if row.id in self.leases and (row.deadline or 0) > served.now:
                 assert kept >= set(self.leases[row.id][1].conf.task.inputs())

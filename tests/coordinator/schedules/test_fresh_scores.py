@@ -2,7 +2,7 @@ from pathlib import Path
 
 from fleet import Served
 from sqlalchemy import select
-from support import TINY, Bench, application_for, learning_in
+from support import TINY, Bench, learning_in, submission_for
 
 from kinlore.api.results import read_results
 from kinlore.base.seeds import EVALUATION, RANKING
@@ -84,7 +84,7 @@ def test_a_merged_agent_plays_its_siblings_episodes_though_the_budget_grows_betw
     host = served.host()
     host.work()
     assert served.write(lambda study: study.row.phase) == "screen"
-    served.submit(application_for("toy_envs:Corridor-v0", settings | {"env_steps": 2000}))
+    served.submit(submission_for("toy_envs:Corridor-v0", settings | {"env_steps": 2000}))
     *ranked, fresh = [unit.task for unit in served.rows(units, kind="evaluate")]
     assert ranked[-1]["agent"] == "g1-merged"
     assert len({(task["first_seed"], task["episodes"]) for task in ranked}) == 1

@@ -22,8 +22,8 @@ SMALL |= {"learner.network.hidden": [2], "env_steps": 512}
 SCOUTED = SMALL | {"env_steps": 1000, "corpus.scout_share": 0.6}
 
 
-def shelf_of(study):
-    return study.workspace.shelf(study.id).path
+def blobs_of(study):
+    return study.workspace.blobs(study.id).path
 
 
 def spoil(file, number=0):
@@ -31,7 +31,7 @@ def spoil(file, number=0):
 
 
 def checkpoint_of(bench, name):
-    return shelf_of(bench) / bench.read(lambda study: agent_store.find(study, name)).checkpoint
+    return blobs_of(bench) / bench.read(lambda study: agent_store.find(study, name)).checkpoint
 
 
 def work(bench, leases=1000):
@@ -62,7 +62,7 @@ def test_each_blob_at_each_moment_of_a_study_can_be_lost():
     calm, outcomes, seen = Bench(settings=SCOUTED, path="calm"), set(), set()
     while calm.status.state != "done":
         phase = calm.read(lambda study: (study.row.generation, study.row.phase))
-        for file in sorted(shelf_of(calm) / blob for blob in calm.read(needed_blobs)):
+        for file in sorted(blobs_of(calm) / blob for blob in calm.read(needed_blobs)):
             if (phase, file) in seen:
                 continue
             seen.add((phase, file))
@@ -70,7 +70,7 @@ def test_each_blob_at_each_moment_of_a_study_can_be_lost():
             calm.workspace.database.checkpoint()
             shutil.copytree("calm", "runs", ignore=shutil.ignore_patterns("units", "*-shm"))
             bench = Bench(settings=SCOUTED)
-            spoil(shelf_of(bench) / file.name, len(seen))
+            spoil(blobs_of(bench) / file.name, len(seen))
             work(bench)
             assert_ended_whole(status := bench.status)
             assert all(file.name in warning for warning in status.warnings), status.warnings
@@ -89,7 +89,7 @@ def test_a_lost_frontier_is_searched_afresh_and_costs_no_corpus(scouts_done):
         until=lambda lease: lease.conf.task.kind == "scout" and lease.conf.task.frontier
     )
     work(bench, scouts_done)
-    spoil(file := shelf_of(bench) / lease.conf.task.frontier)
+    spoil(file := blobs_of(bench) / lease.conf.task.frontier)
     work(bench)
     status = bench.status
     assert (status.state, status.env_steps, len(status.warnings)) == ("done", 1200, 1)
@@ -102,7 +102,7 @@ def test_what_can_be_made_again_gives_the_same_weights(lost):
     calm, bench = (Bench("CartPole-v1", settings, path) for path in ("calm", "runs"))
     calm.run()
     if lost == "corpus":
-        file = shelf_of(bench) / bench.run(until=learning_in(2)).conf.task.agents[0].corpus
+        file = blobs_of(bench) / bench.run(until=learning_in(2)).conf.task.agents[0].corpus
     else:
         bench.run(
             until=lambda lease: (lease.conf.generation, lease.conf.task.kind) == (2, "evaluate")
@@ -135,12 +135,12 @@ def test_one_sound_checkpoint_is_enough_and_the_lineage_says_which(sound):
 def test_with_no_sound_checkpoint_a_study_names_the_file_and_resumes_once_it_is_back():
     bench = Bench(settings=SMALL | NO_CORPUS)
     bench.run(until=learning_in(2))
-    shelf = shelf_of(bench)
-    shelf.rename("backup")
+    blobs = blobs_of(bench)
+    blobs.rename("backup")
     work(bench)
-    assert bench.status.state == "failed" and str(shelf) in bench.status.error
+    assert bench.status.state == "failed" and str(blobs) in bench.status.error
     assert "unit run" not in bench.status.error
-    Path("backup").rename(shelf)
+    Path("backup").rename(blobs)
     bench = Bench(settings=SMALL | NO_CORPUS)
     work(bench)
     assert_ended_whole(bench.status)
@@ -188,7 +188,7 @@ def test_a_served_study_survives_a_loss_between_any_two_slices_and_blames_no_hos
         serve_to_the_end(served, host, 2 * moment)
         if served.status.state == "done":
             break
-        spoil(max(shelf_of(served).iterdir(), key=lambda file: file.stat().st_mtime_ns), moment)
+        spoil(max(blobs_of(served).iterdir(), key=lambda file: file.stat().st_mtime_ns), moment)
         serve_to_the_end(served, host)
         assert_ended_whole(status := served.status, served.workspace.path)
         done = served.rows(attempts, state="done")
@@ -203,7 +203,7 @@ def test_a_result_whose_parent_is_lost_meanwhile_is_no_strike():
     host = served.host()
     _, lease = served.run(host, until=learning_in(2))
     result = host.compute(lease)
-    spoil(file := shelf_of(served) / lease.conf.task.agents[0].parent)
+    spoil(file := blobs_of(served) / lease.conf.task.agents[0].parent)
     assert host.hand_in(lease, *result).blame == "none"
     served.run(host)
     assert_ended_whole(served.status)
@@ -216,7 +216,7 @@ def test_a_boinc_host_gets_other_work_when_an_input_is_damaged():
         host = served.host()
         _, lease = served.run(host, until=learning_in(2))
         host.coordinator.fail(lease.attempt, INTERRUPTED)
-        spoil(file := shelf_of(served) / lease.conf.task.agents[0].parent, 1)
+        spoil(file := blobs_of(served) / lease.conf.task.agents[0].parent, 1)
         assert not pc.call() and "another will follow" in pc.told
         (task,) = pc.call()
         task.upload(task.compute())

@@ -18,7 +18,7 @@ from kinlore.config.keys import flatten
 from kinlore.coordinator.dispatch import admin
 from kinlore.coordinator.store import agent_store, corpus_store
 from kinlore.coordinator.store.schema import attempts, units
-from kinlore.coordinator.trust.validator import scrutinise
+from kinlore.coordinator.trust.validator import validate
 from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discoveries
 from kinlore.units.conf import DISCOVERIES_FILE, FRONTIER_FILE
 from kinlore.units.protocol import Failure
@@ -60,10 +60,10 @@ def learning(settings=NO_CORPUS, env="toy_envs:Corridor-v0"):
 )
 def test_false_weights_are_refused_and_stored_nowhere(change, reason):
     served, host, lease, manifest, files = learning()
-    shelf = set(served.workspace.shelf(served.id).path.iterdir())
+    blobs = set(served.workspace.blobs(served.id).path.iterdir())
     refusal = host.hand_in(lease, manifest, {WEIGHTS: altered(files[WEIGHTS], change)})
     assert (refusal.cause, reason in refusal.message) == ("false_result", True), refusal
-    assert set(served.workspace.shelf(served.id).path.iterdir()) == shelf
+    assert set(served.workspace.blobs(served.id).path.iterdir()) == blobs
     assert (served.status.env_steps, host.status.credit) == (0, 0)
     assert served.host().claim().unit == lease.unit
 
@@ -127,7 +127,7 @@ def test_claimed_times_metrics_and_snapshots_go_no_further():
     assert stored["phases"] == {"learning": pytest.approx(2)}
     assert stored["metrics"] == {"g1-a0": {"length": 1, "a3c/processes": 1}}
     episodes = section(
-        "episodes", unpack(served.workspace.shelf(1).get(stored["files"][WEIGHTS]))[0]
+        "episodes", unpack(served.workspace.blobs(1).get(stored["files"][WEIGHTS]))[0]
     )
     assert not episodes["snapshot_sizes"].any()
     served.run(host)
@@ -235,7 +235,7 @@ def honest_results(tmp_path_factory):
         served = Served(env, given_settings, tmp_path_factory.mktemp("served"))
         host = served.host()
         lease = host.claim()
-        results.append((served.workspace.shelf(served.id), lease.conf, *host.compute(lease)))
+        results.append((served.workspace.blobs(served.id), lease.conf, *host.compute(lease)))
     assert FRONTIER_FILE in results[0][3] and len(results[1][3]) == 2
     return results
 
@@ -253,7 +253,7 @@ DAMAGES = st.sampled_from(
 @settings(max_examples=400)
 @given(data=st.data())
 def test_any_damage_to_a_file_is_refused_in_order_or_harmless(honest_results, data):
-    shelf, conf, manifest, files = data.draw(st.sampled_from(honest_results))
+    blobs, conf, manifest, files = data.draw(st.sampled_from(honest_results))
     name = data.draw(st.sampled_from(sorted(files)))
     arrays, header = unpack(files[name])
     key = data.draw(st.sampled_from(sorted(n for n in [*arrays, *header] if "weight" not in n)))
@@ -264,13 +264,13 @@ def test_any_damage_to_a_file_is_refused_in_order_or_harmless(honest_results, da
     else:
         del arrays[key]
     try:
-        cleaned, kept = scrutinise(conf, manifest, files | {name: pack(arrays, header)}, shelf, 1.0)
+        cleaned, kept = validate(conf, manifest, files | {name: pack(arrays, header)}, blobs, 1.0)
     except WorkError as refusal:
         assert refusal.cause == "false_result"
         return
     for claims in (kept[file] for file in kept if file.endswith(DISCOVERIES_FILE)):
         assert all(d.actions.dtype == np.int64 and len(d) for d in unpack_discoveries(claims))
-    assert scrutinise(conf, cleaned, kept, shelf, 1.0)[1] == kept
+    assert validate(conf, cleaned, kept, blobs, 1.0)[1] == kept
 
 
 @pytest.mark.parametrize(

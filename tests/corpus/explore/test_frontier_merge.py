@@ -31,7 +31,7 @@ def take(recipe, known, reports):
 
 
 def paths(frontier):
-    ends = [way.bookmark for way in frontier.ways if way]
+    ends = [way.saved_state for way in frontier.ways if way]
     return [Discovery(end.seed, end.actions, end.total) for end in ends]
 
 
@@ -62,7 +62,7 @@ def test_verification_plays_shared_steps_once_and_starts_from_cached_states():
     assert cost == len(prefixes(first.frontier)) < sum(map(len, paths(first.frontier))) / 2
     second, _, cost = take(recipe, known, {"b": report(recipe, known, 1, 1000)})
     new = [w for w in second.frontier.ways if w and w.root.name == "b"]
-    assert 0 < cost < sum(len(way.bookmark.actions) for way in new) / 2
+    assert 0 < cost < sum(len(way.saved_state.actions) for way in new) / 2
 
 
 def test_a_report_costs_no_more_to_verify_than_it_may_and_still_counts_every_visit():
@@ -98,7 +98,7 @@ def test_snapshots_of_another_version_give_way_to_replay():
     arrays, header = unpack(known)
     old = pack(arrays | {"ways/snapshot_format": np.frombuffer(b"other", np.uint8)}, header)
     assert not any(
-        w.bookmark.snapshot for w in Frontier.from_bytes(open_batch(recipe, 1), old).ways if w
+        w.saved_state.snapshot for w in Frontier.from_bytes(open_batch(recipe, 1), old).ways if w
     )
     handover, _, _ = take(recipe, old, {"b": report(recipe, old, 1, 2000)})
     assert handover.objection is None

@@ -27,7 +27,7 @@ def test_a_used_or_restored_emulator_matches_a_fresh_stock_one(game):
     env.reset(env.rows[:1], [3])
     stock.reset(seed=3)
     for _ in range(100):
-        env.restore(env.rows[1:], [env.bookmark(0)])
+        env.restore(env.rows[1:], [env.saved_state(0)])
         action = env.actions.random(rng, 1, None)
         rewards = env.step(env.rows, np.repeat(action, 2, axis=0)).rewards
         assert (rewards == stock.step(int(action[0, 0]))[1]).all()

@@ -16,7 +16,7 @@ from kinlore.learn.networks.encoders import GridEncoder
 from kinlore.learn.networks.heads import CategoricalHead, GaussianHead
 from kinlore.learn.networks.layers import Hidden, Linear
 from kinlore.learn.networks.normalise import RunningMoments
-from kinlore.learn.networks.recurrent import Memory, Recall
+from kinlore.learn.networks.recurrent import Memory, RecurrentState
 
 
 def test_truncation_bootstraps_from_the_last_observation_and_termination_does_not():
@@ -81,7 +81,7 @@ def test_the_memory_is_a_stock_gru_over_each_run():
     memory, stock = Memory(3, 4), torch.nn.GRU(4, 4)
     stock.load_state_dict({name: tensor[0] for name, tensor in memory.gru.state_dict().items()})
     features, before = torch.randn(1, 7, 3), torch.randn(1, 7, 4)
-    ours = memory(features, Recall(before, np.array([[1, 0, 1, 0, 0, 0, 1]], bool)))[0]
+    ours = memory(features, RecurrentState(before, np.array([[1, 0, 1, 0, 0, 0, 1]], bool)))[0]
     inputs = memory.inputs(features.mT).relu().mT[0]
     for run in (slice(0, 2), slice(2, 6), slice(6, 7)):
         torch.testing.assert_close(ours[run], stock(inputs[run], before[:, run.start])[0])

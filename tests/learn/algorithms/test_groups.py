@@ -1,34 +1,34 @@
 import numpy as np
 import pytest
-from learning import assert_alike, course, group_for, learn, shown_to
+from learning import assert_alike, config, group_for, learn, shown_to
 from support import CORRIDOR
 
 from kinlore.corpus.discovery import Discovery
 from kinlore.envs.registry import open_batch
 from kinlore.learn.collect.evaluation import play
 
-COURSES = [
-    course(1),
-    course(2, lr=3e-3, gamma=0.9, clip_range=0.01, entropy_coef=0.0, imitation_coef=2.0),
-    course(3, gae_lambda=0.5, value_coef=2.0, max_grad_norm=100.0),
+CONFIGS = [
+    config(1),
+    config(2, lr=3e-3, gamma=0.9, clip_range=0.01, entropy_coef=0.0, imitation_coef=2.0),
+    config(3, gae_lambda=0.5, value_coef=2.0, max_grad_norm=100.0),
 ]
 EVERYTHING = {"learner.network.memory": 8, "learner.novelty.enabled": True}
 
 
 def check_group_against_each_alone(name, settings, corpora=((), (), ())):
     settings = settings | {"learner.minibatch_size": 16}
-    group = group_for(name, COURSES, settings)
+    group = group_for(name, CONFIGS, settings)
     shown = {id(own): shown_to(group, *own) for own in corpora}
     group.imitate([shown[id(own)] for own in corpora])
     learn(group, 0, 66)
-    for own, corpus, state, tally in zip(
-        COURSES, corpora, group.states(), group.tallies, strict=True
+    for own, corpus, state, agent_stats in zip(
+        CONFIGS, corpora, group.states(), group.stats, strict=True
     ):
         alone = group_for(name, [own], settings)
         alone.imitate([shown[id(corpus)]])
         learn(alone, 0, 66)
         assert_alike(state, alone.states()[0])
-        assert tally.metrics() == pytest.approx(alone.tallies[0].metrics(), rel=1e-2, abs=1e-4)
+        assert agent_stats.metrics() == pytest.approx(alone.stats[0].metrics(), rel=1e-2, abs=1e-4)
     return group
 
 
@@ -54,14 +54,14 @@ def test_each_agent_imitates_its_own_corpus_or_none(settings):
     part = (Discovery(3, np.full((4, 1), 1), 0.0),)
     for corpora in [(whole, (), part), (whole, whole, whole), ((), part, ())]:
         group = check_group_against_each_alone(CORRIDOR, settings, corpora)
-        for tally, corpus in zip(group.tallies, corpora, strict=True):
-            assert corpus is part or (tally.metrics()["ppo/imitated"] > 0) == bool(corpus)
+        for agent_stats, corpus in zip(group.stats, corpora, strict=True):
+            assert corpus is part or (agent_stats.metrics()["ppo/imitated"] > 0) == bool(corpus)
 
 
 @pytest.mark.parametrize(("name", "lanes"), [("CartPole-v1", 9), ("Taxi-v4", 2)])
 def test_agents_that_play_together_score_what_they_would_alone(name, lanes):
     settings = {"learner.network.memory": 8, "max_episode_steps": 40}
-    group, alone = (group_for(name, courses, settings) for courses in (COURSES, COURSES[:1]))
+    group, alone = (group_for(name, configs, settings) for configs in (CONFIGS, CONFIGS[:1]))
     learn(group, 0, 330)
     together = play(open_batch(group.env.recipe, 3 * lanes), group.network, range(7), None)
     for state, results in zip(group.states(), together, strict=True):

@@ -10,9 +10,9 @@ from kinlore.corpus.discovery import Discovery
 from kinlore.envs.registry import open_batch
 from kinlore.learn.algorithms import equations
 from kinlore.learn.algorithms.imitation import Demonstrations
-from kinlore.learn.algorithms.sequences import Runs
+from kinlore.learn.algorithms.sequences import Sequences
 from kinlore.learn.collect.evaluation import play
-from kinlore.learn.networks.recurrent import Recall
+from kinlore.learn.networks.recurrent import RecurrentState
 
 TO_THE_GOAL = Discovery(1, np.full((12, 1), 2), 1.0)
 
@@ -133,9 +133,11 @@ def test_learning_sees_the_same_memories_as_acting_did():
     rollout = counting_rollout(trainer)
     samples = trainer.updater.targets.samples(rollout, None)
     batch = samples.take(*samples.minibatches([np.random.default_rng(0)], 1))
-    in_runs = trainer.network(batch.observations, batch.recall).values
-    one_by_one = trainer.network(batch.observations, Recall(batch.recall.memories)).values
-    assert 3 < batch.recall.firsts.sum() < 15
+    in_runs = trainer.network(batch.observations, batch.recurrent).values
+    one_by_one = trainer.network(
+        batch.observations, RecurrentState(batch.recurrent.memories)
+    ).values
+    assert 3 < batch.recurrent.firsts.sum() < 15
     assert torch.allclose(in_runs, one_by_one, atol=1e-5)
     assert (rollout.memories[rollout.observations[0][..., 0] == 0] == 0).all()
 
@@ -155,7 +157,7 @@ def test_a_demonstration_is_remembered_across_inference_batches(monkeypatch):
 
 
 def test_runs_keep_steps_together_and_are_cut_at_their_longest():
-    runs = Runs(np.arange(100), np.arange(100) % 90 == 0)
+    runs = Sequences(np.arange(100), np.arange(100) % 90 == 0)
     rows = runs.shuffled(np.random.default_rng(1))
     assert sorted(rows) == list(range(100))
     assert sorted(rows[runs.firsts(rows)]) == [0, 64, 90]

@@ -37,12 +37,15 @@ def fit(model, data, loss="cross_entropy", held=None, batch_size=64, resume=Fals
     training, is_random = read_data(data, "train_data")
     pairs = [training, read_data(held, "held")[0]] if held else [training]
     seen = models.examine("m", model, loss_named(loss), pairs, batch_size, 0)
-    parcels = seen.parcel + (models.pack_dataset(data)[0] if is_random else b"")
-    fitting = Fitting(parcels, LR, batch_size, 0, "cpu")
+    pickled_models = seen.pickled + (models.pack_dataset(data)[0] if is_random else b"")
+    fitting = Fitting(pickled_models, LR, batch_size, 0, "cpu")
     for epoch in range(EPOCHS):
         fitting.train_epoch(training, epoch, lambda: None)
         if resume and fitting.plan.can_resume:
-            state, fitting = pack(fitting.state(), {}), Fitting(parcels, LR, batch_size, 0, "cpu")
+            state, fitting = (
+                pack(fitting.state(), {}),
+                Fitting(pickled_models, LR, batch_size, 0, "cpu"),
+            )
             fitting.load_state(unpack(state)[0])
     metrics = fitting.score(pairs[-1], lambda: None)
     return metrics, models.trained_copy(seen.model, fitting.weights())

@@ -18,7 +18,7 @@ from kinlore.cli.summary import describe_status
 from kinlore.units.control import Control, Stopped
 from kinlore.units.runners import a3c
 from kinlore.units.runners.run import run_unit
-from kinlore.units.runners.subproc_pool import retire_helpers
+from kinlore.units.runners.subproc_pool import retire_subprocs
 
 A3C = {
     "learner.algorithm": "a3c",
@@ -31,13 +31,13 @@ A3C = {
 
 
 @pytest.fixture(autouse=True)
-def no_helper_outlives_its_test():
+def no_subproc_outlives_its_test():
     yield
-    retire_helpers()
-    assert not helpers()
+    retire_subprocs()
+    assert not subprocs()
 
 
-def helpers():
+def subprocs():
     children = psutil.Process().children()
     alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
     return [child for child in alive if "kinlore.units.runners.subproc_main" in child.cmdline()]
@@ -58,13 +58,13 @@ def learn_unit(env, settings, generation=1):
 def test_more_processes_change_no_result(env, settings):
     folder = learn_unit(env, settings | {"learner.processes": 3}, generation=2)
     alone, spread = (run_unit(folder.path, Control(), cores) for cores in (1, 3))
-    assert len(helpers()) == 2
+    assert len(subprocs()) == 2
     assert alone.episodes_cut > 0
     timings = {"seconds", "phases"}
     assert alone.model_dump(exclude=timings) == spread.model_dump(exclude=timings)
 
 
-def test_helpers_keep_to_the_core_limit_and_never_load_pytorch():
+def test_subprocs_keep_to_the_core_limit_and_never_load_pytorch():
     settings = TINY | {"learner.processes": 4}
     result = cli("train", "toy_envs:Watched-v0", *sets(settings), "--workers", 2)
     assert "learner.processes is 4, but" in result.stderr
@@ -84,12 +84,12 @@ def errors_of(fault, stall_seconds=NO_STALL):
     ("fault", "expected"),
     [("raise", ["the simulator broke", "At step 3"]), ("exit", ["A helper exited with code 0"])],
 )
-def test_a_fault_in_a_helper_is_explained(fault, expected):
+def test_a_fault_in_a_subproc_is_explained(fault, expected):
     errors = errors_of(fault)
     assert all(text in errors for text in expected), errors
 
 
-def test_a_hang_in_a_helper_is_shown():
+def test_a_hang_in_a_subproc_is_shown():
     assert "toy_envs.py" in stalled(lambda seconds: errors_of("hang", seconds), "in step")
 
 
@@ -121,23 +121,23 @@ class Ambush(Control):
 
     def safe_point(self, save):
         if self.updates_since is None:
-            self.try_to_spring(*helpers())
+            self.try_to_spring(*subprocs())
         else:
             self.updates_since += 1
             if self.updates_since == 20:
                 self.request_stop()
         super().safe_point(save)
 
-    def try_to_spring(self, helper):
+    def try_to_spring(self, subproc):
         for _ in range(20):
             time.sleep(0.001)
-            helper.suspend()
-            wait_until(lambda: helper.status() == psutil.STATUS_STOPPED)
+            subproc.suspend()
+            wait_until(lambda: subproc.status() == psutil.STATUS_STOPPED)
             try:
                 with self.lock.acquire(timeout=0):
-                    helper.resume()
+                    subproc.resume()
             except Timeout:
-                helper.send_signal(self.number)
+                subproc.send_signal(self.number)
                 self.updates_since = 0
                 return
 
@@ -145,7 +145,7 @@ class Ambush(Control):
 @pytest.mark.parametrize(
     ("number", "reason"), [(signal.SIGKILL, "killed by SIGKILL"), (signal.SIGSTOP, "was silent")]
 )
-def test_a_helper_that_dies_or_freezes_holding_the_lock_does_not_hang_the_rest(
+def test_a_subproc_that_dies_or_freezes_holding_the_lock_does_not_hang_the_rest(
     number, reason, capfd, monkeypatch
 ):
     wide = {"max_episode_steps": 50, "learner.network.hidden": [256, 256], "env_steps": 1e8}
@@ -172,7 +172,7 @@ def test_a3c_shares_one_optimiser_and_resumes_from_a_checkpoint():
         assert 95 <= arrays["optimiser/steps"] <= 108  # One for each rollout of any process.
 
 
-def test_an_error_in_an_a3c_helper_fails_the_unit():
+def test_an_error_in_an_a3c_subproc_fails_the_unit():
     folder = learn_unit(
         "toy_envs:Watched-v0",
         A3C | {"env_kwargs.fault": "raise", "env_steps": 1e7, "corpus.enabled": False},

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 from boinc_project import Volunteer, open_project, report, write_app
 from fleet import NO_CORPUS
-from support import CORRIDOR, application_for, cli, cli_json
+from support import CORRIDOR, cli, cli_json, submission_for
 
 from kinlore import InputError
 from kinlore.api import app_build, boinc
@@ -65,7 +65,7 @@ def test_a_project_by_invitation_makes_no_account_and_takes_a_token_as_a_key():
 def test_the_account_page_chooses_the_work_and_deletes_the_account():
     settings = NO_CORPUS | {"population.size": 6, "description": "<script>Why</script>"}
     with open_project(CORRIDOR, settings) as site:
-        site.served.submit(application_for(CORRIDOR, settings, name='other "one"'))
+        site.served.submit(submission_for(CORRIDOR, settings, name='other "one"'))
         assert "&lt;script&gt;Why" in site.http.get("").text
         pc = Volunteer(site, key := call(site, "create"), ncpus=4, name="adas-pc")
 

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from kinlore.api.supervised.report import Report, Result
-from kinlore.api.supervised.running import Parcels, run_fits
+from kinlore.api.supervised.running import PickledModels, run_fits
 from kinlore.api.training import check_engine, check_workers
 from kinlore.base.errors import InputError, brief
 from kinlore.base.files import content_hash
@@ -113,10 +113,13 @@ class DataPipelineManager:
             tasks=self._tasks(examined, content_hash(data), len(data)),
             same_data={name: rounded for name, seen in examined.items() if seen.takes_rounded_data},
         )
-        parcels = Parcels({name: seen.parcel for name, seen in examined.items()}, self._dataset)
+        pickled_models = PickledModels(
+            {name: seen.pickled for name, seen in examined.items()}, self._dataset
+        )
         study = self._name or f"models-{rounded[:6]}"
         found = run_fits(
-            self._workspace, study, fits, parcels, device=device, workers=workers, engine=engine,
+            self._workspace, study, fits, pickled_models, device=device, workers=workers,
+            engine=engine,
             address=address, quiet=quiet,
         )  # fmt: skip
         return _report(study, {name: seen.model for name, seen in examined.items()}, found)

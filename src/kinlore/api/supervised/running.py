@@ -19,7 +19,7 @@ from kinlore.units.conf import MODEL_FILE
 from kinlore.worker.host_info import package_versions, working_gpus
 
 
-class Parcels(Mapping[str, bytes]):
+class PickledModels(Mapping[str, bytes]):
     """What travels to each model's slot. A Dataset that all of them need is held only once."""
 
     def __init__(self, models: Mapping[str, bytes], dataset: bytes) -> None:
@@ -36,7 +36,7 @@ class Parcels(Mapping[str, bytes]):
 
 
 def run_fits(
-    path: Path, name: str, fits: Fits, models: Parcels, *, device: str, workers: int | None,
+    path: Path, name: str, fits: Fits, models: PickledModels, *, device: str, workers: int | None,
     engine: str, address: str | None, quiet: bool,
 ) -> dict[str, tuple[ModelStatus, bytes]]:  # fmt: skip
     """Return each model's status, and its weights if it has any."""
@@ -63,7 +63,7 @@ def run_fits(
         report = _Announcer(workspace, study_id, quiet).report
         if engine == "ray":
             Driver(
-                workspace=workspace, study_ids=[study_id], parcel=pack_code((), ()), models=models,
+                workspace=workspace, study_ids=[study_id], pickled=pack_code((), ()), models=models,
                 most_slots=workers, wants_gpus=device != "cpu", warn=_say,
             ).run(report)  # fmt: skip
         else:
@@ -85,7 +85,7 @@ def _outcomes(study: Study) -> dict[str, tuple[ModelStatus, bytes]]:
         if status.state == "waiting":
             why = "It needs more memory than this computer, or its GPU, has."
             status = status.model_copy(update={"cause": "out_of_memory", "error": why})
-        weights = study.shelf.get(unit.manifest["files"][MODEL_FILE]) if unit.manifest else b""
+        weights = study.blobs.get(unit.manifest["files"][MODEL_FILE]) if unit.manifest else b""
         found[status.name] = status, weights
     return found
 

@@ -16,13 +16,13 @@ from kinlore.coordinator.store.workspace import Workspace
 def pause(study: Study) -> None:
     _refuse_if(study, "paused", "done", "cancelled", "failed")
     study.update(state="paused")
-    _call_off(study)
+    _abort(study)
 
 
 def cancel(study: Study) -> None:
     _refuse_if(study, "cancelled", "done")
     study.update(state="cancelled")
-    _call_off(study)
+    _abort(study)
 
 
 def resume(study: Study) -> None:
@@ -73,7 +73,7 @@ def _refuse_if(study: Study, doing: str, *states: str) -> None:
         raise InputError(f"The study '{study.name}' is {study.row.state}, so it cannot be {doing}.")
 
 
-def _call_off(study: Study) -> None:
+def _abort(study: Study) -> None:
     own = select(attempts.c.id).join(units).where(units.c.study_id == study.id)
     for attempt in study.connection.scalars(own.where(attempts.c.state == "running")).all():
-        transitioner.call_off(Attempt.load(study.workspace, study.connection, attempt))
+        transitioner.abort(Attempt.load(study.workspace, study.connection, attempt))

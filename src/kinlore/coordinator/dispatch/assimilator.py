@@ -11,7 +11,7 @@ from kinlore.coordinator.store import accounts, host_store
 from kinlore.coordinator.store.blobs import LostBlob
 from kinlore.coordinator.store.estimates import credit_for
 from kinlore.coordinator.trust.result_checks import check_result
-from kinlore.coordinator.trust.validator import scrutinise
+from kinlore.coordinator.trust.validator import validate
 from kinlore.units.conf import LearnTask, Manifest
 from kinlore.units.protocol import INPUT_LOST, Evidence, Failure, Unreachable
 
@@ -29,14 +29,14 @@ def take(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> Failure | 
     files = _uploaded(attempt, manifest)
     try:
         if attempt.account is None:
-            check_result(attempt.conf, manifest, files, study.shelf)
+            check_result(attempt.conf, manifest, files, study.blobs)
         else:
             seconds = now - row.started_at
-            manifest, files = scrutinise(attempt.conf, manifest, files, study.shelf, seconds)
+            manifest, files = validate(attempt.conf, manifest, files, study.blobs, seconds)
     except LostBlob:  # One of the inputs that it is checked against.
         rounds.go_on_after_loss(study)
         attempt = Attempt.load(study.workspace, study.connection, row.id)
-        if not any(map(study.shelf.fault, attempt.conf.task.inputs())):
+        if not any(map(study.blobs.fault, attempt.conf.task.inputs())):
             return take(attempt, manifest, evidence)
         transitioner.end(attempt, INPUT_LOST)
         return INPUT_LOST
@@ -47,7 +47,7 @@ def take(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> Failure | 
         transitioner.fail(attempt, refusal, evidence)
         return refusal
     for data in files.values():
-        study.shelf.put(data)
+        study.blobs.put(data)
     _reward(attempt, manifest, evidence)
     if attempt.unit.state in ("waiting", "running"):
         _complete_unit(attempt, manifest)
@@ -72,7 +72,7 @@ def _reward(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> None:
     study, kind, host, steps = attempt.study, attempt.unit.kind, attempt.host, manifest.env_steps
     credit = 0.0
     if attempt.account is not None:
-        credit = credit_for(kind, steps, attempt.terms.settings, study.measures)
+        credit = credit_for(kind, steps, attempt.view.settings, study.measures)
         accounts.forgive_a_little(study.connection, attempt.account)
     attempt.update(
         state="done", ended_at=study.workspace.clock(), env_steps=steps, credit=credit,

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Row
 
 from kinlore.base.sizes import size
-from kinlore.coordinator.dispatch.study_view import Terms
+from kinlore.coordinator.dispatch.study_view import StudyView
 from kinlore.units.allowlist import why_incomplete, why_not_allowed
 from kinlore.units.conf import Needs
 from kinlore.units.protocol import Profile
@@ -14,18 +14,18 @@ from kinlore.units.protocol import Profile
 _PACKAGES = ("gymnasium", "minigrid", "ale-py")
 
 
-def why_unfit(
-    terms: Terms, kind: str, profile: Profile, slot: int, *, trusted: bool,
+def why_ineligible(
+    view: StudyView, kind: str, profile: Profile, slot: int, *, trusted: bool,
     shared: bool = True, held: Sequence[Row[Any]] = (), needs: Needs | None = None,
 ) -> str | None:  # fmt: skip
     """`held` are the host's running attempts, which have their share of it."""
-    if trusted and not shared and terms.row.served:
+    if trusted and not shared and view.row.served:
         return None  # No other host may run it.
-    if not trusted and (problem := _why_it_cannot_run(terms, kind, profile)):
+    if not trusted and (problem := _why_it_cannot_run(view, kind, profile)):
         return problem
-    if profile.studies is not None and terms.row.name not in profile.studies:
+    if profile.studies is not None and view.row.name not in profile.studies:
         return "the host's owner has not chosen it"
-    needs = needs or terms.needs(kind)
+    needs = needs or view.needs(kind)
     if profile.gpu_slots and profile.gpu_of(slot) and not needs.gpu_memory:
         return f"its {kind} units would not use a GPU"
     for name, needed, lent in (
@@ -52,12 +52,12 @@ def why_unfit(
     return None
 
 
-def _why_it_cannot_run(terms: Terms, kind: str, profile: Profile) -> str | None:
-    package = terms.facts.version.partition(" ")[0]
+def _why_it_cannot_run(view: StudyView, kind: str, profile: Profile) -> str | None:
+    package = view.facts.version.partition(" ")[0]
     wanted = [package] * (package in _PACKAGES) + ["torch"] * (kind == "learn")
     for name in wanted:
         if name not in profile.packages:
             return f"its {kind} units need the package {name}, which the host lacks"
-    shared = terms.shared
+    shared = view.shared
     refusal = why_not_allowed(shared.settings, shared.source, profile.allowed_modules)
     return refusal or why_incomplete(shared.left_out, profile.arguments)

@@ -10,8 +10,8 @@ from sqlalchemy import Connection, Row, bindparam, select
 from kinlore.base.errors import WorkError
 from kinlore.base.sizes import size
 from kinlore.coordinator.dispatch import assimilator, transitioner
-from kinlore.coordinator.dispatch.scheduler import Offer, Placement
-from kinlore.coordinator.dispatch.study_view import Terms
+from kinlore.coordinator.dispatch.scheduler import Offer, Scheduler
+from kinlore.coordinator.dispatch.study_view import StudyView
 from kinlore.coordinator.dispatch.transitioner import Attempt
 from kinlore.coordinator.schedules import rounds
 from kinlore.coordinator.store import host_store
@@ -95,9 +95,9 @@ class WorkspaceCoordinator:
                 f"Two workers used the identity of host {other.id}, as happens when a disk or a "
                 f"work folder is copied. One of them is host {host.id} now."
             )
-            for terms in Terms.of_running(connection):
-                if terms.row.served:
-                    Study.by_id(self._workspace, connection, terms.row.id).notify("copy", news)
+            for view in StudyView.of_running(connection):
+                if view.row.served:
+                    Study.by_id(self._workspace, connection, view.row.id).notify("copy", news)
         return news
 
     def claim(self, slot: int) -> Lease | Idle:
@@ -110,19 +110,19 @@ class WorkspaceCoordinator:
             held = self._held(connection, host)
             if row := next((row for row in held if row.slot == slot), None):
                 unit = _UNIT.first(connection, unit_id=row.unit_id)
-                terms = Terms.of(connection, row.study_id)
-                if _is_wanted(terms, row):
-                    offer = Offer(terms, unit, row.target_env_steps, row.expected_seconds)
+                view = StudyView.of(connection, row.study_id)
+                if _is_wanted(view, row):
+                    offer = Offer(view, unit, row.target_env_steps, row.expected_seconds)
                     return self._lease(row.id, offer, row.deadline)
-                transitioner.call_off(Attempt.load(self._workspace, connection, row.id))
+                transitioner.abort(Attempt.load(self._workspace, connection, row.id))
                 held = [other for other in held if other is not row]
             if host.rests_until > now:
                 reason = f"This host's last {host.failures_in_a_row} attempts failed, so it rests."
                 return Idle(reason=reason, wait_seconds=min(host.rests_until - now, _BARRED_WAIT))
-            chosen = Placement(connection, self._caller, host, slot, held, now).choose()
+            chosen = Scheduler(connection, self._caller, host, slot, held, now).choose()
             if isinstance(chosen, Idle):
                 return chosen
-            deadline = self._deadline(chosen.terms, now, chosen.expected_seconds)
+            deadline = self._deadline(chosen.view, now, chosen.expected_seconds)
             return self._lease(
                 self._begin(connection, host, slot, chosen, deadline), chosen, deadline
             )
@@ -133,24 +133,24 @@ class WorkspaceCoordinator:
             host, now = self._host(connection), self._clock()
             if (row := _own(connection, host, attempt)) is None:
                 return False
-            terms = Terms.of(connection, row.study_id)
-            wanted = _is_wanted(terms, row) and not host_store.why_barred(host, now)
+            view = StudyView.of(connection, row.study_id)
+            wanted = _is_wanted(view, row) and not host_store.why_barred(host, now)
             if row.state != "running":  # If its lease only ran out, a late result is of use.
                 return wanted and transitioner.may_still_end(row, now)
             if not wanted:
-                transitioner.call_off(Attempt.load(self._workspace, connection, attempt))
+                transitioner.abort(Attempt.load(self._workspace, connection, attempt))
                 return False
             if env_steps is None:
                 return True
             news: dict[str, Any] = {"attempt_id": attempt, "heard_at": now}
             if env_steps > row.env_steps:
                 news |= {"env_steps": min(env_steps, row.target_env_steps)}
-                news |= {"deadline": self._deadline(terms, row.started_at, row.expected_seconds)}
+                news |= {"deadline": self._deadline(view, row.started_at, row.expected_seconds)}
                 if row.expected_seconds is None and row.unit_state == "running":
                     later = {"unit_id": row.unit_id, "copy_at": now + _UNTIMED_OVERDUE_SECONDS}
                     _UPDATE_UNIT.run(connection, **later)
             _UPDATE_ATTEMPT.run(connection, **news)
-            if not terms.row.served:
+            if not view.row.served:
                 Study.by_id(self._workspace, connection, row.study_id).count_time()
             return True
 
@@ -179,12 +179,12 @@ class WorkspaceCoordinator:
         if own is None or not own.may_still_end or blob not in own.conf.task.inputs():
             raise WorkError("The attempt is over, or has no such input.", "interrupted")
         with contextlib.suppress(LostBlob):
-            return own.study.shelf.get(blob)
+            return own.study.blobs.get(blob)
         with self._database.writing() as connection:
             rounds.go_on_after_loss(Study.by_id(self._workspace, connection, own.study.id))
             if (own := self._load(connection, attempt)) and own.may_still_end:
                 with contextlib.suppress(LostBlob):
-                    return own.study.shelf.get(blob)
+                    return own.study.blobs.get(blob)
                 transitioner.end(own, INPUT_LOST)
         raise WorkError(INPUT_LOST.message, INPUT_LOST.cause)
 
@@ -211,7 +211,7 @@ class WorkspaceCoordinator:
         """Return how many bytes the attempt's files may have, which is 0 once it is over."""
         with self._database.reading() as connection:
             own = self._load(connection, attempt)
-        return most_uploaded_bytes(own.conf, own.terms.measures) if own and own.may_still_end else 0
+        return most_uploaded_bytes(own.conf, own.view.measures) if own and own.may_still_end else 0
 
     def leases(self) -> dict[int, tuple[int, float | None]]:
         """Return each busy slot's attempt, and its expected seconds."""
@@ -243,7 +243,7 @@ class WorkspaceCoordinator:
         leased = {"unit_id": unit.id, "state": "running", "leased": True, "copy_at": copy_at}
         _UPDATE_UNIT.run(connection, **leased)
         _LEND.run(connection, study_id=unit.study_id, lent=expected or 1.0)
-        needs = offer.terms.needs_of(unit)
+        needs = offer.view.needs_of(unit)
         attempt = {
             "unit_id": unit.id,
             "host": host_store.read_profile(host.profile).name,
@@ -260,11 +260,11 @@ class WorkspaceCoordinator:
         }
         return _ADD_ATTEMPT.run(connection, **attempt).lastrowid or 0
 
-    def _deadline(self, terms: Terms, started_at: float, expected: float | None) -> float | None:
+    def _deadline(self, view: StudyView, started_at: float, expected: float | None) -> float | None:
         """Progress moves it on, but not for ever. A trusted slot's worker watches it instead."""
         if self._caller.trusted:
             return None
-        settings = terms.settings
+        settings = view.settings
         patience = transitioner.patience(settings)
         if not self._caller.reports:  # Its owner may use it, or turn it off, for much of the time.
             return started_at + max(
@@ -274,12 +274,12 @@ class WorkspaceCoordinator:
         return min(self._clock() + patience, started_at + longest)
 
     def _lease(self, attempt: int, offer: Offer, deadline: float | None) -> Lease:
-        terms, trusted = offer.terms, self._caller.trusted
-        span = 0 if trusted else min(offer.expected_seconds or 0, terms.settings.lease_seconds * 5)
+        view, trusted = offer.view, self._caller.trusted
+        span = 0 if trusted else min(offer.expected_seconds or 0, view.settings.lease_seconds * 5)
         return Lease(
             attempt=attempt,
             unit=offer.unit.id,
-            conf=terms.conf(offer.unit, offer.target, trusted=trusted),
+            conf=view.conf(offer.unit, offer.target, trusted=trusted),
             expected_seconds=offer.expected_seconds,
             deadline=deadline,
             progress_seconds=min(
@@ -298,5 +298,5 @@ def _own(connection: Connection, host: HostRow, attempt: int) -> Row[Any] | None
     return _OWN.first(connection, id=attempt, host_id=host.id)
 
 
-def _is_wanted(terms: Terms, attempt: Row[Any]) -> bool:
-    return terms.row.state == "running" and attempt.unit_state != "done"
+def _is_wanted(view: StudyView, attempt: Row[Any]) -> bool:
+    return view.row.state == "running" and attempt.unit_state != "done"

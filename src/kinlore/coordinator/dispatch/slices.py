@@ -21,20 +21,20 @@ def slice_steps(
 
 def cut(task: dict[str, Any], steps: int) -> dict[str, Any]:
     each = steps // len(task["agents"])
-    pupils = [p | {"target_env_steps": p["start_env_steps"] + each} for p in task["agents"]]
-    return task | {"agents": pupils}
+    specs = [p | {"target_env_steps": p["start_env_steps"] + each} for p in task["agents"]]
+    return task | {"agents": specs}
 
 
 def rest(whole: LearnTask, manifest: Manifest) -> LearnTask:
     each = manifest.env_steps // len(whole.agents)
-    pupils = [
-        pupil.model_copy(
+    specs = [
+        spec.model_copy(
             update={
-                "start_env_steps": pupil.start_env_steps + each,
-                "parent": manifest.files[checkpoint_file(pupil.name)],
+                "start_env_steps": spec.start_env_steps + each,
+                "parent": manifest.files[checkpoint_file(spec.name)],
                 "weights": None,
             }
         )
-        for pupil in whole.agents
+        for spec in whole.agents
     ]
-    return whole.model_copy(update={"agents": tuple(pupils)})
+    return whole.model_copy(update={"agents": tuple(specs)})

@@ -14,7 +14,7 @@ from kinlore.config.record import Record
 from kinlore.config.settings import Settings
 from kinlore.coordinator.dispatch.slices import cut
 from kinlore.coordinator.store.compiled_sql import Prepared
-from kinlore.coordinator.store.estimates import Measures, needs_of, needs_of_model
+from kinlore.coordinator.store.estimates import Estimates, needs_of, needs_of_model
 from kinlore.coordinator.store.schema import studies
 from kinlore.units.conf import Needs, UnitConf
 
@@ -33,7 +33,7 @@ _BY_ID = Prepared(_ALL.where(studies.c.id == bindparam("study_id")))
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class StudyView:
     row: Row[Any]
 
     @classmethod
@@ -63,8 +63,8 @@ class Terms:
         return _shared(self.row.settings, self.row.source)
 
     @property
-    def measures(self) -> Measures:
-        return _parse(Measures, self.row.measures)
+    def measures(self) -> Estimates:
+        return _parse(Estimates, self.row.measures)
 
     def needs(self, kind: str) -> Needs:
         return _needs(kind, self.row.settings, self.row.facts, self.row.measures)
@@ -75,7 +75,7 @@ class Terms:
         return self.needs(unit.kind)
 
     def conf(self, unit: Row[Any], target: int, *, trusted: bool) -> UnitConf:
-        """Return the unit as far as `target`. A stranger gets only what may be shared."""
+        """Return the unit as far as `target`. An untrusted host gets only what may be shared."""
         row, steps = self.row, target - unit.start_env_steps
         fields = {
             "study": row.name,
@@ -116,5 +116,5 @@ def _shared(settings: str, source: str) -> sharing.Shared:
 @lru_cache(maxsize=1024)
 def _needs(kind: str, settings: str, facts: str, measures: str) -> Needs:
     return needs_of(
-        kind, _parse(Settings, settings), _parse(EnvFacts, facts), _parse(Measures, measures)
+        kind, _parse(Settings, settings), _parse(EnvFacts, facts), _parse(Estimates, measures)
     )

@@ -48,7 +48,7 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Application:
+class Submission:
     name: str
     tags: tuple[str, ...]
     settings: Settings
@@ -68,32 +68,32 @@ def check_label(what: str, text: str) -> None:
         raise InputError(f"A {what} has 1 to 200 printable characters, unlike {brief(text)}.")
 
 
-def enrol(
-    workspace: Workspace, connection: Connection, application: Application, *, served: bool = False
+def submit_study(
+    workspace: Workspace, connection: Connection, submission: Submission, *, served: bool = False
 ) -> tuple[int, list[str]]:
     """Return the study's id, and what the researcher should know about resuming it."""
     now = workspace.clock()
-    study_id = connection.scalar(select(studies.c.id).filter_by(name=application.name))
+    study_id = connection.scalar(select(studies.c.id).filter_by(name=submission.name))
     if study_id is None:
         added = studies.insert().values(
-            name=application.name,
-            tags=list(application.tags),
+            name=submission.name,
+            tags=list(submission.tags),
             state="running",
             phase="new",
             created_at=now,
             started_at=now,
             active_at=now,
-            settings=application.settings.plain(),
-            identity=application.identity,
-            source=application.source.plain(),
-            facts=application.probe.facts.plain(),
-            code=application.probe.code,
-            fingerprint=application.problem.fingerprint.plain(),
-            versions=application.versions,
+            settings=submission.settings.plain(),
+            identity=submission.identity,
+            source=submission.source.plain(),
+            facts=submission.probe.facts.plain(),
+            code=submission.probe.code,
+            fingerprint=submission.problem.fingerprint.plain(),
+            versions=submission.versions,
             # It joins the queue for hosts level with the others, not ahead of them.
             lent_seconds=connection.scalar(_LEAST_LENT) or 0,
         )
-        if start := application.start:
+        if start := submission.start:
             added = added.values(start={"blob": start.blob, "steps_lived": start.steps_lived})
         study_id = connection.execute(added.returning(studies.c.id)).scalar_one()
     study = Study.by_id(workspace, connection, study_id)
@@ -105,24 +105,24 @@ def enrol(
         raise InputError(
             f"The study '{study.name}' was cancelled. Choose another --name, or delete it."
         )
-    size = application.settings.population.size
+    size = submission.settings.population.size
     grows = served and size > study.settings.population.size
-    _refuse_changes(study, application, but=[_SIZE] if grows else [])
+    _refuse_changes(study, submission, but=[_SIZE] if grows else [])
     if not (served and study.row.served):  # Whatever engine ran these is gone.
         transitioner.end_all(workspace, connection, units.c.study_id == study_id)
         own = units.update().filter_by(study_id=study_id).where(units.c.state != "done")
         connection.execute(own.values(shunned=None))
-    remarks = _what_changed(study, application)
-    problem, probe = application.problem, application.probe
-    record_verdicts(workspace, connection, problem, application.source, probe)
+    remarks = _what_changed(study, submission)
+    problem, probe = submission.problem, submission.probe
+    record_verdicts(workspace, connection, problem, submission.source, probe)
     study = Study.by_id(workspace, connection, study_id)
     _adopt(study, problem, probe)
-    settings = _adjusted(study, application)
+    settings = _adjusted(study, submission)
     extended = settings.env_steps > study.settings.env_steps
     study.update(
         settings=settings.plain(),
-        tags=list(dict.fromkeys([*study.row.tags, *application.tags])),
-        source=application.source.plain(),
+        tags=list(dict.fromkeys([*study.row.tags, *submission.tags])),
+        source=submission.source.plain(),
         served=served,
         secret=study.row.secret or (secrets.token_hex(16) if served else None),
     )
@@ -131,33 +131,33 @@ def enrol(
         remarks.append(f"The population grows to {size:,} once the open generation has closed.")
         if study.row.state == "done":
             next_generation.enlarge_if_asked(study)
-    if application.start:  # On resuming too, which mends a lost one.
-        study.shelf.put(application.start.weights)
+    if submission.start:  # On resuming too, which mends a lost one.
+        study.blobs.put(submission.start.weights)
     is_done = study.row.state == "done" and not extended
-    if corpus_store.add_imports(study, application.demonstrations) and is_done:
+    if corpus_store.add_imports(study, submission.demonstrations) and is_done:
         remarks.append(
             "The study is done, so it takes a larger env_steps to use the demonstrations."
         )
     admin.restart(study, "done" if is_done else "running")
-    return study_id, [*application.remarks, *remarks]
+    return study_id, [*submission.remarks, *remarks]
 
 
-def _refuse_changes(study: Study, application: Application, but: Sequence[str]) -> None:
-    old, new = flatten(study.settings.plain()), flatten(application.settings.plain())
+def _refuse_changes(study: Study, submission: Submission, but: Sequence[str]) -> None:
+    old, new = flatten(study.settings.plain()), flatten(submission.settings.plain())
     changes = [
         f"  {key}: {brief(old.get(key))} in the study, {brief(new.get(key))} now"
-        for key in sorted({*study.row.identity, *application.identity} - set(but))
-        if study.row.identity.get(key) != application.identity.get(key)
+        for key in sorted({*study.row.identity, *submission.identity} - set(but))
+        if study.row.identity.get(key) != submission.identity.get(key)
         and old.get(key) != new.get(key)
     ]
-    if application.start and application.start.blob != (study.row.start or {}).get("blob"):
+    if submission.start and submission.start.blob != (study.row.start or {}).get("blob"):
         changes.append("  --from: the study did not start from this agent")
     if changes:
         raise InputError(
             f"The study '{study.name}' exists with other settings:\n" + "\n".join(changes)
             + "\nChoose another --name, or give the same settings to resume it."
         )  # fmt: skip
-    if study.id in application.problem.other:
+    if study.id in submission.problem.other:
         raise InputError(
             f"{study.settings.env} has changed since the study '{study.name}' began: it behaves "
             "differently, so it is another problem. Undo the change to resume, or choose another "
@@ -189,8 +189,8 @@ def _adopt(study: Study, problem: Problem, probe: Probe) -> None:
     study.update(code=probe.code)
 
 
-def _what_changed(study: Study, application: Application) -> list[str]:
-    remarks, before, now = [], study.fingerprint, application.problem.fingerprint
+def _what_changed(study: Study, submission: Submission) -> list[str]:
+    remarks, before, now = [], study.fingerprint, submission.problem.fingerprint
     old = before.files if before else {}
     if edited := [
         name for name in old if name in now.files and old[name].digest != now.files[name].digest
@@ -199,25 +199,25 @@ def _what_changed(study: Study, application: Application) -> list[str]:
             f"{', '.join(edited[:5])} changed since this study last ran. What it has played shows "
             "no difference, so it goes on."
         )
-    if (version := study.facts.version) != (installed := application.probe.facts.version):
+    if (version := study.facts.version) != (installed := submission.probe.facts.version):
         remarks.append(f"This study last ran with {version}, and {installed} is installed now.")
-    if application.problem.other and not application.problem.same:
+    if submission.problem.other and not submission.problem.same:
         remarks.append(
             f"{study.settings.env} behaves differently than it did for "
-            f"'{next(iter(application.problem.other.values()))}', so this is a new study."
+            f"'{next(iter(submission.problem.other.values()))}', so this is a new study."
         )
     return remarks
 
 
-def _adjusted(study: Study, application: Application) -> Settings:
+def _adjusted(study: Study, submission: Submission) -> Settings:
     """Take the adjustable settings, and fit the number of generations to a new budget."""
-    old, new = study.settings, application.settings
+    old, new = study.settings, submission.settings
     update = {key: getattr(new, key) for key in ADJUSTABLE} | new.arguments
     extra = new.env_steps - old.env_steps
     if extra == 0 or (extra < 0 and study.row.state == "done"):
         return old.model_copy(update=update | {"env_steps": old.env_steps})
     generations = math.ceil(old.population.generations * new.env_steps / old.env_steps)
-    if extra > 0 and _GENERATIONS not in application.identity:
+    if extra > 0 and _GENERATIONS not in submission.identity:
         more = from_other_settings(old.model_copy(update={"env_steps": extra}))[_GENERATIONS]
         generations = old.population.generations + more
     # A generation under way was sized for the old budget, so one more must follow it.

@@ -53,8 +53,8 @@ def enrol_fits(
     study = Study.by_id(workspace, connection, study_id)
     if study.row.phase != FIT_PHASE:
         raise InputError(f"The study '{name}' exists, and trains agents. Choose another name.")
-    if study.shelf.fault(tasks[0].data):
-        study.shelf.put(data)
+    if study.blobs.fault(tasks[0].data):
+        study.blobs.put(data)
     transitioner.end_all(workspace, connection, units.c.study_id == study_id)
     earlier = {unit.task["name"]: unit for unit in study.round_units()}
     kept, redrawn = 0, []

@@ -11,7 +11,7 @@ from sqlalchemy.dialects.sqlite import insert
 from kinlore.base.errors import printable
 from kinlore.config.settings import Settings
 from kinlore.coordinator.dispatch.scheduler import shunning_marks
-from kinlore.coordinator.dispatch.study_view import Terms
+from kinlore.coordinator.dispatch.study_view import StudyView
 from kinlore.coordinator.schedules.rounds import advance
 from kinlore.coordinator.store import accounts, host_store, problems
 from kinlore.coordinator.store.host_store import HostRow
@@ -27,7 +27,7 @@ MOST_FAILURES, MOST_ALIKE = 8, 3
 _SHUNNING_SECONDS = 5.0  # It doubles with each failure of the same unit.
 _FAILURES_BEFORE_REST, _FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 3, 5.0, 3600.0
 _LOG_KEPT_OF_A_SUCCESS = 1000
-_CALLED_OFF = Failure.of("interrupted", "The unit was no longer wanted from this host.")
+_ABORTED = Failure.of("interrupted", "The unit was no longer wanted from this host.")
 
 _ATTEMPT = select(attempts).where(attempts.c.id == bindparam("id"))
 _UNIT = select(units).where(units.c.id == bindparam("id"))
@@ -43,7 +43,7 @@ class Attempt:
     row: Row[Any]
     unit: Row[Any]
     study: Study
-    terms: Terms
+    view: StudyView
     host: HostRow | None  # None if it is older than the table of hosts.
 
     @classmethod
@@ -52,7 +52,7 @@ class Attempt:
         unit = connection.execute(_UNIT, {"id": row.unit_id}).one()
         study = Study.by_id(workspace, connection, unit.study_id)
         host = host_store.by_id(connection, row.host_id)
-        return cls(row, unit, study, Terms.of(connection, study.id), host)
+        return cls(row, unit, study, StudyView.of(connection, study.id), host)
 
     @property
     def account(self) -> int | None:
@@ -64,7 +64,7 @@ class Attempt:
 
     @cached_property
     def conf(self) -> UnitConf:
-        return self.terms.conf(self.unit, self.row.target_env_steps, trusted=self.account is None)
+        return self.view.conf(self.unit, self.row.target_env_steps, trusted=self.account is None)
 
     def update(self, **values: Any) -> None:
         self.study.connection.execute(_UPDATE_ATTEMPT, values | {"attempt_id": self.row.id})
@@ -127,17 +127,17 @@ def end(attempt: Attempt, failure: Failure, *, open_until: float | None = None) 
         attempt.update_unit(state="waiting", copy_at=0)
 
 
-def call_off(attempt: Attempt) -> None:
+def abort(attempt: Attempt) -> None:
     """A result that is already on its way will still be taken."""
-    late = attempt.study.workspace.clock() + patience(attempt.terms.settings)
+    late = attempt.study.workspace.clock() + patience(attempt.view.settings)
     if attempt.unit.state == "done":  # A copy outran it, so its next slice should be shorter.
         attempt.note_speed(attempt.row.env_steps)
-    end(attempt, _CALLED_OFF, open_until=None if attempt.account is None else late)
+    end(attempt, _ABORTED, open_until=None if attempt.account is None else late)
 
 
 def end_all(
     workspace: Workspace, connection: Connection, which: ColumnElement[bool],
-    why: Failure = _CALLED_OFF,
+    why: Failure = _ABORTED,
 ) -> None:  # fmt: skip
     """End the attempts that a condition on them, their units or their hosts picks."""
     query = select(attempts.c.id).join(units).outerjoin(hosts, hosts.c.id == attempts.c.host_id)
@@ -146,7 +146,7 @@ def end_all(
 
 
 def expire(attempt: Attempt) -> None:
-    now, seconds = attempt.study.workspace.clock(), patience(attempt.terms.settings)
+    now, seconds = attempt.study.workspace.clock(), patience(attempt.view.settings)
     if now - (attempt.row.heard_at or 0) >= seconds / 2:
         silence = Failure.of("interrupted", "The host fell silent, and its lease ran out.")
         end(attempt, silence, open_until=now + LATE_SECONDS)
@@ -164,7 +164,9 @@ def fail(attempt: Attempt, failure: Failure, record: Evidence) -> None:
         attempt.keep(record)
         attempt.update(deadline=None)
         return
-    if attempt.account is not None:  # A stranger names the cause, but does not say whose it is.
+    if (
+        attempt.account is not None
+    ):  # An untrusted host names the cause, but does not say whose it is.
         message = printable(failure.message[-MAX_LOG_CHARACTERS:], "\n\t")
         failure = Failure.of(failure.cause, message)
     attempt.keep(record)
@@ -179,7 +181,7 @@ def fail(attempt: Attempt, failure: Failure, record: Evidence) -> None:
 
 
 def refuse(attempt: Attempt, why: str, record: Evidence) -> Failure:
-    """End an attempt of a stranger's whose result is false or broken."""
+    """End an attempt of an untrusted host's whose result is false or broken."""
     failure = Failure.of("false_result", why)
     fail(attempt, failure, record)
     if attempt.account is not None:
@@ -235,7 +237,7 @@ def _count_failure(attempt: Attempt, failure: Failure) -> None:
 
 def _give_up(attempt: Attempt, failure: Failure, failures: int) -> None:
     study, unit = attempt.study, attempt.unit
-    # A stranger's claims must not fail a study by way of their verifier, nor one model the rest.
+    # Untrusted claims must not fail a study by way of their verifier, nor one model the rest.
     stops_alone = unit.kind == "fit" or (study.row.served and unit.kind == "verify")
     if attempt.account is None and not stops_alone:
         attempt.update_unit(state="failed")

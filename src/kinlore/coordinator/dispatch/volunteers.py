@@ -20,7 +20,7 @@ from kinlore.units.protocol import MAX_SLOTS, Label, Profile
 _UNKNOWN = Profile(name="", slots=1, memory=0, disk=0)
 
 
-class Wishes(Record):
+class Preferences(Record):
     """What an account's BOINC hosts take."""
 
     cpu: bool = True
@@ -45,11 +45,11 @@ def sign_up(connection: Connection, login: str, name: str, token: str, now: floa
     account_store.add_token(connection, connection.execute(added).lastrowid, token)
 
 
-def wishes_of(account: Row[Any]) -> Wishes:
-    return Wishes(**account.wishes or {})
+def preferences_of(account: Row[Any]) -> Preferences:
+    return Preferences(**account.wishes or {})
 
 
-def set_wishes(connection: Connection, account: int, wishes: Wishes) -> None:
+def set_preferences(connection: Connection, account: int, wishes: Preferences) -> None:
     connection.execute(accounts.update().filter_by(id=account).values(wishes=wishes.plain()))
 
 

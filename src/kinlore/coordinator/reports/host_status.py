@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import Connection, func, select, true
 
 from kinlore.config.record import Record
-from kinlore.coordinator.dispatch.eligibility import why_unfit
-from kinlore.coordinator.dispatch.study_view import Terms
+from kinlore.coordinator.dispatch.eligibility import why_ineligible
+from kinlore.coordinator.dispatch.study_view import StudyView
 from kinlore.coordinator.store import accounts, host_store
 from kinlore.coordinator.store.host_store import HostRow
 from kinlore.coordinator.store.schema import accounts as account_table
@@ -56,14 +56,14 @@ class FleetStatus(Record):
 
 def read_fleet(study: Study) -> FleetStatus:
     connection, population = study.connection, study.settings.population
-    terms, now = Terms.of(connection, study.id), study.workspace.clock()
+    view, now = StudyView.of(connection, study.id), study.workspace.clock()
     scouts = study.row.phase in ("scout", "verify") or study.settings.only_scouts
     kind = "scout" if scouts else "learn"
     problems: Counter[str | None] = Counter()
     if study.row.served:
         online = hosts.c.seen_at > now - ONLINE_SECONDS, hosts.c.account_id.is_not(None)
         for host in connection.execute(host_store.WITH_STANDING.where(*online)):
-            problems[_problem(terms, kind, host, now)] += 1
+            problems[_problem(view, kind, host, now)] += 1
     fitting, online_count = problems[None], problems.total()
     why = [
         f"{problem} (hosts: {count:,})" for problem, count in problems.most_common(_MOST_REASONS)
@@ -72,7 +72,7 @@ def read_fleet(study: Study) -> FleetStatus:
         why = ["no lent host is online"]
     return FleetStatus(
         can_keep_busy=math.ceil(population.size / (1 if scouts else population.group_size)),
-        needs=terms.needs(kind),
+        needs=view.needs(kind),
         hosts_online=online_count,
         hosts_that_fit=fitting,
         why_none_fits=() if fitting else tuple(why),
@@ -135,12 +135,12 @@ def read_accounts(connection: Connection, now: float) -> list[AccountStatus]:
     ]
 
 
-def _problem(terms: Terms, kind: str, host: HostRow, now: float) -> str | None:
+def _problem(view: StudyView, kind: str, host: HostRow, now: float) -> str | None:
     if host_store.why_barred(host, now):
         return "the host is banned or in quarantine"
     profile = host_store.read_profile(host.profile)
     slots = sorted({*range(len(profile.gpus)), profile.slots - 1}, reverse=True)
-    problems = [why_unfit(terms, kind, profile, slot, trusted=False) for slot in slots]
+    problems = [why_ineligible(view, kind, profile, slot, trusted=False) for slot in slots]
     return problems[0] if all(problems) else None
 
 

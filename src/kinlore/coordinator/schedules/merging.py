@@ -14,20 +14,20 @@ MERGED = "-merged"
 
 
 def add_merged_agent(study: Study, *, screened: bool = False) -> None:
-    """Of siblings that strangers trained, only the better half count, and none for too much."""
+    """Of untrusted siblings, only the better half count, and none for too much."""
     if not study.settings.population.merges:
         return
     everyone = siblings = agent_store.of_generation(study, study.open_generation)
 
     def checkpoints() -> Iterator[dict[str, Array]]:
-        return (unpack(study.shelf.get(sibling.checkpoint))[0] for sibling in siblings)
+        return (unpack(study.blobs.get(sibling.checkpoint))[0] for sibling in siblings)
 
     if screened:
         siblings = _better_half(study, [agent for agent in everyone if agent.metrics] or everyone)
-    start, header = unpack(study.shelf.get(siblings[0].checkpoint))
+    start, header = unpack(study.blobs.get(siblings[0].checkpoint))
     trained = []  # Without a common start there is no direction to follow, only the mean.
     if common := _started_from(study, everyone):
-        start, trained = unpack(study.shelf.get(common))[0], header["trained"]
+        start, trained = unpack(study.blobs.get(common))[0], header["trained"]
     merged = merge(start, capped(start, checkpoints) if screened else checkpoints(), trained)
     name = f"g{study.open_generation}{MERGED}"
     agent_store.add(
@@ -39,7 +39,7 @@ def add_merged_agent(study: Study, *, screened: bool = False) -> None:
         hyperparameters=Hyperparameters(**siblings[0].hyperparameters),
         steps_lived=max(sibling.steps_lived for sibling in siblings),
     )
-    agent_store.update(study, name, checkpoint=study.shelf.put(pack(merged, {})), metrics={})
+    agent_store.update(study, name, checkpoint=study.blobs.put(pack(merged, {})), metrics={})
 
 
 def credit_best_sibling(study: Study) -> None:
@@ -67,7 +67,7 @@ def _started_from(study: Study, siblings: Sequence[AgentRow]) -> str | None:
     """Return the checkpoint that all started from, which is their last parent's, if it is sound."""
     first, *others = {sibling.parents[-1] for sibling in siblings}
     checkpoint = agent_store.by_id(study, first).checkpoint
-    return None if others or study.shelf.fault(checkpoint) else checkpoint
+    return None if others or study.blobs.fault(checkpoint) else checkpoint
 
 
 def _better_half(study: Study, agents: Sequence[AgentRow]) -> list[AgentRow]:

@@ -29,7 +29,7 @@ from kinlore.population.pbt.selection import (
     fitness,
     next_generation,
 )
-from kinlore.units.conf import LearnTask, Pupil
+from kinlore.units.conf import AgentSpec, LearnTask
 
 
 def plan_founder(study: Study) -> None:
@@ -46,7 +46,7 @@ def plan_founder(study: Study) -> None:
         hyperparameters=hyperparameters,
         steps_lived=lived,
     )
-    founder = Pupil(
+    founder = AgentSpec(
         name=FOUNDER,
         seed=0,
         start_env_steps=lived,
@@ -64,7 +64,7 @@ def plan_learners(study: Study) -> None:
     baseline = learners_baseline(study)
     corpus_for = corpus_chooser(study, steps)
     births, start = _births(study)
-    pupils = []
+    specs = []
     for place, birth in enumerate(births):
         parent, name = agent_store.by_id(study, birth.parent), f"g{generation}-a{place}"
         if parent.checkpoint is None:
@@ -77,8 +77,8 @@ def plan_learners(study: Study) -> None:
             study, name, generation=generation, place=place, parents=parents,
             hyperparameters=birth.hyperparameters, steps_lived=parent.steps_lived + steps,
         )  # fmt: skip
-        pupils.append(
-            Pupil(
+        specs.append(
+            AgentSpec(
                 name=name,
                 seed=derive_seed(settings.seed, "learn", generation, place),
                 start_env_steps=parent.steps_lived,
@@ -90,20 +90,20 @@ def plan_learners(study: Study) -> None:
             )
         )
     measures = study.measures
-    sound = (p.parent for p in pupils if p.parent and not study.shelf.fault(p.parent))
+    sound = (p.parent for p in specs if p.parent and not study.blobs.fault(p.parent))
     if not measures.network_bytes and (checkpoint := next(sound, None)):
-        network = section("network", unpack(study.shelf.get(checkpoint))[0])
+        network = section("network", unpack(study.blobs.get(checkpoint))[0])
         size = sum(array.nbytes for array in network.values())
         measures = measures.model_copy(update={"network_bytes": size})
-    study.update(round_steps=steps * len(pupils), measures=measures.plain())
-    _add_learn_units(study, pupils, baseline)
+    study.update(round_steps=steps * len(specs), measures=measures.plain())
+    _add_learn_units(study, specs, baseline)
 
 
 def keep_parents_weights(study: Study, units: Sequence[Row[Any]]) -> None:
     """This is what a served study's agents have, unless a result arrived for them."""
-    for pupil in (pupil for unit in units if not unit.slice for pupil in unit.task["agents"]):
-        standing = {"checkpoint": pupil["parent"], "steps_lived": pupil["start_env_steps"]}
-        agent_store.update(study, pupil["name"], metrics={}, **standing)
+    for spec in (spec for unit in units if not unit.slice for spec in unit.task["agents"]):
+        standing = {"checkpoint": spec["parent"], "steps_lived": spec["start_env_steps"]}
+        agent_store.update(study, spec["name"], metrics={}, **standing)
 
 
 def enlarge_if_asked(study: Study) -> None:
@@ -113,11 +113,11 @@ def enlarge_if_asked(study: Study) -> None:
         study.update(settings=settings.plain(), enlarge_to=None)
 
 
-def _add_learn_units(study: Study, pupils: Sequence[Pupil], baseline: Baseline) -> None:
+def _add_learn_units(study: Study, specs: Sequence[AgentSpec], baseline: Baseline) -> None:
     settings = study.settings
     sharers = settings.population.size if settings.corpus.share else 1
-    for first in range(0, len(pupils), settings.population.group_size):
-        group = tuple(pupils[first : first + settings.population.group_size])
+    for first in range(0, len(specs), settings.population.group_size):
+        group = tuple(specs[first : first + settings.population.group_size])
         task = LearnTask(
             agents=group,
             baseline=baseline,
@@ -125,8 +125,8 @@ def _add_learn_units(study: Study, pupils: Sequence[Pupil], baseline: Baseline) 
         )
         study.add_unit(
             task,
-            start=sum(pupil.start_env_steps for pupil in group),
-            target=sum(pupil.target_env_steps for pupil in group),
+            start=sum(spec.start_env_steps for spec in group),
+            target=sum(spec.target_env_steps for spec in group),
         )
 
 
@@ -163,7 +163,7 @@ def corpus_chooser(study: Study, steps: int) -> Callable[[AgentRow, int], str | 
     @cache
     def freeze(finders: tuple[str, ...] | None) -> str | None:
         chosen = corpus_store.to_imitate(study, steps, finders, only_imports=only_imports)
-        return study.shelf.put(pack_discoveries(chosen)) if chosen else None
+        return study.blobs.put(pack_discoveries(chosen)) if chosen else None
 
     def choose(parent: AgentRow, place: int) -> str | None:
         if study.settings.corpus.share:

@@ -19,7 +19,7 @@ from kinlore.coordinator.store.schema import agents, attempts, units
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.trust import invalidation
 from kinlore.population.pbt.selection import fitness
-from kinlore.units.conf import LearnTask, Pupil, ScoutTask, Task, checkpoint_file
+from kinlore.units.conf import AgentSpec, LearnTask, ScoutTask, Task, checkpoint_file
 from kinlore.units.protocol import INPUT_LOST
 
 Unit = Row[Any]
@@ -85,7 +85,7 @@ class _Recovery:
         if blob is None:
             return False
         if blob not in self._faults:
-            self._faults[blob] = self._study.shelf.fault(blob)
+            self._faults[blob] = self._study.blobs.fault(blob)
             if self._faults[blob] and self._restore(blob):
                 self._tell(blob, "It has been restored from a unit's folder.")
                 self._faults[blob] = None
@@ -96,17 +96,17 @@ class _Recovery:
     def _restore(self, blob: str) -> bool:
         folders = self._study.workspace.units / folder_name(self._study.name)
         copies = [*folders.glob(f"*/inputs/{blob}"), *folders.glob("last-*/output/*.safetensors")]
-        return self._study.shelf.restore(blob, copies)
+        return self._study.blobs.restore(blob, copies)
 
     def _tell(self, blob: str, outcome: str) -> None:
         # Within the workspace, since a server's pages may show it.
-        file = (self._study.shelf.path / blob).relative_to(self._study.workspace.path)
+        file = (self._study.blobs.path / blob).relative_to(self._study.workspace.path)
         text = f"The workspace's file {file} was {self._faults[blob]}. {outcome}"
         self.notices.setdefault(blob, text)
 
     def _give_up(self, blob: str, why: str) -> WorkError:
         return WorkError(
-            f"The workspace's file {self._study.shelf.path / blob} is {self._faults[blob]}, and "
+            f"The workspace's file {self._study.blobs.path / blob} is {self._faults[blob]}, and "
             f"{why}. Copy it back from a backup and resume the study, or start another.",
             "corrupt_file",
         )
@@ -121,7 +121,7 @@ class _Recovery:
         for agent in sorted(
             ranked, key=lambda a: (a.generation, fitness(a.ranking, population)), reverse=True
         ):
-            is_kept = agent.checkpoint and (study.shelf.path / agent.checkpoint).exists()
+            is_kept = agent.checkpoint and (study.blobs.path / agent.checkpoint).exists()
             is_living = agent.generation == study.row.generation
             if (is_kept or is_living) and not self._is_lost(agent.checkpoint):
                 found.append(agent)
@@ -208,57 +208,59 @@ class _Recovery:
                 self._redo_learning(unit)
 
     def _lacks_parent(self, unit: Unit) -> bool:
-        return any(self._is_lost(pupil["parent"]) for pupil in unit.task["agents"])
+        return any(self._is_lost(spec["parent"]) for spec in unit.task["agents"])
 
     def _has_result(self, unit: Unit) -> bool:
         if unit.state != "done":
             return False
-        names, files = [pupil["name"] for pupil in unit.task["agents"]], unit.manifest["files"]
+        names, files = [spec["name"] for spec in unit.task["agents"]], unit.manifest["files"]
         lost = [n for n in names if self._is_lost(files[checkpoint_file(n)], f"{n} learns again.")]
         return not lost
 
     def _redo_learning(self, unit: Unit) -> None:
         task = LearnTask(**unit.task)
-        pupils = tuple(map(self._with_sound_inputs, task.agents))
-        if pupils == task.agents:
+        specs = tuple(map(self._with_sound_inputs, task.agents))
+        if specs == task.agents:
             self._queue_again(unit)
             return
         self._drop([unit])
         self._study.add_unit(
-            task.model_copy(update={"agents": pupils}),
-            start=sum(pupil.start_env_steps for pupil in pupils),
-            target=sum(pupil.target_env_steps for pupil in pupils),
+            task.model_copy(update={"agents": specs}),
+            start=sum(spec.start_env_steps for spec in specs),
+            target=sum(spec.target_env_steps for spec in specs),
             slice_=unit.slice,
         )
-        if not all(pupil.parent for pupil in pupils):  # A stranger's result is checked against it.
+        if not all(
+            spec.parent for spec in specs
+        ):  # An untrusted host's result is checked against it.
             newest = self._study.round_units()[-1]
             self._execute(units.update().filter_by(id=newest.id).values(shared=False))
 
-    def _with_sound_inputs(self, pupil: Pupil) -> Pupil:
-        study, agent = self._study, agent_store.find(self._study, pupil.name)
-        steps, parents = pupil.target_env_steps - pupil.start_env_steps, list(agent.parents)
+    def _with_sound_inputs(self, spec: AgentSpec) -> AgentSpec:
+        study, agent = self._study, agent_store.find(self._study, spec.name)
+        steps, parents = spec.target_env_steps - spec.start_env_steps, list(agent.parents)
         changes: dict[str, Any] = {}
-        if pupil.corpus and self._is_lost(pupil.corpus, "It has been made again from the corpus."):
+        if spec.corpus and self._is_lost(spec.corpus, "It has been made again from the corpus."):
             unsliced = study.row.round_steps // study.settings.population.size
             choose = next_generation.corpus_chooser(study, unsliced or steps)
             changes["corpus"] = choose(agent_store.by_id(study, parents[0]), agent.place)
-            self._faults[pupil.corpus] = study.shelf.fault(pupil.corpus)
-        if self._is_lost(pupil.weights, "Agents that were to start from it go on from their own."):
+            self._faults[spec.corpus] = study.blobs.fault(spec.corpus)
+        if self._is_lost(spec.weights, "Agents that were to start from it go on from their own."):
             changes["weights"], parents = None, parents[:1]
-        weights = changes.get("weights", pupil.weights)
-        lost = pupil.parent or pupil.weights
+        weights = changes.get("weights", spec.weights)
+        lost = spec.parent or spec.weights
         if lost and self._is_lost(lost):
             other = self._stand_in(lost)
-            self._tell(lost, f"{pupil.name} goes on from {other.name} instead.")
+            self._tell(lost, f"{spec.name} goes on from {other.name} instead.")
             changes |= {"parent": other.checkpoint, "start_env_steps": other.steps_lived}
             changes["target_env_steps"] = other.steps_lived + steps
             if other.name.endswith(MERGED):  # It has weights, but no episodes to go on with.
                 changes |= {"parent": None, "weights": other.checkpoint}
                 weights = None
             parents = list(dict.fromkeys([other.id, *(parents[-1:] if weights else [])]))
-        lived = changes.get("target_env_steps", pupil.target_env_steps)
-        agent_store.update(study, pupil.name, parents=parents, steps_lived=lived)
-        return pupil.model_copy(update=changes)
+        lived = changes.get("target_env_steps", spec.target_env_steps)
+        agent_store.update(study, spec.name, parents=parents, steps_lived=lived)
+        return spec.model_copy(update=changes)
 
     @cached_property
     def _sound_parents(self) -> list[_Parent]:
@@ -267,9 +269,9 @@ class _Recovery:
         found = [_Parent(a.id, a.name, a.checkpoint, a.steps_lived) for a in ranked]
         for *_, unit in [] if found else self._slices_by_group():
             if self._has_result(unit):
-                pupil, *_ = pupils = unit.task["agents"]
-                sibling = agent_store.find(self._study, pupil["name"])
-                lived = pupil["start_env_steps"] + unit.manifest["env_steps"] // len(pupils)
+                spec, *_ = specs = unit.task["agents"]
+                sibling = agent_store.find(self._study, spec["name"])
+                lived = spec["start_env_steps"] + unit.manifest["env_steps"] // len(specs)
                 checkpoint = unit.manifest["files"][checkpoint_file(sibling.name)]
                 found.append(_Parent(sibling.id, sibling.name, checkpoint, lived))
         return found

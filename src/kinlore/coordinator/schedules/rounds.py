@@ -156,12 +156,12 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
             "If they are meant to last longer, raise it.",
         )
     if unit.kind == "learn":
-        for pupil in unit.task["agents"]:
-            name = pupil["name"]
+        for spec in unit.task["agents"]:
+            name = spec["name"]
             agent_store.update(
                 study, name, checkpoint=files[checkpoint_file(name)],
                 metrics=manifest.metrics[name],
-                steps_lived=pupil["start_env_steps"] + manifest.env_steps // len(manifest.metrics),
+                steps_lived=spec["start_env_steps"] + manifest.env_steps // len(manifest.metrics),
             )  # fmt: skip
     elif unit.kind == "scout":
         if manifest.replay_problem:
@@ -176,13 +176,15 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
         for agent, episodes in ({unit.task["agent"]: manifest.episodes} | manifest.rivals).items():
             ranking.record_scores(study, agent, episodes)
         if DISCOVERIES_FILE in files:
-            problems.keep_played(study, study.shelf.get(files[DISCOVERIES_FILE]))
+            problems.keep_played(study, study.blobs.get(files[DISCOVERIES_FILE]))
     return _claims(unit, manifest, unit.done_by)
 
 
 def _take_verdict(study: Study, unit: Row[Any], manifest: Manifest) -> None:
     objection = next(filter(None, manifest.objections), None)
-    if objection and study.row.secret:  # It has been served, so the claim may be a stranger's.
+    if (
+        objection and study.row.secret
+    ):  # It has been served, so the claim may be an untrusted host's.
         if unit.claimed_by and unit.generation != study.row.code_changed_in:
             invalidation.note_objection(study, unit.claimed_by, objection)
     # A trusted slot does not lie. So a claim that fails shows a fault in the environment,
@@ -201,7 +203,7 @@ def _take_verdict(study: Study, unit: Row[Any], manifest: Manifest) -> None:
 
 
 def _take_verified(study: Study, finder: str, manifest: Manifest, attempt: int | None) -> None:
-    proved = unpack_discoveries(study.shelf.get(manifest.files[DISCOVERIES_FILE]))
+    proved = unpack_discoveries(study.blobs.get(manifest.files[DISCOVERIES_FILE]))
     if exploration.is_scout(finder):
         frontier_store.take(study, finder, manifest)
         finder = manifest.record_holder.partition("-")[2] if manifest.record_holder else finder

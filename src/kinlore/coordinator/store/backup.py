@@ -147,8 +147,8 @@ class _Copier:
         except (InputError, DatabaseError):
             self.report.sound_database = False
             self.report.lost.append(f"{source / DATABASE_FILE} is damaged. It is copied as it is.")
-            for shelf in own_files.shelves_in(source / "blobs"):
-                for file in own_files.blobs_in(shelf):
+            for blobs in own_files.blob_stores_in(source / "blobs"):
+                for file in own_files.blobs_in(blobs):
                     self._copy_blob(file)
         others = own_files.project_files(source) + own_files.event_files(source)
         for file in others + own_files.bench_runs(source):
@@ -168,7 +168,7 @@ class _Copier:
         owners = {row.checkpoint: row.name for row in study.connection.execute(query)}
         in_use = blobs_in_use(study)
         for blob in sorted(needed_blobs(study)):
-            if problem := self._copy_blob(file := study.shelf.path / blob):
+            if problem := self._copy_blob(file := study.blobs.path / blob):
                 what = f"the checkpoint of {owners[blob]}" if blob in owners else "a file"
                 sentence = f"{file}, {what} in the study '{study.name}', {problem}."
                 if blob in in_use or file.exists():

@@ -1,4 +1,4 @@
-"""Files by content hash. Each study has a shelf, so cleaning one cannot touch another's."""
+"""Files by content hash. Each study has a blob store, so cleaning one cannot touch another's."""
 
 import contextlib
 import errno
@@ -20,7 +20,7 @@ class LostBlob(WorkError):
         self.fault = fault
 
 
-class Shelf:
+class BlobStore:
     def __init__(self, path: Path) -> None:
         self.path = path
 

@@ -23,7 +23,7 @@ _CAPABILITIES = {"bfloat16": 8.0, "float16": 7.0}
 _OLDEST_CAPABILITY = 5.0
 
 
-class Measure(Record):
+class KindEstimate(Record):
     """Of one kind of unit."""
 
     results: int = 0
@@ -31,31 +31,31 @@ class Measure(Record):
     # Memory and disk, as the latest accounts saw them. The median counts, so one cannot mislead.
     peaks: dict[str, tuple[int, int]] = Field(default_factory=dict)
 
-    def with_result(self, rate: float) -> "Measure":
+    def with_result(self, rate: float) -> "KindEstimate":
         usual = self.steps_per_second or rate
         return self.model_copy(
             update={"results": self.results + 1, "steps_per_second": usual**0.8 * rate**0.2}
         )
 
-    def with_peak(self, witness: str, evidence: Evidence) -> "Measure":
+    def with_peak(self, witness: str, evidence: Evidence) -> "KindEstimate":
         peaks = dict(self.peaks)
         memory, disk = peaks.pop(witness, (0, 0))
         peaks[witness] = max(memory, evidence.peak_resident), max(disk, evidence.peak_disk)
         return self.model_copy(update={"peaks": dict(list(peaks.items())[-_WITNESSES:])})
 
 
-class Measures(Record):
+class Estimates(Record):
     network_bytes: int = 0
-    kinds: dict[str, Measure] = Field(default_factory=dict)
+    kinds: dict[str, KindEstimate] = Field(default_factory=dict)
 
-    def of(self, kind: str) -> Measure:
-        return self.kinds.get(kind) or Measure()
+    def of(self, kind: str) -> KindEstimate:
+        return self.kinds.get(kind) or KindEstimate()
 
-    def having(self, kind: str, measure: Measure) -> "Measures":
+    def having(self, kind: str, measure: KindEstimate) -> "Estimates":
         return self.model_copy(update={"kinds": self.kinds | {kind: measure}})
 
 
-def needs_of(kind: str, settings: Settings, facts: EnvFacts, measures: Measures) -> Needs:
+def needs_of(kind: str, settings: Settings, facts: EnvFacts, measures: Estimates) -> Needs:
     learner = settings.learner
     agents = min(settings.population.group_size, settings.population.size)
     weights = agents * measures.network_bytes * _WEIGHT_COPIES
@@ -89,20 +89,20 @@ def needs_of_model(model_memory: int, settings: Settings) -> Needs:
     )
 
 
-def most_uploaded_bytes(conf: UnitConf, measures: Measures) -> int:
+def most_uploaded_bytes(conf: UnitConf, measures: Estimates) -> int:
     """Return a size that all of an honest result's files together stay under."""
     if not isinstance(conf.task, LearnTask):
         return _MOST_SCOUTED_BYTES
     settings, action = conf.settings, conf.facts.action
     action_bytes, copies = action.width * action_dtype(action).itemsize, settings.learner.num_envs
-    lived = max(pupil.target_env_steps for pupil in conf.task.agents)
+    lived = max(spec.target_env_steps for spec in conf.task.agents)
     episode = min(settings.max_episode_steps, lived) * action_bytes
     copy = episode + _step_bytes(conf.facts) + _SNAPSHOT_BYTES
     agent = 4 * measures.network_bytes + (copies + 1) * copy + 64 * conf.task.most_reported
     return len(conf.task.agents) * agent + conf.steps * action_bytes + MB
 
 
-def credit_for(kind: str, steps: int, settings: Settings, measures: Measures) -> float:
+def credit_for(kind: str, steps: int, settings: Settings, measures: Estimates) -> float:
     """One for a thousand steps, and as much again for each pass over 100,000 weights."""
     passes = settings.learner.epochs * measures.network_bytes / 400_000 if kind == "learn" else 0
     return steps / 1000 * (1 + passes)

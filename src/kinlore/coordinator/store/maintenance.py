@@ -50,16 +50,16 @@ def drop_unused_blobs(workspace: Workspace, study_id: int) -> None:
     with workspace.database.writing() as connection:
         if not workspace.keeps_blobs():
             study = Study.by_id(workspace, connection, study_id)
-            study.shelf.keep_only(needed_blobs(study))
+            study.blobs.keep_only(needed_blobs(study))
 
 
 def drop_unused_uploads(workspace: Workspace) -> None:
     with workspace.database.writing() as connection:
         expected = connection.scalars(select(attempts.c.id).where(_unended(workspace)))
         kept = set(map(str, expected))
-        for shelf in own_files.shelves_in(workspace.uploads(0).path.parent):
-            if shelf.name not in kept:
-                own_files.remove(own_files.blobs_in(shelf), shelf)
+        for blobs in own_files.blob_stores_in(workspace.uploads(0).path.parent):
+            if blobs.name not in kept:
+                own_files.remove(own_files.blobs_in(blobs), blobs)
         for file in own_files.task_files(workspace.path):
             if file.name.lstrip(".").partition(".")[0] not in kept:
                 file.unlink(missing_ok=True)
@@ -82,13 +82,13 @@ def delete_study(workspace: Workspace, name: str) -> None:
         with workspace.database.writing() as connection:
             connection.execute(studies.delete().filter_by(id=study_id))
         with workspace.database.writing() as connection:
-            # Every shelf without a study goes, in case an earlier deletion was killed here.
+            # Every blob store without a study goes, in case an earlier deletion was killed here.
             kept = {
-                workspace.shelf(other).path for other in connection.scalars(select(studies.c.id))
+                workspace.blobs(other).path for other in connection.scalars(select(studies.c.id))
             }
-            own = workspace.shelf(study_id).path
-            for shelf in {own, *own_files.shelves_in(own.parent)} - kept:
-                own_files.remove(own_files.blobs_in(shelf), shelf)
+            own = workspace.blobs(study_id).path
+            for blobs in {own, *own_files.blob_stores_in(own.parent)} - kept:
+                own_files.remove(own_files.blobs_in(blobs), blobs)
         unit_folders, logs = workspace.units / folder_name(name), workspace.logs / folder_name(name)
         for folder in own_files.unit_folders(unit_folders):
             shutil.rmtree(folder, ignore_errors=True)

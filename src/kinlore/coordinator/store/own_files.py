@@ -15,9 +15,9 @@ def blobs_in(folder: Path) -> list[Path]:
     return [file for file in _named(folder, _BLOB) if file.is_file()]
 
 
-def shelves_in(folder: Path) -> list[Path]:
+def blob_stores_in(folder: Path) -> list[Path]:
     """Return the folders of `blobs/` or `uploads/` that hold a study's or an attempt's files."""
-    return [shelf for shelf in _named(folder, "[1-9][0-9]*") if blobs_in(shelf)]
+    return [blobs for blobs in _named(folder, "[1-9][0-9]*") if blobs_in(blobs)]
 
 
 def task_files(workspace: Path) -> list[Path]:
@@ -44,8 +44,8 @@ def bench_runs(workspace: Path) -> list[Path]:
 
 def numbered_files(workspace: Path) -> list[Path]:
     """Return the files that are named after rows, and so belong to one database alone."""
-    shelves = shelves_in(workspace / "blobs") + shelves_in(workspace / "uploads")
-    return [file for shelf in shelves for file in blobs_in(shelf)] + task_files(workspace)
+    blob_stores = blob_stores_in(workspace / "blobs") + blob_stores_in(workspace / "uploads")
+    return [file for blobs in blob_stores for file in blobs_in(blobs)] + task_files(workspace)
 
 
 def remove(files: Iterable[Path], folder: Path) -> None:

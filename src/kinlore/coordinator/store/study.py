@@ -11,7 +11,7 @@ from kinlore.base.errors import InputError, brief, suggestion
 from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.settings import Settings
-from kinlore.coordinator.store.estimates import Measures
+from kinlore.coordinator.store.estimates import Estimates
 from kinlore.coordinator.store.schema import notices, studies, units
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.corpus.random_baseline import Baseline
@@ -31,7 +31,7 @@ class Study:
         self.workspace, self.connection, self.row = workspace, connection, row
         self.id: int = row.id
         self.name: str = row.name
-        self.shelf = workspace.shelf(row.id)
+        self.blobs = workspace.blobs(row.id)
 
     @classmethod
     def by_id(cls, workspace: Workspace, connection: Connection, study_id: int) -> Self:
@@ -58,8 +58,8 @@ class Study:
         return EnvFacts(**self.row.facts)
 
     @property
-    def measures(self) -> Measures:
-        return Measures(**self.row.measures)
+    def measures(self) -> Estimates:
+        return Estimates(**self.row.measures)
 
     @property
     def recipe(self) -> EnvRecipe:

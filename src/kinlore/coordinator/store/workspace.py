@@ -16,7 +16,7 @@ from kinlore.base.files import folder_name
 from kinlore.base.outputs import DATABASE_FILE
 from kinlore.base.platform import system
 from kinlore.coordinator.store import own_files
-from kinlore.coordinator.store.blobs import Shelf
+from kinlore.coordinator.store.blobs import BlobStore
 from kinlore.coordinator.store.database import Database
 from kinlore.coordinator.store.database_copy import DatabaseCopy, read_only_error
 from kinlore.coordinator.store.database_files import SIDE_FILES, make_private, side_file, size_of
@@ -77,12 +77,12 @@ class Workspace:
     def exists(path: Path) -> bool:
         return (path / DATABASE_FILE).is_file()
 
-    def shelf(self, study_id: int) -> Shelf:
-        return Shelf(self.path / "blobs" / str(study_id))
+    def blobs(self, study_id: int) -> BlobStore:
+        return BlobStore(self.path / "blobs" / str(study_id))
 
-    def uploads(self, attempt: int) -> Shelf:
+    def uploads(self, attempt: int) -> BlobStore:
         """Where an attempt's files wait until its result is checked."""
-        return Shelf(self.path / "uploads" / str(attempt))
+        return BlobStore(self.path / "uploads" / str(attempt))
 
     def holding(self, study: str) -> AbstractContextManager[None]:
         self.refuse_if_read_only()

@@ -43,7 +43,7 @@ def drop_barred(study: Study, finished: Sequence[Row[Any]]) -> list[Row[Any]]:
     )
     barred, spoiled, kept = set(study.connection.scalars(query)), set[str](), []
     for unit in finished:
-        agents = {pupil["name"] for pupil in unit.task.get("agents", ())}
+        agents = {spec["name"] for spec in unit.task.get("agents", ())}
         attempt = None
         if barred and unit.shared:
             attempt = study.connection.execute(select(attempts).filter_by(id=unit.done_by)).one()

@@ -4,16 +4,16 @@ import numpy as np
 
 from kinlore.base.errors import WorkError
 from kinlore.base.tensors import LEARNED_SECTIONS, Array, unpack
-from kinlore.coordinator.store.blobs import Shelf
+from kinlore.coordinator.store.blobs import BlobStore
 from kinlore.units.conf import (
     DISCOVERIES_FILE,
     FRONTIER_FILE,
     MODEL_FILE,
+    AgentSpec,
     EvaluateTask,
     FitTask,
     LearnTask,
     Manifest,
-    Pupil,
     ScoutTask,
     UnitConf,
     VerifyTask,
@@ -21,20 +21,22 @@ from kinlore.units.conf import (
 )
 
 
-def check_result(conf: UnitConf, manifest: Manifest, files: dict[str, bytes], shelf: Shelf) -> None:
+def check_result(
+    conf: UnitConf, manifest: Manifest, files: dict[str, bytes], blobs: BlobStore
+) -> None:
     """Raise WorkError unless the unit reached its target and its files are sound."""
     if not is_complete(conf, manifest):
         raise WorkError(f"The {conf.task.kind} unit ended without reaching its target.")
     contents = {name: _read(data) for name, data in files.items()}
-    for pupil in conf.task.agents if isinstance(conf.task, LearnTask) else ():
-        _check_weights(pupil, contents[checkpoint_file(pupil.name)], shelf)
+    for spec in conf.task.agents if isinstance(conf.task, LearnTask) else ():
+        _check_weights(spec, contents[checkpoint_file(spec.name)], blobs)
 
 
 def is_complete(conf: UnitConf, manifest: Manifest) -> bool:
     task, steps = conf.task, conf.steps
     match task:
         case LearnTask():
-            names = [pupil.name for pupil in task.agents]
+            names = [spec.name for spec in task.agents]
             complete = manifest.env_steps == steps and list(manifest.metrics) == names
             complete &= all(checkpoint_file(name) in manifest.files for name in names)
         case ScoutTask():
@@ -62,12 +64,12 @@ def _read(data: bytes) -> dict[str, Array]:
         raise WorkError(f"A unit's output was refused: {error}.", "corrupt_file") from None
 
 
-def _check_weights(pupil: Pupil, arrays: dict[str, Array], shelf: Shelf) -> None:
+def _check_weights(spec: AgentSpec, arrays: dict[str, Array], blobs: BlobStore) -> None:
     if not all(np.isfinite(array).all() for array in arrays.values()):
-        raise WorkError(f"The weights of {pupil.name} hold NaN or infinity.", "diverged")
-    if pupil.parent and _shapes(arrays) != _shapes(_read(shelf.get(pupil.parent))):
+        raise WorkError(f"The weights of {spec.name} hold NaN or infinity.", "diverged")
+    if spec.parent and _shapes(arrays) != _shapes(_read(blobs.get(spec.parent))):
         raise WorkError(
-            f"The weights of {pupil.name} do not have their parent's shapes.", "corrupt_file"
+            f"The weights of {spec.name} do not have their parent's shapes.", "corrupt_file"
         )
 
 

@@ -1,4 +1,4 @@
-"""Check a stranger's result, and keep of it only what is safe to store and to pass on."""
+"""Check an untrusted host's result, and keep of it only what is safe to store and to pass on."""
 
 import math
 import re
@@ -10,7 +10,7 @@ import numpy as np
 from kinlore.base.errors import WorkError, brief, printable
 from kinlore.base.files import content_hash
 from kinlore.base.tensors import pack, unpack
-from kinlore.coordinator.store.blobs import Shelf
+from kinlore.coordinator.store.blobs import BlobStore
 from kinlore.coordinator.trust.result_checks import is_complete
 from kinlore.coordinator.trust.weight_checks import checked_checkpoint, require
 from kinlore.corpus.discovery import Discovery, checked_from_arrays, pack_discoveries
@@ -45,11 +45,11 @@ _MOST_METRICS = 200
 _MOST_REPLAY_STEPS = 10**7
 
 
-def scrutinise(
-    conf: UnitConf, manifest: Manifest, files: Files, shelf: Shelf, seconds: float
+def validate(
+    conf: UnitConf, manifest: Manifest, files: Files, blobs: BlobStore, seconds: float
 ) -> tuple[Manifest, Files]:
     """Raise WorkError with the cause `false_result` for what the unit cannot have made."""
-    inputs = {blob: shelf.get(blob) for blob in conf.task.inputs()}
+    inputs = {blob: blobs.get(blob) for blob in conf.task.inputs()}
     manifest = manifest.model_copy(update={"replay_problem": None})
     try:
         require(manifest.env_steps >= 0 and is_complete(conf, manifest), "it misses its target")
@@ -79,11 +79,11 @@ def _learning(
     conf: UnitConf, task: LearnTask, manifest: Manifest, files: Files, inputs: Mapping[str, bytes]
 ) -> tuple[Manifest, Files]:
     kept: Files = {}
-    for pupil in task.agents:
-        name = checkpoint_file(pupil.name)
-        kept[name], is_assigned = checked_checkpoint(conf, pupil, files[name], inputs)
-        if (name := discoveries_file(pupil.name)) in files:
-            steps = pupil.target_env_steps - pupil.start_env_steps
+    for spec in task.agents:
+        name = checkpoint_file(spec.name)
+        kept[name], is_assigned = checked_checkpoint(conf, spec, files[name], inputs)
+        if (name := discoveries_file(spec.name)) in files:
+            steps = spec.target_env_steps - spec.start_env_steps
             kept[name] = _claims(conf, files[name], is_assigned, task.most_reported, steps)
     require(files.keys() == kept.keys(), "it has a file that no such unit makes")
     metrics = {name: _metrics(conf, given) for name, given in manifest.metrics.items()}

@@ -1,4 +1,4 @@
-"""Whether a stranger's checkpoint can have come of training its parent."""
+"""Whether an untrusted host's checkpoint can have come of training its parent."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from kinlore.base.tensors import LEARNED_SECTIONS, Array, pack, prefixed, section, unpack
 from kinlore.corpus.retention import REMEMBERED_RETURNS
 from kinlore.envs.saved_states import without_snapshots
-from kinlore.units.conf import Pupil, UnitConf
+from kinlore.units.conf import AgentSpec, UnitConf
 
 _LARGEST, _LARGEST_STATISTIC = 1e30, 1e151  # The second is of observations, in any units.
 _ADAM_STRIDE = 10  # One step moves a weight by at most 7.3 times the rate, for Adam's decays.
@@ -23,11 +23,11 @@ def require(holds: object, otherwise: str) -> None:
 
 
 def checked_checkpoint(
-    conf: UnitConf, pupil: Pupil, data: bytes, inputs: Mapping[str, bytes]
+    conf: UnitConf, spec: AgentSpec, data: bytes, inputs: Mapping[str, bytes]
 ) -> tuple[bytes, Callable[[int], bool]]:
     """Return the checkpoint as it may be stored, and a test for the seeds that it could play."""
-    assert pupil.parent
-    parent, header = unpack(inputs[pupil.parent])
+    assert spec.parent
+    parent, header = unpack(inputs[spec.parent])
     arrays = unpack(data)[0]
     kept = {name: array for name, array in arrays.items() if not name.startswith("episodes/")}
     require(_layout(kept) == _layout(parent), "its weights do not have their parent's shapes")
@@ -39,10 +39,10 @@ def checked_checkpoint(
         least = 0 if name.endswith((".variance", ".count", "/square")) else -most
         require(((array >= least) & (array <= most)).all(), f"its {name} is out of range")
     start = dict(parent)
-    if pupil.weights:
-        given = unpack(inputs[pupil.weights])[0]
+    if spec.weights:
+        given = unpack(inputs[spec.weights])[0]
         start |= {name: given[name] for name in given if name.startswith(LEARNED_SECTIONS)}
-    _check_change(conf, pupil, start, kept, header["trained"])
+    _check_change(conf, spec, start, kept, header["trained"])
 
     seeds, inherited = conf.assigned_seeds or (), set(parent.get("episodes/seeds", ()))
 
@@ -70,11 +70,11 @@ def _layout(arrays: Mapping[str, Array]) -> dict[str, object]:
 
 
 def _check_change(
-    conf: UnitConf, pupil: Pupil, start: Mapping[str, Array], end: Mapping[str, Array],
+    conf: UnitConf, spec: AgentSpec, start: Mapping[str, Array], end: Mapping[str, Array],
     trained: Sequence[str],
 ) -> None:  # fmt: skip
-    learner, rates = conf.settings.learner, pupil.hyperparameters
-    steps = pupil.target_env_steps - pupil.start_env_steps
+    learner, rates = conf.settings.learner, spec.hyperparameters
+    steps = spec.target_env_steps - spec.start_env_steps
     most = learner.epochs * (steps / learner.minibatch_size + steps / learner.rollout_size + 2)
     updates = int(end["optimiser/steps"]) - int(start["optimiser/steps"])
     require(0 < updates <= most, f"its optimiser took {updates:,} steps")

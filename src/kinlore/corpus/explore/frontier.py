@@ -10,8 +10,8 @@ import numpy as np
 
 from kinlore.base.tensors import Array, pack, prefixed, section, unpack
 from kinlore.corpus.explore.cells import DETAILS, Cells
-from kinlore.envs.batch import BatchEnv, Bookmark
-from kinlore.envs.saved_states import bookmarks_from_arrays, bookmarks_to_arrays
+from kinlore.envs.batch import BatchEnv, SavedState
+from kinlore.envs.saved_states import saved_states_from_arrays, saved_states_to_arrays
 
 _MOST_BYTES = 256 * 2**20
 _BYTES_PER_CELL = 1000  # Apart from its actions and snapshot.
@@ -32,7 +32,7 @@ class Root:
 
 @dataclass(frozen=True, slots=True)
 class Way:
-    bookmark: Bookmark
+    saved_state: SavedState
     root: Root | None  # The longest verified way that this one begins with.
 
     @property
@@ -84,7 +84,7 @@ class Frontier:
         if (rank := _rank(way)) <= self._ranks[place]:
             return False
         if self.ways[place] is None:
-            self._bytes += way.bookmark.actions.nbytes + len(way.bookmark.snapshot or b"")
+            self._bytes += way.saved_state.actions.nbytes + len(way.saved_state.snapshot or b"")
         elif rank[0] > max(self._ranks[place][0], 0):
             self.visits[place] = 0  # To arrive with a reward is as good as to find a new place.
         self.ways[place], self._ranks[place] = way, rank
@@ -106,7 +106,7 @@ class Frontier:
             elif (place := self.place(key)) is None:
                 continue
             if rank > self._ranks[place]:
-                self.offer(place, Way(env.bookmark(row), roots[row]))
+                self.offer(place, Way(env.saved_state(row), roots[row]))
 
     def choose(self, rng: np.random.Generator, count: int) -> list[Way]:
         """Favour rarely seen cells, and once rewards were earned, those with the most."""
@@ -165,8 +165,8 @@ class Frontier:
     def _arrays(self, env: BatchEnv) -> dict[str, Array]:
         arrays = self.counts() | {"reached": np.array([way is not None for way in self.ways], bool)}
         arrays["details"] = np.flatnonzero(self._details).astype(np.uint32)
-        bookmarks = [way.bookmark for way in self.ways if way]
-        return arrays | prefixed("ways", bookmarks_to_arrays(env, bookmarks))
+        saved_states = [way.saved_state for way in self.ways if way]
+        return arrays | prefixed("ways", saved_states_to_arrays(env, saved_states))
 
     @classmethod
     def _rebuild(
@@ -175,8 +175,8 @@ class Frontier:
     ) -> Self:  # fmt: skip
         frontier = cls(header["seed"], fine=header["fine"])
         frontier._details[arrays["details"]] = True
-        bookmarks = bookmarks_from_arrays(env, section("ways", arrays))
-        ways = starmap(Way, zip(bookmarks, roots, strict=True))
+        saved_states = saved_states_from_arrays(env, section("ways", arrays))
+        ways = starmap(Way, zip(saved_states, roots, strict=True))
         columns = (arrays[name].tolist() for name in ("keys", "visits", "reached"))
         for key, visits, reached in zip(*columns, strict=True):
             if (place := frontier.place(key)) is None:
@@ -189,4 +189,4 @@ class Frontier:
 
 
 def _rank(way: Way) -> tuple[float, int]:
-    return way.bookmark.total, -len(way.bookmark.actions)
+    return way.saved_state.total, -len(way.saved_state.actions)

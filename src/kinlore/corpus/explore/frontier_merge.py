@@ -22,7 +22,7 @@ from kinlore.corpus.discovery import (
 )
 from kinlore.corpus.explore.cells import CellSizes, find_cells
 from kinlore.corpus.explore.frontier import Frontier, Root, Way
-from kinlore.envs.batch import BatchEnv, Bookmark
+from kinlore.envs.batch import BatchEnv, SavedState
 
 Action = tuple[Any, ...]
 Report = tuple[dict[str, Array], dict[str, Any]]
@@ -65,30 +65,34 @@ def write_report(env: BatchEnv, frontier: Frontier, most_steps: int) -> bytes:
     new = [
         (way, visits)
         for way, visits in zip(frontier.ways, frontier.visits, strict=True)
-        if way and len(way.bookmark.actions) > way.verified_steps
+        if way and len(way.saved_state.actions) > way.verified_steps
     ]
     new.sort(
-        key=lambda pair: (pair[0] is not frontier.richest, -max(pair[0].bookmark.total, 0), pair[1])
+        key=lambda pair: (
+            pair[0] is not frontier.richest,
+            -max(pair[0].saved_state.total, 0),
+            pair[1],
+        )
     )
     trees: dict[Root | None, _Node] = {}
     tails, roots, room = [], [], _MOST_TAIL_BYTES
     for way, _ in new:
-        tail = way.bookmark.actions[way.verified_steps :]
+        tail = way.saved_state.actions[way.verified_steps :]
         tree, actions = trees.setdefault(way.root, _Node()), _as_keys(tail)
         cost = tree.steps_missing(actions)
         if cost and not env.snapshot_format:
-            cost = len(way.bookmark.actions)
+            cost = len(way.saved_state.actions)
         if (cost <= max(most_steps, 0) and tail.nbytes <= room) or way is frontier.richest:
             most_steps, room = most_steps - cost, room - tail.nbytes
             tree.grow(actions)
-            tails.append(Discovery(frontier.seed, tail, way.bookmark.total))
+            tails.append(Discovery(frontier.seed, tail, way.saved_state.total))
             roots.append(way.root.key if way.root else None)
     arrays = frontier.counts() | prefixed("tails", to_arrays(tails))
     return pack(arrays, frontier.header() | {"roots": roots})
 
 
 def checked_report(data: bytes, action: Leaf, *, longest: int, most_replayed: int) -> Report:
-    """For a stranger's. Raise ValueError unless a verifier can take it, at a bounded cost."""
+    """For an untrusted one. Raise ValueError unless a verifier can take it, at a bounded cost."""
     arrays, header = unpack(data)
     check_columns(arrays, len(arrays["keys"]), keys=np.uint64, visits=np.int64)
     counts = [header["seed"], header["steps"], header["visits_since_news"]]
@@ -126,20 +130,24 @@ def take_reports(
     )
     trees, unproved = _plant(env, frontier, opened)
     _add_visits(frontier, list(opened.values()))
-    best_before, record = frontier.richest.bookmark.total if frontier.richest else -np.inf, None
+    best_before, record = frontier.richest.saved_state.total if frontier.richest else -np.inf, None
     for rows, arrivals in _walk(env, trees):
         cells = find_cells(env, rows, sizes, fine=frontier.fine)
-        for index, (key, (bookmark, claims)) in enumerate(zip(cells.keys, arrivals, strict=True)):
-            proved = [c for c in claims if same_return(c.total, bookmark.total, env.actions.space)]
+        for index, (key, (saved_state, claims)) in enumerate(
+            zip(cells.keys, arrivals, strict=True)
+        ):
+            proved = [
+                c for c in claims if same_return(c.total, saved_state.total, env.actions.space)
+            ]
             unproved -= len(proved)
             if not proved or not frontier.is_worth_keeping(cells, index):
                 continue
             if (place := frontier.place(key)) is None:
                 continue
-            way = Way(bookmark, Root(key, len(bookmark.actions), proved[0].name))
+            way = Way(saved_state, Root(key, len(saved_state.actions), proved[0].name))
             frontier.offer(place, way)
-            if way is frontier.richest and bookmark.total > best_before:
-                found = (bookmark.seed, bookmark.actions, bookmark.total)
+            if way is frontier.richest and saved_state.total > best_before:
+                found = (saved_state.seed, saved_state.actions, saved_state.total)
                 record = Discovery(*found, proved[0].name, proved[0].grew_from)
     objection = f"{unproved} of a scout's paths did not replay to their returns"
     return Handover(frontier, record, objection if unproved else None)
@@ -147,17 +155,17 @@ def take_reports(
 
 def _plant(
     env: BatchEnv, frontier: Frontier, reports: Mapping[str, Report]
-) -> tuple[list[tuple[Bookmark, _Node]], int]:
+) -> tuple[list[tuple[SavedState, _Node]], int]:
     """Return a tree of claims for each state that they start from, and how many there are."""
-    start = Bookmark(frontier.seed, env.actions_of(0)[:0], 0.0, None)
-    trees: dict[int | None, tuple[Bookmark, _Node]] = {}
+    start = SavedState(frontier.seed, env.actions_of(0)[:0], 0.0, None)
+    trees: dict[int | None, tuple[SavedState, _Node]] = {}
     count = 0
     for name, (arrays, header) in reports.items():
         for key, tail in zip(header["roots"], from_arrays(section("tails", arrays)), strict=True):
             count += 1
             way = frontier.ways[frontier.index[key]] if key in frontier.index else None
             if way or key is None:
-                _, tree = trees.setdefault(key, (way.bookmark if way else start, _Node()))
+                _, tree = trees.setdefault(key, (way.saved_state if way else start, _Node()))
                 claim = _Claim(name, tail.total, way.root.name if way and way.root else None)
                 tree.grow(_as_keys(tail.actions)).claims.append(claim)
     return list(trees.values()), count
@@ -178,8 +186,8 @@ def _add_visits(frontier: Frontier, reports: Sequence[Report]) -> None:
 
 
 def _walk(
-    env: BatchEnv, trees: Sequence[tuple[Bookmark, _Node]]
-) -> Iterator[tuple[Array, list[tuple[Bookmark, list[_Claim]]]]]:
+    env: BatchEnv, trees: Sequence[tuple[SavedState, _Node]]
+) -> Iterator[tuple[Array, list[tuple[SavedState, list[_Claim]]]]]:
     """Play every branch, and yield the rows that stand where claims end."""
     waiting = [(start, branch) for start, tree in trees for branch in tree.children.items()]
     going: dict[int, tuple[Action, _Node]] = {}
@@ -201,7 +209,7 @@ def _walk(
             if onward:
                 going[row] = onward.pop()
             if onward or node.claims:
-                here = env.bookmark(row)
+                here = env.saved_state(row)
                 waiting += [(here, branch) for branch in onward]
             if node.claims:
                 arrived.append(row)

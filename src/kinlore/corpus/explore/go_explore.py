@@ -59,9 +59,9 @@ class Scout:
     def earned(self, frontier: Frontier) -> Discovery | None:
         """Return the frontier's best path, if rewards on the way already make it a success."""
         way = frontier.richest
-        if way is None or not self._baseline.is_earned(way.bookmark.total):
+        if way is None or not self._baseline.is_earned(way.saved_state.total):
             return None
-        root, end = way.root, way.bookmark
+        root, end = way.root, way.saved_state
         return Discovery(end.seed, end.actions, end.total, grew_from=root.name if root else None)
 
     def _search(self, frontier: Frontier, leg: Leg, safe_point: Callable[[], None]) -> Search:
@@ -82,13 +82,13 @@ class Scout:
         """Send every row to a cell, and on from there in a burst of random actions."""
         env, rng, atari = self._env, self._rng, self._env.recipe.facts.atari
         ways = frontier.choose(rng, env.size)
-        bookmarks, self._roots = [way.bookmark for way in ways], [way.root for way in ways]
-        depths = np.array([len(bookmark.actions) for bookmark in bookmarks])
+        saved_states, self._roots = [way.saved_state for way in ways], [way.root for way in ways]
+        depths = np.array([len(saved_state.actions) for saved_state in saved_states])
         bursts = np.full(env.size, _ATARI_BURST_STEPS if atari else _BURST_STEPS)
-        if all(bookmark.snapshot for bookmark in bookmarks):
-            env.restore(env.rows, bookmarks)
+        if all(saved_state.snapshot for saved_state in saved_states):
+            env.restore(env.rows, saved_states)
         else:
-            env.reset(env.rows, [bookmark.seed for bookmark in bookmarks])
+            env.reset(env.rows, [saved_state.seed for saved_state in saved_states])
             # Returning by replay is dear, so stay longer; and some rewards come only at the end.
             bursts += depths // 2
             bursts[rng.random(env.size) < _LONG_BURST_CHANCE] = (
@@ -106,7 +106,7 @@ class Scout:
             actions[repeats] = previous[rows[repeats]]
             returning = lengths < depths[rows]
             for index in np.flatnonzero(returning):
-                actions[index] = bookmarks[rows[index]].actions[lengths[index]]
+                actions[index] = saved_states[rows[index]].actions[lengths[index]]
             previous[rows] = actions
             ended = env.step(rows, actions).ended
             if ended.any() and (found := self._success(frontier, rows[ended])):

@@ -18,7 +18,7 @@ from typing import IO
 
 from filelock import FileLock, Timeout
 
-from kinlore.base.redact import censor_for
+from kinlore.base.redact import redactor_for
 from kinlore.engines.boinc import client, task_file
 from kinlore.engines.boinc.unpacking import unpacked
 
@@ -58,7 +58,7 @@ class _Launcher:
         except OSError as error:
             status, log = None, f"{type(error).__name__}: {error}"
         if not self._output.is_file():
-            log = censor_for({archive.parent: "<project>", Path.cwd(): "<slot>"})(log)
+            log = redactor_for({archive.parent: "<project>", Path.cwd(): "<slot>"})(log)
             _say(log)
             self._output.write_bytes(task_file.seal({"crash": {"exit_status": status, "log": log}}))
 

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from kinlore.base.files import content_hash, write_atomically
 from kinlore.base.platform import child
-from kinlore.base.redact import censor_for
+from kinlore.base.redact import redactor_for
 from kinlore.config.record import Record
 from kinlore.engines.boinc import task_file
 from kinlore.units.conf import Manifest
@@ -104,10 +104,10 @@ def run_task(input_file: Path, output: Path, gpu_index: int) -> None:
     order, here = Order(**header), Path.cwd()
     gpus = (order.gpu.model_copy(update={"index": gpu_index}),) if order.gpu else ()
     profile = Profile(name="boinc", slots=1, memory=order.memory, disk=order.disk, gpus=gpus)
-    censor = censor_for({here: "<slot>", output.parent: "<project>", Path(sys.prefix): "<app>"})
-    home = SlotFolders(here / "work", 1, input_file.name, lambda conf: conf, censor)
+    redact = redactor_for({here: "<slot>", output.parent: "<project>", Path(sys.prefix): "<app>"})
+    workdir = SlotFolders(here / "work", 1, input_file.name, lambda conf: conf, redact)
     files = _TaskFiles(order.lease, inputs, output)
-    worker = Worker(files, profile, home, Limits(1, order.memory, order.disk))
+    worker = Worker(files, profile, workdir, Limits(1, order.memory, order.disk))
     going, stopping = threading.Event(), threading.Event()
     going.set()
 
@@ -117,7 +117,7 @@ def run_task(input_file: Path, output: Path, gpu_index: int) -> None:
 
     worker.work()
     threading.Thread(target=_obey, args=(commands, set_paused, stopping), daemon=True).start()
-    unit = home.unit_folder(0, order.lease).path
+    unit = workdir.unit_folder(0, order.lease).path
     gauge = _Gauge(worker, unit, news)
     try:
         with contextlib.suppress(OSError):

@@ -57,7 +57,7 @@ class SharedState:
                 _copy(self._shared[4:], self._own[4:])
         self._trainer.learn_once(steps)
 
-    def bring_home(self) -> None:
+    def copy_to_trainer(self) -> None:
         """Give the trainer the shared weights and optimiser, so that it can save them."""
         with self._locked():
             _copy(self._shared[:4], self._own[:4])
@@ -72,8 +72,8 @@ class SharedState:
         with self._locked():
             staleness = max(0, int(self.adam.steps[0, 0]) - self._copied_at)
             self.adam.apply(gradient, lr)
-        for tally in self._trainer.tallies:
-            tally.count({"a3c/staleness": staleness})
+        for agent_stats in self._trainer.stats:
+            agent_stats.count({"a3c/staleness": staleness})
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

@@ -9,19 +9,23 @@ from torch import Tensor
 from kinlore.base.tensors import Array
 from kinlore.config.settings import Learner
 from kinlore.learn.algorithms import equations
-from kinlore.learn.algorithms.hyperparameters import Rates
+from kinlore.learn.algorithms.hyperparameters import HyperparameterTensors
 from kinlore.learn.algorithms.minibatches import Samples
-from kinlore.learn.algorithms.sequences import Runs
-from kinlore.learn.collect.rollout_buffer import Rollout
+from kinlore.learn.algorithms.sequences import Sequences
+from kinlore.learn.collect.rollout_buffer import RolloutBuffer
 from kinlore.learn.networks.actor_critic import INFERENCE_BATCH, Network
-from kinlore.learn.networks.recurrent import Recall
+from kinlore.learn.networks.recurrent import RecurrentState
 from kinlore.learn.networks.rnd import Novelty
 from kinlore.learn.transfer import download, upload
 
 
 class Targets:
     def __init__(
-        self, network: Network, settings: Learner, rates: Rates, pulse: Callable[[], None]
+        self,
+        network: Network,
+        settings: Learner,
+        rates: HyperparameterTensors,
+        pulse: Callable[[], None],
     ) -> None:
         self._network, self._settings, self._rates, self._pulse = network, settings, rates, pulse
         self._gamma = download(rates.gamma)
@@ -29,7 +33,7 @@ class Targets:
         self.running_returns = np.zeros((network.agents, settings.num_envs))
 
     @torch.no_grad()
-    def samples(self, rollout: Rollout, surprises: Tensor | None) -> Samples:
+    def samples(self, rollout: RolloutBuffer, surprises: Tensor | None) -> Samples:
         """Each step's targets are its log-probability, advantage, ceiling, and then returns."""
         settings, rates, device = self._settings, self._rates, self._network.device
         rewards = np.sign(rollout.rewards) if settings.clip_rewards else rollout.rewards
@@ -73,7 +77,7 @@ class Targets:
         )
 
     @torch.no_grad()
-    def surprises(self, novelty: Novelty, rollout: Rollout) -> tuple[Tensor, Tensor]:
+    def surprises(self, novelty: Novelty, rollout: RolloutBuffer) -> tuple[Tensor, Tensor]:
         """Return features of what each step led to, and the reward for its novelty."""
         first, last = (
             torch.cat([novelty.features(chunk) for chunk in self._chunks(each)], 1)
@@ -87,7 +91,9 @@ class Targets:
     def values(self, observations: list[Tensor], memories: Tensor) -> Tensor:
         """Return [agents, batch, 1 or 2]."""
         chunks = self._chunks([*observations, memories])
-        return torch.cat([self._network.values(seen, Recall(own)).mT for *seen, own in chunks], 1)
+        return torch.cat(
+            [self._network.values(seen, RecurrentState(own)).mT for *seen, own in chunks], 1
+        )
 
     def spreads(self) -> Tensor:
         """Return what each agent divides its rewards by."""
@@ -125,6 +131,6 @@ class Targets:
         self._network.return_moments.update(upload(flat, self._network.device))
 
 
-def _runs(breaks: Array) -> Runs:
+def _runs(breaks: Array) -> Sequences:
     by_copy = np.arange(breaks.size).reshape(breaks.shape).T.ravel()
-    return Runs(by_copy, firsts=np.roll(breaks.T.ravel(), 1))
+    return Sequences(by_copy, firsts=np.roll(breaks.T.ravel(), 1))

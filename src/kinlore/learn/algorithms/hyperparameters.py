@@ -11,7 +11,7 @@ from kinlore.config.settings import Hyperparameters
 from kinlore.learn.transfer import upload
 
 
-class Rates(NamedTuple):
+class HyperparameterTensors(NamedTuple):
     """Each is [agents, 1]."""
 
     lr: Tensor

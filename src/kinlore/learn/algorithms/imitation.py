@@ -14,9 +14,9 @@ from kinlore.envs.batch import BatchEnv, EnvRecipe
 from kinlore.envs.registry import open_for_episodes
 from kinlore.learn.algorithms.equations import discounted_returns
 from kinlore.learn.algorithms.minibatches import Samples
-from kinlore.learn.algorithms.sequences import Runs
+from kinlore.learn.algorithms.sequences import Sequences
 from kinlore.learn.networks.actor_critic import INFERENCE_BATCH, Network
-from kinlore.learn.networks.recurrent import Recall
+from kinlore.learn.networks.recurrent import RecurrentState
 from kinlore.learn.transfer import padded, pick, upload
 
 Shown = list[tuple[Discovery, Trace]]  # Discoveries, with the observations that replay gave.
@@ -103,18 +103,18 @@ class Demonstrations:
         goes_on = upload(~begins, device).unsqueeze(2)
         for start in range(0, rows.shape[1], INFERENCE_BATCH):
             chunk = slice(start, start + INFERENCE_BATCH)
-            recall = Recall(torch.zeros_like(after[:, chunk]), begins[:, chunk].copy())
-            recall.memories[:, 0] = after[:, start - 1] * goes_on[:, start]
-            recall.firsts[:, 0] = True  # type: ignore[index]
+            recurrent = RecurrentState(torch.zeros_like(after[:, chunk]), begins[:, chunk].copy())
+            recurrent.memories[:, 0] = after[:, start - 1] * goes_on[:, start]
+            recurrent.firsts[:, 0] = True  # type: ignore[index]
             seen = [pick(p, upload(rows[:, chunk], device)) for p in self._samples.observations]
             with torch.no_grad():
-                after[:, chunk] = network.perceive(seen, recall)[1]
+                after[:, chunk] = network.features(seen, recurrent)[1]
             pulse()
         before = after.roll(1, dims=1) * goes_on
         self._samples = replace(
             self._samples,
             memories=torch.cat([m[: len(own)] for m, own in zip(before, steps, strict=True)]),
-            runs=[Runs(np.arange(len(own)), own) if len(own) else None for own in firsts],
+            runs=[Sequences(np.arange(len(own)), own) if len(own) else None for own in firsts],
         )
         lasts = upload(padded([np.flatnonzero(np.roll(own, -1)) for own in firsts]), device)
         self._last_memories = after.gather(1, lasts.unsqueeze(2).expand_as(self._last_memories))

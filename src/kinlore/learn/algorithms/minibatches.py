@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from kinlore.base.tensors import Array
-from kinlore.learn.algorithms.sequences import Runs
-from kinlore.learn.networks.recurrent import Recall
+from kinlore.learn.algorithms.sequences import Sequences
+from kinlore.learn.networks.recurrent import RecurrentState
 from kinlore.learn.transfer import padded, pick, upload
 
 
@@ -19,21 +19,21 @@ class Batch(NamedTuple):
 
     observations: list[Tensor]
     masks: Tensor | None
-    recall: Recall
+    recurrent: RecurrentState
     actions: Tensor
     targets: Tensor
 
     def followed_by(self, other: "Batch") -> "Batch":
         """The targets stay this batch's own."""
-        masks, firsts = (self.masks, other.masks), (self.recall.firsts, other.recall.firsts)
+        masks, firsts = (self.masks, other.masks), (self.recurrent.firsts, other.recurrent.firsts)
         return Batch(
             [
                 torch.cat(pair, 1)
                 for pair in zip(self.observations, other.observations, strict=True)
             ],
             None if masks[0] is None or masks[1] is None else torch.cat([masks[0], masks[1]], 1),
-            Recall(
-                torch.cat([self.recall.memories, other.recall.memories], 1),
+            RecurrentState(
+                torch.cat([self.recurrent.memories, other.recurrent.memories], 1),
                 None
                 if firsts[0] is None or firsts[1] is None
                 else np.hstack([firsts[0], firsts[1]]),
@@ -53,7 +53,7 @@ class Samples:
     actions: Tensor
     targets: Tensor  # [steps, numbers]: what the loss needs to know of each step.
     counts: Array  # Of each agent's steps.
-    runs: Sequence[Runs | None] | None  # Without memory, each step stands alone.
+    runs: Sequence[Sequences | None] | None  # Without memory, each step stands alone.
     seen: Array | None = None  # Each step's row of `observations`, where agents share those.
 
     def minibatches(self, rngs: Sequence[np.random.Generator], count: int) -> list[Array]:
@@ -89,7 +89,7 @@ class Samples:
         return Batch(
             [pick(part, seen) for part in self.observations],
             None if self.masks is None else pick(self.masks, seen),
-            Recall(pick(self.memories, own), firsts),
+            RecurrentState(pick(self.memories, own), firsts),
             pick(self.actions, seen),
             pick(self.targets, own),
         )

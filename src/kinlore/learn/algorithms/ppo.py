@@ -15,10 +15,10 @@ from kinlore.config.settings import Learner
 from kinlore.learn.algorithms import equations
 from kinlore.learn.algorithms.adam import FlatAdam
 from kinlore.learn.algorithms.advantages import Targets
-from kinlore.learn.algorithms.hyperparameters import Rates
+from kinlore.learn.algorithms.hyperparameters import HyperparameterTensors
 from kinlore.learn.algorithms.imitation import Demonstrations
 from kinlore.learn.algorithms.minibatches import Batch, Samples
-from kinlore.learn.collect.rollout_buffer import Rollout
+from kinlore.learn.collect.rollout_buffer import RolloutBuffer
 from kinlore.learn.networks.actor_critic import Network
 from kinlore.learn.transfer import download, upload
 
@@ -40,7 +40,11 @@ class _Terms(NamedTuple):
 
 class Updater:
     def __init__(
-        self, network: Network, settings: Learner, rates: Rates, pulse: Callable[[], None]
+        self,
+        network: Network,
+        settings: Learner,
+        rates: HyperparameterTensors,
+        pulse: Callable[[], None],
     ) -> None:
         self._network, self._settings, self._rates, self._pulse = network, settings, rates, pulse
         self.targets = Targets(network, settings, rates, pulse)
@@ -48,14 +52,14 @@ class Updater:
         self._rewards_entropy = bool(rates.entropy_coef.any())
 
     def update(
-        self, rollout: Rollout, demonstrations: Demonstrations | None, rngs: Streams
+        self, rollout: RolloutBuffer, demonstrations: Demonstrations | None, rngs: Streams
     ) -> dict[str, Array]:
         """Return metrics, each with a value for each agent."""
         network, settings, targets = self._network, self._settings, self.targets
         novelty = network.novelty
         features, surprises = targets.surprises(novelty, rollout) if novelty else (None, None)
         samples = targets.samples(rollout, surprises)
-        lessons = (
+        examples = (
             demonstrations.samples(targets.spreads(), targets.values) if demonstrations else None
         )
         if settings.network.encoder:  # Its dropout, if it has any, must repeat too.
@@ -64,7 +68,7 @@ class Updater:
         for epoch in self._epochs(samples, rngs):
             terms = []  # Metrics are of the last epoch.
             for rows, batch in epoch:
-                losses, measured = self._losses(batch, lessons, rngs)
+                losses, measured = self._losses(batch, examples, rngs)
                 if novelty and features is not None:
                     losses = losses + novelty(self._some(features, rows, rngs)).mean(1)
                 self.optimiser.step(losses)
@@ -91,19 +95,19 @@ class Updater:
             yield ((rows, samples.take(rows)) for rows in samples.minibatches(rngs, count))
 
     def _losses(
-        self, batch: Batch, lessons: Samples | None, rngs: Streams
+        self, batch: Batch, examples: Samples | None, rngs: Streams
     ) -> tuple[Tensor, _Terms]:
         """Return each agent's loss."""
         network, rates, own = self._network, self._rates, batch.actions.shape[1]
         old_log_probs, advantages, ceilings, *_ = batch.targets.unbind(2)
-        if lessons:
-            rows, weights = lessons.sample(rngs, (own + 1) // 2)
-            shown = lessons.take(rows)
+        if examples:
+            rows, weights = examples.sample(rngs, (own + 1) // 2)
+            shown = examples.take(rows)
             batch = batch.followed_by(shown)
-        outputs, values, _ = network.forward(batch.observations, batch.recall)
+        outputs, values, _ = network.forward(batch.observations, batch.recurrent)
         log_probs, entropy, masked_loss = network.head.score(outputs, batch.masks, batch.actions)
         imitated = imitation = None
-        if lessons:
+        if examples:
             # Copy only steps that did better than the agent expects, so that it can outgrow them.
             counted = upload(weights, network.device)
             imitated = counted * (shown.targets[..., 0] > values.detach()[:, 0, own:])

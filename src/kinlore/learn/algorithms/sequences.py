@@ -7,7 +7,7 @@ from kinlore.base.tensors import Array
 LONGEST_RUN = 64  # How far back a gradient reaches.
 
 
-class Runs:
+class Sequences:
     """Stretches of consecutive steps, which minibatches keep together."""
 
     def __init__(self, order: Array, firsts: Array) -> None:

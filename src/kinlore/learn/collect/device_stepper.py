@@ -11,8 +11,8 @@ from kinlore.learn.collect.stepper import Draws, OnEnd, Played
 from kinlore.learn.transfer import download, namespace, pick, upload
 
 
-class DeviceArena:
-    """The `Arena` that takes over from `env`, whose books it makes up after each rollout."""
+class DeviceStepper:
+    """The `Stepper` that takes over from `env`, whose books it makes up after each rollout."""
 
     def __init__(
         self, env: TwinBatch, agents: int, device: torch.device, on_end: OnEnd, seeds: range

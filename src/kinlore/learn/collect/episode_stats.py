@@ -11,7 +11,7 @@ from kinlore.envs.batch import BatchEnv
 Sums = dict[str, list[float]]  # Each metric's total and count.
 
 
-class Tally:
+class EpisodeStats:
     def __init__(self, baseline: Baseline, most_reported: int) -> None:
         self._baseline, self.judge = baseline, Judge(baseline, [])
         self.successes: deque[Discovery] = deque(maxlen=most_reported)

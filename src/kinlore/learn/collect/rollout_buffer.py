@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from kinlore.base.tensors import Array
-from kinlore.learn.collect.stepper import Arena, Draws
+from kinlore.learn.collect.stepper import Draws, Stepper
 from kinlore.learn.networks.actor_critic import Network
-from kinlore.learn.networks.recurrent import Recall
+from kinlore.learn.networks.recurrent import RecurrentState
 from kinlore.learn.transfer import padded, pick, upload
 
 
 @dataclass(frozen=True, slots=True)
-class Rollout:
+class RolloutBuffer:
     """Tensors and arrays are [agents, steps, copies, ...]."""
 
     observations: list[Tensor]
@@ -42,7 +42,7 @@ class Rollout:
 
 
 def collect(
-    arena: Arena,
+    stepper: Stepper,
     network: Network,
     memory: Tensor,
     steps: int,
@@ -50,33 +50,33 @@ def collect(
     *,
     seeds: range,
     lives_end: bool = False,
-) -> Rollout:
+) -> RolloutBuffer:
     """`memory` is updated in place. New episodes take their seeds from `seeds`."""
     (agents, copies, _), device = memory.shape, network.device
     noise = upload(np.stack([network.head.noise(rng, steps, copies) for rng in rngs], 1), device)
-    arena.begin(
+    stepper.begin(
         Draws(
             np.hstack([rng.integers(seeds.start, seeds.stop, (steps, copies)) for rng in rngs]),
             np.hstack([rng.random((steps, copies)) for rng in rngs]),
         )
     )
-    sources = [*arena.observations, *([] if arena.masks is None else [arena.masks]), memory]
+    sources = [*stepper.observations, *([] if stepper.masks is None else [stepper.masks]), memory]
     stored = [
         torch.empty(agents, steps, *s.shape[1:], dtype=s.dtype, device=device) for s in sources
     ]
-    parts, thoughts = len(arena.observations), []
+    parts, results = len(stepper.observations), []
     with torch.inference_mode():
         for own_noise, *now in zip(noise, *(each.unbind(1) for each in stored), strict=True):
             for place, source in zip(now, sources, strict=True):
                 place.copy_(source)
-            outputs, values, after = network.glance(now[:parts], Recall(now[-1]))
-            masks = None if arena.masks is None else now[parts]
+            outputs, values, after = network.policy_outputs(now[:parts], RecurrentState(now[-1]))
+            masks = None if stepper.masks is None else now[parts]
             chosen = network.head.choose(outputs, masks, own_noise)
-            thoughts.append((chosen, outputs, values, after))
-            ended = arena.step(chosen)
+            results.append((chosen, outputs, values, after))
+            ended = stepper.step(chosen)
             if network.memory:
                 torch.mul(after, ~ended.to(device).unsqueeze(2), out=memory)
-    played = arena.finish()
+    played = stepper.finish()
 
     def by_agent(array: Array) -> Array:
         return np.ascontiguousarray(array.reshape(steps, agents, copies).swapaxes(0, 1))
@@ -90,13 +90,13 @@ def collect(
     last_rows = upload(np.take_along_axis(orders.reshape(agents, -1), places, 1), device)
     last_places = upload(places, device)
 
-    all_chosen, all_outputs, all_values, all_after = zip(*thoughts, strict=True)
+    all_chosen, all_outputs, all_values, all_after = zip(*results, strict=True)
     actions, after = torch.stack(all_chosen, 1), torch.stack(all_after, 1).flatten(1, 2)
-    masks = None if arena.masks is None else stored[parts]
+    masks = None if stepper.masks is None else stored[parts]
     with torch.no_grad():
         flat_masks = None if masks is None else masks.flatten(1, 2)
         scores = network.head.score(torch.cat(all_outputs, 2), flat_masks, actions.flatten(1, 2))
-    return Rollout(
+    return RolloutBuffer(
         observations=stored[:parts],
         masks=masks,
         memories=stored[-1],

@@ -36,7 +36,7 @@ class Played:
     last_observations: list[Tensor]
 
 
-class Arena(Protocol):
+class Stepper(Protocol):
     observations: list[Tensor]  # [agents, copies, ...]
     masks: Tensor | None
 
@@ -54,7 +54,7 @@ class Arena(Protocol):
 OnEnd = Callable[[Array], None]  # Given rows whose episodes have ended, before they are reset.
 
 
-class HostArena:
+class HostStepper:
     """For any environment."""
 
     def __init__(self, env: BatchEnv, agents: int, device: torch.device, on_end: OnEnd) -> None:

@@ -17,7 +17,7 @@ from kinlore.learn.networks.encoders import BuiltInEncoder, UserEncoder, example
 from kinlore.learn.networks.heads import CategoricalHead, GaussianHead
 from kinlore.learn.networks.layers import Hidden, Linear
 from kinlore.learn.networks.normalise import RunningMoments
-from kinlore.learn.networks.recurrent import Memory, Recall
+from kinlore.learn.networks.recurrent import Memory, RecurrentState
 from kinlore.learn.networks.rnd import Novelty
 from kinlore.learn.transfer import download
 
@@ -25,7 +25,7 @@ INFERENCE_BATCH = 1024
 _USERS_OWN = "encoder.module."  # These tensors alone have no axis for the agent.
 
 
-class Thought(NamedTuple):
+class NetworkOutput(NamedTuple):
     outputs: Tensor  # [agents, width, batch]: the action distribution's inputs.
     values: Tensor  # [agents, 1 or 2, batch]: of rewards, then of novelty.
     memories: Tensor  # After each step.
@@ -71,39 +71,41 @@ class Network(nn.Module):
             tensor.data = tensor.data.repeat_interleave(agents, dim=0)
         self.agents = agents
 
-    def forward(self, observations: Sequence[Tensor], recall: Recall) -> Thought:
-        features, memories = self.perceive(observations, recall)
+    def forward(self, observations: Sequence[Tensor], recurrent: RecurrentState) -> NetworkOutput:
+        features, memories = self.features(observations, recurrent)
         with self._mixed():
             hidden = for_value = self.hidden.forward(features).float()
             if self.value_hidden is not None:
                 for_value = self.value_hidden.forward(features).float()
-        return Thought(self.policy.forward(hidden), self.value.forward(for_value), memories)
+        return NetworkOutput(self.policy.forward(hidden), self.value.forward(for_value), memories)
 
-    def glance(
-        self, observations: Sequence[Tensor], recall: Recall
+    def policy_outputs(
+        self, observations: Sequence[Tensor], recurrent: RecurrentState
     ) -> tuple[Tensor, Tensor | None, Tensor]:
         """As `forward`, but values that need layers of their own are left for one large batch."""
         if self.value_hidden is None:
-            return self.forward(observations, recall)
-        features, memories = self.perceive(observations, recall)
+            return self.forward(observations, recurrent)
+        features, memories = self.features(observations, recurrent)
         with self._mixed():
             hidden = self.hidden.forward(features).float()
         return self.policy.forward(hidden), None, memories
 
-    def values(self, observations: Sequence[Tensor], recall: Recall) -> Tensor:
-        features, _ = self.perceive(observations, recall)
+    def values(self, observations: Sequence[Tensor], recurrent: RecurrentState) -> Tensor:
+        features, _ = self.features(observations, recurrent)
         with self._mixed():
             layers = self.hidden if self.value_hidden is None else self.value_hidden
             hidden = layers.forward(features).float()
         return self.value.forward(hidden)
 
-    def perceive(self, observations: Sequence[Tensor], recall: Recall) -> tuple[Tensor, Tensor]:
+    def features(
+        self, observations: Sequence[Tensor], recurrent: RecurrentState
+    ) -> tuple[Tensor, Tensor]:
         """Return what the hidden layers take, and the memory after each step."""
         with self._mixed():
             features = self.encoder.forward(observations)
         if self.memory is None:
-            return features.mT, recall.memories
-        memories = self.memory(features.float(), recall)
+            return features.mT, recurrent.memories
+        memories = self.memory(features.float(), recurrent)
         # The features also pass around the GRU, so memory does not slow what needs none.
         return torch.cat([features, memories], dim=2).mT, memories
 
@@ -128,7 +130,9 @@ class Network(nn.Module):
 
         noise = None if rng is None else self.head.noise(rng, 1, memories.shape[1])
         with torch.inference_mode():
-            outputs, _, after = self.glance(list(map(own, observations)), Recall(own(memories)))
+            outputs, _, after = self.policy_outputs(
+                list(map(own, observations)), RecurrentState(own(memories))
+            )
             actions = self.head.choose(outputs, own(masks), own(noise))
         if not np.isfinite(outputs.numpy()).all():
             raise diverged()

@@ -11,7 +11,7 @@ from kinlore.learn.networks.layers import Linear
 from kinlore.learn.transfer import padded, upload
 
 
-class Recall(NamedTuple):
+class RecurrentState(NamedTuple):
     """What a batch of steps remembers."""
 
     memories: Tensor  # [agents, steps, width]: the state before each step.
@@ -24,18 +24,18 @@ class Memory(nn.Module):
         self.inputs = Linear(features, width)
         self.gru = _GRU(width)
 
-    def forward(self, features: Tensor, recall: Recall) -> Tensor:
+    def forward(self, features: Tensor, recurrent: RecurrentState) -> Tensor:
         """Return the state after each step."""
-        gates, firsts = self.gru.from_inputs(self.inputs(features.mT).relu().mT), recall.firsts
+        gates, firsts = self.gru.from_inputs(self.inputs(features.mT).relu().mT), recurrent.firsts
         if firsts is None:
-            return self.gru(gates, recall.memories)
+            return self.gru(gates, recurrent.memories)
         # The runs are laid side by side, as [time, agents, runs], and stepped together.
         agents = np.arange(len(firsts))[:, None]
         starts, runs = padded([np.flatnonzero(own) for own in firsts]), firsts.cumsum(1) - 1
         times = np.arange(firsts.shape[1]) - starts[agents, runs]
         places = tuple(upload(index, gates.device) for index in (times, agents, runs))
         laid = gates.new_zeros(times.max() + 1, *starts.shape, gates.shape[2])
-        states = [recall.memories[places[1], upload(starts, gates.device)]]
+        states = [recurrent.memories[places[1], upload(starts, gates.device)]]
         for step in laid.index_put(places, gates):
             states.append(self.gru(step, states[-1]))
         return torch.stack(states[1:])[places]

@@ -13,16 +13,18 @@ from kinlore.learn.supervised.batches import drawn_batches, stored_batches, with
 from kinlore.learn.supervised.data import Pair, as_numpy
 from kinlore.learn.supervised.datasets import seed_other_streams
 from kinlore.learn.supervised.loss_trace import LossTrace
-from kinlore.learn.supervised.pickling import open_parcels
+from kinlore.learn.supervised.pickling import unpickle
 from kinlore.learn.supervised.plan import Plan, start_training
 from kinlore.learn.supervised.scoring import Scored, score
 from kinlore.learn.supervised.weights import load_state, state_of
 
 
 class Fitting:
-    def __init__(self, parcels: bytes, lr: float, batch_size: int, seed: int, device: str) -> None:
+    def __init__(
+        self, pickled_models: bytes, lr: float, batch_size: int, seed: int, device: str
+    ) -> None:
         """The parcels hold a model, its loss, its plan, and the Dataset if that is random."""
-        model, loss, plan, *random_dataset = open_parcels(parcels)
+        model, loss, plan, *random_dataset = unpickle(pickled_models)
         self.plan: Plan = plan
         self._dataset = random_dataset[0] if random_dataset else None
         self._loss = loss.to(device) if isinstance(loss, nn.Module) else loss

@@ -16,7 +16,7 @@ from kinlore.learn.supervised.data import Pair
 from kinlore.learn.supervised.datasets import own_random_streams
 from kinlore.learn.supervised.fingerprint import bytes_of, fingerprint, hash_of
 from kinlore.learn.supervised.losses import LOSSES, Loss
-from kinlore.learn.supervised.pickling import copy_of, copy_together, pack_parcel
+from kinlore.learn.supervised.pickling import copy_of, copy_together, pickle_for_slot
 from kinlore.learn.supervised.scoring import MOST_JOINED_BYTES
 from kinlore.learn.supervised.trial import Trial
 from kinlore.learn.supervised.weights import load_state, tensors_of
@@ -28,7 +28,7 @@ _OUTPUT_COPIES = 6  # As batches, joined, and inside the loss.
 @dataclass(frozen=True, slots=True)
 class Examined:
     model: nn.Module  # The user's own, unless it makes layers in its first call.
-    parcel: bytes  # The model, its loss and its plan, pickled. It is never written down.
+    pickled: bytes  # The model, its loss and its plan, pickled. It is never written down.
     structure: str  # A hash of its layers and its code.
     first_weights: str
     parameters: int
@@ -46,7 +46,7 @@ def check_is_model(name: str, model: Any) -> None:
 def pack_dataset(dataset: Any) -> tuple[bytes, str]:
     """Return a random Dataset as it travels, and its hash."""
     try:
-        return pack_parcel(dataset), hash_of(dataset)
+        return pickle_for_slot(dataset), hash_of(dataset)
     except Exception as error:
         raise InputError(
             "train_data gives other items each time, so each worker needs the Dataset itself, "
@@ -80,7 +80,7 @@ def examine(
     scored_by = [t.name for t in trial.terms if "entropy" in t.name and not t.has_class_indices]
     more = [dataset_hash, scored_by, loss not in LOSSES.values()]
     try:
-        parcel = pack_parcel(model, loss, plan)
+        pickled = pickle_for_slot(model, loss, plan)
         structure = fingerprint(model, loss, *filter(None, more))
     except Exception as error:
         raise _unsendable(name, error) from None
@@ -92,7 +92,7 @@ def examine(
     types = {plan.input_type, plan.training.target_type, plan.scoring.target_type}
     return Examined(
         model=model,
-        parcel=parcel,
+        pickled=pickled,
         structure=structure,
         first_weights=first_weights.hexdigest(),
         parameters=sum(p.numel() for p in tried.parameters() if not is_lazy(p)),

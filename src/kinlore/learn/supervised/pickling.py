@@ -50,17 +50,17 @@ def copy_together(*things: Any) -> Any:
     return Finder(io.BytesIO(_dump(things, Keeper))).load()[0]
 
 
-def pack_parcel(*things: Any) -> bytes:
+def pickle_for_slot(*things: Any) -> bytes:
     """The user's own code goes by value, since a slot cannot import a script or a notebook."""
     return _dump(things, _Pickler)
 
 
-def open_parcels(parcels: bytes) -> list[Any]:
+def unpickle(pickled_models: bytes) -> list[Any]:
     """Return the things of all the parcels. They come from this slot's own caller, and never from
-    a file or a stranger.
+    a file or an untrusted host.
     """
-    file, found = io.BytesIO(parcels), []
-    while file.tell() < len(parcels):
+    file, found = io.BytesIO(pickled_models), []
+    while file.tell() < len(pickled_models):
         things, imported = pickle.load(file)
         found += things
         for name, module in imported.items():

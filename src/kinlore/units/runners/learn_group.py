@@ -13,44 +13,44 @@ from kinlore.corpus.verify import verify
 from kinlore.envs.batch import BatchEnv
 from kinlore.envs.registry import open_for_episodes
 from kinlore.learn.algorithms.imitation import Shown, show
-from kinlore.learn.algorithms.trainer import Course, Trainer
+from kinlore.learn.algorithms.trainer import AgentConfig, Trainer
 from kinlore.learn.device import CPU, Compute
-from kinlore.units.conf import LearnTask, Pupil, checkpoint_file, discoveries_file
+from kinlore.units.conf import AgentSpec, LearnTask, checkpoint_file, discoveries_file
 from kinlore.units.runners.job import Job
 
 # Replaying an agent's reports should cost well under what playing them did.
 _MOST_REPORTED_SHARE = 0.25
 
 
-class Lesson:
+class LearnGroup:
     def __init__(
-        self, job: Job, pupils: Sequence[Pupil], env: BatchEnv, compute: Compute = CPU,
-        helper: int = 0,
+        self, job: Job, specs: Sequence[AgentSpec], env: BatchEnv, compute: Compute = CPU,
+        subproc: int = 0,
     ) -> None:  # fmt: skip
         """Each of A3C's helpers has a number, and with it streams and episodes of its own."""
         task = job.conf.task
         assert isinstance(task, LearnTask)
-        self._job, self.pupils, self._compute = job, pupils, compute
-        self._saved = checkpoint_file(pupils[0].name)
-        self.steps = pupils[0].target_env_steps - pupils[0].start_env_steps  # For each agent.
+        self._job, self.specs, self._compute = job, specs, compute
+        self._saved = checkpoint_file(specs[0].name)
+        self.steps = specs[0].target_env_steps - specs[0].start_env_steps  # For each agent.
         self.replay_steps = 0
-        courses = [
-            Course(
-                seed=derive_seed(pupil.seed, "helper", helper) if helper else pupil.seed,
-                hyperparameters=pupil.hyperparameters,
-                steps_lived=pupil.start_env_steps,
+        configs = [
+            AgentConfig(
+                seed=derive_seed(spec.seed, "helper", subproc) if subproc else spec.seed,
+                hyperparameters=spec.hyperparameters,
+                steps_lived=spec.start_env_steps,
                 baseline=task.baseline,
                 most_reported=task.most_reported,
             )
-            for pupil in pupils
+            for spec in specs
         ]
-        self.trainer = Trainer(env, courses, compute)
+        self.trainer = Trainer(env, configs, compute)
         self.trainer.seeds = job.conf.assigned_seeds or self.trainer.seeds
-        self.trainer.load_states(list(map(self._inherit, pupils, self.trainer.states())))
+        self.trainer.load_states(list(map(self._inherit, specs, self.trainer.states())))
         with job.control.watch.phase("replaying"):
-            shown = {blob: self._show(blob) for blob in dict.fromkeys(p.corpus for p in pupils)}
-            self.trainer.imitate([shown[pupil.corpus] for pupil in pupils])
-        if helper:
+            shown = {blob: self._show(blob) for blob in dict.fromkeys(p.corpus for p in specs)}
+            self.trainer.imitate([shown[spec.corpus] for spec in specs])
+        if subproc:
             self.trainer.forget_episodes()
         else:
             self._resume()  # Only now, so that a cut does not change the demonstrations.
@@ -61,7 +61,7 @@ class Lesson:
 
     def save(self) -> None:
         with self._job.control.watch.phase("saving"):
-            arrays, sums = self.trainer.tally_contents()
+            arrays, sums = self.trainer.agent_stats_contents()
             for index, state in enumerate(self.trainer.states()):
                 arrays |= prefixed(str(index), state)
             header = {"steps_taken": self.trainer.steps_taken, "sums": sums}
@@ -71,11 +71,15 @@ class Lesson:
         trainer, write = self.trainer, self._job.folder.write_output
         files: dict[str, str] = {}
         header, most_steps = {"trained": trainer.trained_names()}, self.steps * _MOST_REPORTED_SHARE
-        for pupil, state, tally in zip(self.pupils, trainer.states(), trainer.tallies, strict=True):
-            files |= write(checkpoint_file(pupil.name), pack(state, header))
-            latest = within(reversed(tally.successes), len(tally.successes), int(most_steps))
+        for spec, state, agent_stats in zip(
+            self.specs, trainer.states(), trainer.stats, strict=True
+        ):
+            files |= write(checkpoint_file(spec.name), pack(state, header))
+            latest = within(
+                reversed(agent_stats.successes), len(agent_stats.successes), int(most_steps)
+            )
             if reported := self._replayable(latest[::-1]):
-                files |= write(discoveries_file(pupil.name), pack_discoveries(reported))
+                files |= write(discoveries_file(spec.name), pack_discoveries(reported))
         return files
 
     def _replayable(self, found: list[Discovery]) -> list[Discovery]:
@@ -99,25 +103,25 @@ class Lesson:
         with contextlib.suppress(ValueError):  # Then start the unit over.
             arrays, header = self._job.folder.read_checkpoint(self._saved)
             if "steps_taken" in header:
-                self.trainer.load_states([section(str(i), arrays) for i in range(len(self.pupils))])
-                self.trainer.add_to_tallies(arrays, header["sums"])
+                self.trainer.load_states([section(str(i), arrays) for i in range(len(self.specs))])
+                self.trainer.add_to_stats(arrays, header["sums"])
                 self.trainer.steps_taken = header["steps_taken"]
                 print(
                     f"Resumed from a checkpoint at {self.trainer.steps_taken} steps.",
                     file=sys.stderr,
                 )
 
-    def _inherit(self, pupil: Pupil, blank: dict[str, Array]) -> dict[str, Array]:
+    def _inherit(self, spec: AgentSpec, blank: dict[str, Array]) -> dict[str, Array]:
         def read(blob: str) -> dict[str, Array]:
             return unpack(self._job.folder.read_input(blob))[0]
 
-        if pupil.start_env_steps and not (pupil.parent or pupil.weights):
+        if spec.start_env_steps and not (spec.parent or spec.weights):
             raise WorkError(
-                f"The agent {pupil.name} has lived, but has no checkpoint.", "corrupt_file"
+                f"The agent {spec.name} has lived, but has no checkpoint.", "corrupt_file"
             )
-        state = read(pupil.parent) if pupil.parent else blank
-        if not pupil.weights:
+        state = read(spec.parent) if spec.parent else blank
+        if not spec.weights:
             return state
         # An exported agent has no optimiser, so that of `state` stays.
-        learned = {n: a for n, a in read(pupil.weights).items() if n.startswith(LEARNED_SECTIONS)}
+        learned = {n: a for n, a in read(spec.weights).items() if n.startswith(LEARNED_SECTIONS)}
         return {n: a for n, a in state.items() if not n.startswith("network/")} | learned

@@ -6,7 +6,7 @@ from kinlore.corpus.replay_check import check_replay, with_new_copies
 from kinlore.envs.registry import open_batch, open_for_search
 from kinlore.units.conf import Manifest, ScoutTask
 from kinlore.units.runners.job import Job
-from kinlore.units.runners.scout_loop import Expedition
+from kinlore.units.runners.scout_loop import ScoutLoop
 
 _SURVEY_COPIES = 8
 
@@ -16,7 +16,7 @@ def run_scout(job: Job, task: ScoutTask) -> Manifest:
         return _survey(job, task)
     with open_for_search(job.recipe) as env:
         job.control.count_steps = lambda: env.steps_taken
-        return Expedition(job, task, task.baseline, env).run()
+        return ScoutLoop(job, task, task.baseline, env).run()
 
 
 def _survey(job: Job, task: ScoutTask) -> Manifest:

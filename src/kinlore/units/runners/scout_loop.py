@@ -24,7 +24,7 @@ _CHECKPOINT = checkpoint_file("scout")
 _MOST_CHECKPOINT_BYTES = 16 * MB  # Two of them must fit in the least room that a task is given.
 
 
-class Expedition:
+class ScoutLoop:
     def __init__(self, job: Job, task: ScoutTask, baseline: Baseline, env: BatchEnv) -> None:
         self._job, self._task, self._env, self._rng = job, task, env, stream(task.seed)
         self._scout = Scout(env, baseline, self._rng)

@@ -6,19 +6,19 @@ from contextlib import ExitStack, contextmanager
 from kinlore.base.subproc import Message
 from kinlore.envs.batch import BatchEnv
 from kinlore.envs.registry import open_batch, open_real
-from kinlore.envs.subproc import SpreadBatch, answer
+from kinlore.envs.subproc import SubprocBatch, answer
 from kinlore.units.runners.job import Job
-from kinlore.units.runners.subproc_pool import helpers_for
+from kinlore.units.runners.subproc_pool import subprocs_for
 
 
 @contextmanager
-def open_spread(job: Job, size: int) -> Iterator[BatchEnv]:
+def open_subproc_batch(job: Job, size: int) -> Iterator[BatchEnv]:
     """Open a batch over as many processes as the unit has cores."""
-    with helpers_for(job, "environment", min(job.cores, size) - 1) as helpers:
-        for helper in helpers:
-            helper.receive(job.control.pulse)
+    with subprocs_for(job, "environment", min(job.cores, size) - 1) as subprocs:
+        for subproc in subprocs:
+            subproc.receive(job.control.pulse)
         recipe = job.recipe
-        with SpreadBatch(recipe, size, helpers) if helpers else open_batch(recipe, size) as env:
+        with SubprocBatch(recipe, size, subprocs) if subprocs else open_batch(recipe, size) as env:
             yield env
 
 

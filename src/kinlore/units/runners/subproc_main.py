@@ -18,7 +18,7 @@ from kinlore.units.control import Control
 _DONE = Message({}, {})
 
 
-class _HelperProgram:
+class _SubprocProgram:
     def __init__(self) -> None:
         self._incoming, self._outgoing = child.take_pipes()
         self._requests: queue.SimpleQueue[Message] = queue.SimpleQueue()
@@ -88,4 +88,4 @@ class _HelperProgram:
 if __name__ == "__main__":
     system.die_with_parent()
     faulthandler.enable()
-    _HelperProgram().serve()
+    _SubprocProgram().serve()

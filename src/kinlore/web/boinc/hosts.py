@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from kinlore.base.sizes import MB, size
-from kinlore.coordinator.dispatch.volunteers import Wishes
+from kinlore.coordinator.dispatch.volunteers import Preferences
 from kinlore.coordinator.store.app_store import App, Build
 from kinlore.units.protocol import MAX_SLOTS, Gpu, Profile
 from kinlore.web.boinc.markup import number, text
@@ -30,7 +30,7 @@ class Offer:
 
 
 def read_offer(
-    request: Element, wishes: Wishes, apps: Mapping[tuple[str, str], App], had: Collection[int]
+    request: Element, wishes: Preferences, apps: Mapping[tuple[str, str], App], had: Collection[int]
 ) -> Offer:
     """`had` are the versions whose files the host has already."""
     card, disk, problems = _card(request), _disk(request), []

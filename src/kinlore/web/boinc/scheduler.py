@@ -61,7 +61,7 @@ class Exchange:
 
     def answer(self) -> Markup:
         self._take_reports()
-        wishes, had = volunteers.wishes_of(self._owner), set(self._host.apps or ())
+        wishes, had = volunteers.preferences_of(self._owner), set(self._host.apps or ())
         offer = read_offer(self._request, wishes, self._apps, had)
         if offer.profile.model_dump_json() != self._known_profile:
             self._coordinator.register(offer.profile)

@@ -9,8 +9,8 @@ from sqlalchemy import Connection, select
 
 from kinlore.base.sizes import MB
 from kinlore.coordinator.dispatch import volunteers
-from kinlore.coordinator.dispatch.study_view import Terms
-from kinlore.coordinator.dispatch.volunteers import Wishes
+from kinlore.coordinator.dispatch.study_view import StudyView
+from kinlore.coordinator.dispatch.volunteers import Preferences
 from kinlore.coordinator.reports import host_status
 from kinlore.coordinator.store import accounts as account_store
 from kinlore.coordinator.store import app_store
@@ -53,8 +53,8 @@ def _studies(project: Project, connection: Connection) -> list[dict[str, Any]]:
     query = select(studies).filter_by(served=True).where(studies.c.state.in_(["running", "paused"]))
     shown = []
     for row in connection.execute(query.order_by(studies.c.id).limit(_MOST_STUDIES)).all():
-        study, terms = Study(project.workspace, connection, row), Terms.of(connection, row.id)
-        needs = terms.needs("scout" if study.settings.only_scouts else "learn")
+        study, view = Study(project.workspace, connection, row), StudyView.of(connection, row.id)
+        needs = view.needs("scout" if study.settings.only_scouts else "learn")
         settings = study.settings.model_dump(include={"env", "description", "slice_seconds"})
         shown.append(
             {"name": row.name, "state": row.state, "settings": settings, "needs": needs}
@@ -91,25 +91,26 @@ def _account(project: Project, form: Form) -> Response:
             problem = "Nothing was deleted: tick the box first."
         elif field("action") == "save":
             try:
-                volunteers.set_wishes(connection, account, _wishes(form))
+                volunteers.set_preferences(connection, account, _wishes(form))
                 news = "Saved. It applies from your computers' next contact."
             except ValueError:
                 problem = f"Nothing was saved: the cap must be empty, or from 1 to {MAX_SLOTS:,}."
         row, now = volunteers.by_id(connection, account), workspace.clock()
-        wishes = volunteers.wishes_of(row)
+        wishes = volunteers.preferences_of(row)
         names = [study["name"] for study in _studies(project, connection)]
         barred = account_store.describe_bar(row.barred_until, row.reason)
         return page(
             "account.html", 400 if problem else 200, project=project, news=news, problem=problem,
-            key=key, name=row.name, wishes=wishes, hosts=host_status.read_hosts(connection, now, account),
+            key=key, name=row.name, wishes=wishes,
+            hosts=host_status.read_hosts(connection, now, account),
             studies=list(dict.fromkeys([*names, *(wishes.studies or ())])),
             barred=row.barred_until > now and barred,
         )  # fmt: skip
 
 
-def _wishes(form: Form) -> Wishes:
+def _wishes(form: Form) -> Preferences:
     cap = form.get("most_tasks", [""])[0].strip()
-    return Wishes(
+    return Preferences(
         cpu="cpu" in form,
         gpu="gpu" in form,
         studies=tuple(form.get("study", ())) if form.get("which") == ["chosen"] else None,
