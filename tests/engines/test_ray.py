@@ -32,6 +32,7 @@ def test_a_study_from_a_laptop_on_nodes_that_come_and_go_ends_as_it_would_locall
         variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         variables |= {"HOME": scratch, "RAY_TMPDIR": scratch, "TMPDIR": scratch}
         variables |= {"RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S": "300"}
+        variables |= {"GRPC_ENABLE_FORK_SUPPORT": "0"}  # Its handlers race with Ray Client's forks.
         script = Path(__file__).with_name("ray_cluster.py")
         run_isolated(script, json.dumps(SETTINGS), seconds=1200, **variables)
     status, errors = json.loads(Path("status.json").read_text()), Path("errors.txt").read_text()

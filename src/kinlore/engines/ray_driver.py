@@ -36,6 +36,7 @@ _START_SECONDS = 60.0
 _SETTLE_SECONDS = 2.0  # After an actor starts or ends, until Ray's count of free resources is true.
 _STOP_SECONDS, _HOPELESS_SECONDS = 10.0, 30.0
 _MOST_LOSSES = 3  # Of a node's worker, with no result in between.
+_JOIN_TRIES = 3
 _SAME_KINLORE = "Each node, the head too, needs this version of kinlore installed."
 
 
@@ -48,7 +49,7 @@ def connected(address: str | None) -> Iterator[None]:
     given = (address or os.environ.get("RAY_ADDRESS", "")).strip()
     address = ray_address.joinable(given)
     try:
-        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        _join(address)
     except (OSError, ValueError, RuntimeError) as error:
         advice = "" if "://" in address else (
             " If this computer is not one of its nodes, join through Ray Client: "
@@ -63,6 +64,17 @@ def connected(address: str | None) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def _join(address: str) -> None:
+    """Ray Client's server forks a process for each client, which now and then dies at once."""
+    for tries_left in reversed(range(_JOIN_TRIES)):
+        try:
+            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+            return
+        except ConnectionAbortedError:
+            if not tries_left:
+                raise
 
 
 def _check_same_cluster(given: str, joined: str) -> None:
