@@ -10,7 +10,7 @@ from kinlore.config.resolve import check, resolve
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.registry import open_batch
 from kinlore.learn import device
-from kinlore.learn.algorithms.trainer import AgentConfig, Trainer
+from kinlore.learn.algorithms.trainer import AgentConfig, trainer_class
 from kinlore.learn.networks.actor_critic import use_one_thread
 from kinlore.units.runners.probe import probe
 
@@ -34,7 +34,7 @@ class Loop:
             for n in range(agents)
         ]
         env = open_batch(recipe, agents * self.learner.num_envs)
-        self.trainer = Trainer(env, configs, device.choose(recipe, agents))
+        self.trainer = trainer_class(recipe)(env, configs, device.choose(recipe, agents))
 
     def work(self) -> int:
         self.trainer.learn_once(self.learner.rollout_size)

@@ -7,8 +7,8 @@ from support import recipe_for
 from kinlore.base.tensors import pack, unpack
 from kinlore.config.settings import Hyperparameters
 from kinlore.envs.registry import open_batch
-from kinlore.learn.algorithms.imitation import show
-from kinlore.learn.algorithms.trainer import AgentConfig, Trainer
+from kinlore.learn.algorithms.imitation import replay_corpus
+from kinlore.learn.algorithms.trainer import AgentConfig, trainer_class
 from kinlore.learn.device import CPU
 from kinlore.learn.networks.actor_critic import use_one_thread
 from kinlore.learn.networks.recurrent import RecurrentState
@@ -26,7 +26,7 @@ def group_for(name, configs, settings=None, compute=CPU):
     use_one_thread()
     recipe = recipe_for(name, SMALL | (settings or {}))
     env = open_batch(recipe, len(configs) * recipe.settings.learner.num_envs)
-    return Trainer(env, configs, compute)
+    return trainer_class(recipe)(env, configs, compute)
 
 
 def trainer_for(name, settings=None, state=None, **hyperparameters):
@@ -52,7 +52,7 @@ def think(trainer, observations):
 
 
 def shown_to(trainer, *discoveries):
-    return show(trainer.env.recipe, discoveries)[0]
+    return replay_corpus(trainer.env.recipe, discoveries)[0]
 
 
 def assert_alike(first, second, atol=2e-4):

@@ -198,9 +198,9 @@ def test_the_two_advantages_are_standardised_apart_and_then_weighed():
     trainer = trainer_for(given.pop("env"), given)
     rollout = trainer.collect(33, [np.random.default_rng(0)])
     surprises = 100 * torch.rand(rollout.rewards.shape)
-    samples = trainer.updater.targets.samples(rollout, surprises)
+    samples = trainer.targets.samples(rollout, surprises)
     seen = [part.flatten(1, 2) for part in rollout.observations]
-    values = trainer.updater.targets.values(seen, rollout.memories.flatten(1, 2))[0]
+    values = trainer.targets.values(seen, rollout.memories.flatten(1, 2))[0]
     raw = samples.targets[:, 3:] - values
     each = (raw - raw.mean(0)) / raw.std(0, correction=0)
     expected = 3 * each[:, 0] + 0.5 * each[:, 1]

@@ -119,7 +119,7 @@ def test_float16_backs_off_from_an_overflow_and_still_finds_divergence():
     group = group_for("CartPole-v1", [config(value_coef=100)], {}, Compute(CPU.device, torch.half))
     before = group.network.value.weight.clone()
     learn(group, 0, 660)
-    assert group.updater.optimiser._loss_scale < 1000
+    assert group.optimiser._loss_scale < 1000
     assert group.network.value.weight.isfinite().all()
     assert not group.network.value.weight.equal(before)
     group.network.value.weight.data.fill_(1e30)

@@ -12,10 +12,12 @@ from kinlore.api.agent_file import SavedAgent, from_file, from_workspace
 from kinlore.base.errors import InputError
 from kinlore.config import sharing, values
 from kinlore.envs import codec
+from kinlore.envs.actions import Actions
 from kinlore.envs.imports import named_modules, split_name
 from kinlore.envs.make import Env, own_registration
 from kinlore.envs.standalone import as_published, make_standalone
-from kinlore.learn.networks.actor_critic import build_network, on_one_thread
+from kinlore.learn.algorithms.trainer import trainer_class
+from kinlore.learn.networks.actor_critic import on_one_thread
 
 _STOCK_WRAPPERS = ("gymnasium.wrappers", "minigrid.wrappers")
 
@@ -29,14 +31,14 @@ class Agent:
         self._recipe, self._allowed = saved.header.recipe, allowed
         if encoder := self._recipe.settings.learner.network.encoder:
             self._permit([split_name(encoder)[0]])
-        self._network = build_network(self._recipe, seed=0)
-        self._network.load_arrays([saved.network])
+        self._policy = trainer_class(self._recipe).policy(self._recipe, [saved.network])
+        self._actions = Actions(self._recipe.facts.action)
         self._rng = np.random.default_rng()
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of each episode. A seed makes the sampled actions repeatable."""
-        self._memory = self._network.blank_memories(1).numpy()
+        self._memory = np.zeros((1, 1, self._recipe.settings.learner.network.memory), np.float32)
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
@@ -46,7 +48,7 @@ class Agent:
         The action is sampled, unless `deterministic`. It is never one that `mask` forbids, and an
         agent that learned with masks needs one.
         """
-        facts, actions = self._recipe.facts, self._network.actions
+        facts, actions = self._recipe.facts, self._actions
         batch = codec.allocate(facts.parts, 1)
         if mask is not None and facts.action.continuous:
             raise InputError("A mask applies to discrete actions only.")
@@ -64,7 +66,7 @@ class Agent:
             raise InputError(f"The agent cannot act: {error}.") from None
         rng = None if deterministic else self._rng
         with on_one_thread():
-            chosen, self._memory = self._network.act(
+            chosen, self._memory = self._policy.act(
                 [part[None] for part in batch], masks, self._memory, rng
             )
         return codec.to_env_action(facts.action, actions.to_executed(chosen[0])[0])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kinlore.config.algorithms import ALGORITHMS
 from kinlore.config.atari import is_atari
 from kinlore.config.environment import EnvFacts
 from kinlore.config.settings import Hyperparameters, Settings
@@ -35,7 +36,6 @@ _ATARI = {
     "learner.scale_rewards": False,
 }
 _CONTINUOUS_ACTIONS = {"learner.entropy_coef": 0.0, "learner.gamma": 0.98}
-_A3C = {"learner.processes": 2, "learner.rollout_steps": 8, "learner.epochs": 1}
 
 _GRADIENT_STEPS_PER_GENERATION = 160
 _MOST_GENERATIONS = 200
@@ -54,8 +54,7 @@ def for_environment(facts: EnvFacts, algorithm: object = None) -> dict[str, Any]
         defaults |= _ATARI
     if facts.action.continuous:
         defaults |= _CONTINUOUS_ACTIONS
-    if algorithm == "a3c":
-        defaults |= _A3C
+    defaults |= ALGORITHMS.get(str(algorithm), ALGORITHMS["ppo"]).defaults
     if facts.episode_limit:
         defaults["max_episode_steps"] = facts.episode_limit
     return defaults
@@ -65,7 +64,7 @@ def from_other_settings(settings: Settings) -> dict[str, Any]:
     """Return the dotted defaults that depend on the budget or on a starting value."""
     learner = settings.learner
     agent_steps = _GRADIENT_STEPS_PER_GENERATION * learner.minibatch_size / learner.epochs
-    if learner.algorithm == "a3c":
+    if learner.traits.single_step:
         agent_steps = _GRADIENT_STEPS_PER_GENERATION * learner.rollout_size
     agent_steps, most = max(agent_steps, learner.rollout_size), _MOST_GENERATIONS
     if settings.only_scouts:

@@ -18,6 +18,7 @@ from pydantic import (
 
 from kinlore.base.errors import brief, suggestion
 from kinlore.config import numbers
+from kinlore.config.algorithms import ALGORITHMS, Algorithm
 from kinlore.config.record import Record
 
 # Strict, so that `true` is not 1; but 2e6 is a whole number, and so is "2M".
@@ -68,7 +69,7 @@ class Novelty(Record):
 
 
 class Learner(Hyperparameters):
-    algorithm: Literal["ppo", "a3c"] = "ppo"
+    algorithm: Literal[*ALGORITHMS] = "ppo"  # type: ignore[valid-type]
     lock: StrictBool = True
     processes: Whole = Field(1, ge=1, le=256)
     device: str = "auto"
@@ -81,6 +82,10 @@ class Learner(Hyperparameters):
     clip_rewards: StrictBool = False
     network: Network = Network()
     novelty: Novelty = Novelty()
+
+    @property
+    def traits(self) -> Algorithm:
+        return ALGORITHMS[self.algorithm]
 
     @property
     def rollout_size(self) -> int:
@@ -98,13 +103,11 @@ class Learner(Hyperparameters):
         return device
 
     @model_validator(mode="after")
-    def _a3c_is_on_the_cpu(self) -> Self:
-        if self.algorithm == "a3c" and self.device.startswith("cuda"):
-            raise ValueError(f"a3c runs on CPU cores, so its device cannot be {self.device}")
-        return self
-
-    @model_validator(mode="after")
-    def _rollout_fits(self) -> Self:
+    def _can_run(self) -> Self:
+        if self.traits.runs_copies and self.device.startswith("cuda"):
+            raise ValueError(
+                f"{self.algorithm} runs on CPU cores, so its device cannot be {self.device}"
+            )
         if self.rollout_size > MAX_ROLLOUT:
             raise ValueError(
                 f"num_envs x rollout_steps is {self.rollout_size:,}; the limit is {MAX_ROLLOUT:,}"

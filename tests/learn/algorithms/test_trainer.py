@@ -37,7 +37,7 @@ def test_no_stored_step_crosses_an_episode_boundary():
 def test_an_update_bootstraps_a_truncated_episode_from_its_real_last_observation():
     trainer = trainer_for("toy_envs:Counter-v0", {"learner.scale_rewards": False}, gamma=0.5)
     torch.nn.init.normal_(trainer.network.value.weight)
-    samples = trainer.updater.targets.samples(counting_rollout(trainer), None)
+    samples = trainer.targets.samples(counting_rollout(trainer), None)
     targets = samples.targets[:, 3].reshape(11, 3)
     value_of_four = think(trainer, [[[4.0]]]).values.item()
     assert targets[2, 0] == pytest.approx(1, abs=1e-5)
@@ -131,7 +131,7 @@ def test_only_the_gru_recalls_a_cue(memory, low, high):
 def test_learning_sees_the_same_memories_as_acting_did():
     trainer = trainer_for("toy_envs:Counter-v0", {"learner.network.memory": 8})
     rollout = counting_rollout(trainer)
-    samples = trainer.updater.targets.samples(rollout, None)
+    samples = trainer.targets.samples(rollout, None)
     batch = samples.take(*samples.minibatches([np.random.default_rng(0)], 1))
     in_runs = trainer.network(batch.observations, batch.recurrent).values
     one_by_one = trainer.network(
@@ -148,7 +148,7 @@ def test_a_demonstration_is_remembered_across_inference_batches(monkeypatch):
     def memories():
         shown = [shown_to(trainer, TO_THE_GOAL, TO_THE_GOAL)]
         demonstrations = Demonstrations(trainer.env.recipe, trainer.network, shown, [0.99])
-        return demonstrations.samples(torch.ones(1), trainer.updater.targets.values).memories
+        return demonstrations.samples(torch.ones(1), trainer.targets.values).memories
 
     whole = memories()
     monkeypatch.setattr("kinlore.learn.algorithms.imitation.INFERENCE_BATCH", 5)

@@ -11,7 +11,9 @@ from filelock import FileLock, Timeout
 
 from kinlore.base.tensors import Array
 from kinlore.learn.algorithms.adam import AdamState
+from kinlore.learn.algorithms.ppo import PPO
 from kinlore.learn.algorithms.trainer import Trainer
+from kinlore.learn.transfer import download
 
 _ALIGNMENT = 64
 _LOCK_POLL_SECONDS, _LOCK_PATIENCE_SECONDS = 1e-4, 0.1
@@ -28,17 +30,14 @@ class SharedState:
         self, path: Path, trainer: Trainer, *, leads: bool, lock: bool,
         while_waiting: Callable[[], None],
     ) -> None:  # fmt: skip
+        assert isinstance(trainer, PPO)
         self._trainer, self._leads, self._while_waiting = trainer, leads, while_waiting
-        self._optimiser = optimiser = trainer.updater.optimiser
+        self._optimiser = optimiser = trainer.optimiser
         self._lock = FileLock(path.with_suffix(".lock")) if lock else None
         network, (*moments, steps) = trainer.network, optimiser.state
         kept = network.state_dict().keys()
         statistics = [buffer for name, buffer in network.named_buffers() if name in kept]
-        self._own: list[Array] = [
-            *(t.numpy() for t in moments),
-            steps,
-            *(t.numpy() for t in statistics),
-        ]
+        self._own = [*map(download, moments), steps, *map(download, statistics)]
         self._shared = _map(path, self._own, create=leads)
         weights, mean, square = map(torch.from_numpy, self._shared[:3])
         self.adam = AdamState(weights, mean, square, self._shared[3])
@@ -72,8 +71,8 @@ class SharedState:
         with self._locked():
             staleness = max(0, int(self.adam.steps[0, 0]) - self._copied_at)
             self.adam.apply(gradient, lr)
-        for agent_stats in self._trainer.stats:
-            agent_stats.count({"a3c/staleness": staleness})
+        for stats in self._trainer.stats:
+            stats.count({"a3c/staleness": staleness})
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

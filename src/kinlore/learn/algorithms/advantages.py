@@ -1,15 +1,14 @@
 """From a rollout to what each of its steps should have been worth."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from kinlore.base.tensors import Array
-from kinlore.config.settings import Learner
+from kinlore.envs.batch import EnvRecipe
 from kinlore.learn.algorithms import equations
-from kinlore.learn.algorithms.hyperparameters import HyperparameterTensors
 from kinlore.learn.algorithms.minibatches import Samples
 from kinlore.learn.algorithms.sequences import Sequences
 from kinlore.learn.collect.rollout_buffer import RolloutBuffer
@@ -20,27 +19,22 @@ from kinlore.learn.transfer import download, upload
 
 
 class Targets:
-    def __init__(
-        self,
-        network: Network,
-        settings: Learner,
-        rates: HyperparameterTensors,
-        pulse: Callable[[], None],
-    ) -> None:
-        self._network, self._settings, self._rates, self._pulse = network, settings, rates, pulse
-        self._gamma = download(rates.gamma)
+    def __init__(self, network: Network, recipe: EnvRecipe, hyper: Mapping[str, Tensor]) -> None:
+        self._network, self._settings, self._pulse = network, recipe.settings.learner, recipe.pulse
+        self._hyper = {name: values.unsqueeze(2) for name, values in hyper.items()}
+        self._gamma = download(hyper["gamma"])
         # Their spread scales the rewards.
-        self.running_returns = np.zeros((network.agents, settings.num_envs))
+        self.running_returns = np.zeros((network.agents, self._settings.num_envs))
 
     @torch.no_grad()
-    def samples(self, rollout: RolloutBuffer, surprises: Tensor | None) -> Samples:
+    def samples(self, rollout: RolloutBuffer, bonuses: Tensor | None) -> Samples:
         """Each step's targets are its log-probability, advantage, ceiling, and then returns."""
-        settings, rates, device = self._settings, self._rates, self._network.device
+        settings, hyper, device = self._settings, self._hyper, self._network.device
         rewards = np.sign(rollout.rewards) if settings.clip_rewards else rollout.rewards
         if settings.scale_rewards:
             self._update_reward_scale(rewards, rollout.ended)
-        scaled = (upload(rewards, device) / self.spreads().view(-1, 1, 1)).float()
-        values, gae_lambda = rollout.values, rates.gae_lambda.unsqueeze(2)
+        scaled = (upload(rewards, device) / self.reward_scales().view(-1, 1, 1)).float()
+        values, gae_lambda = rollout.values, hyper["gae_lambda"]
         if values is None:
             seen = [part.flatten(1, 2) for part in rollout.observations]
             values = self.values(seen, rollout.memories.flatten(1, 2)).view(*rewards.shape, -1)
@@ -50,21 +44,21 @@ class Targets:
         estimates = [
             equations.advantages(
                 scaled, values[..., 0], next_values[..., 0], terminated, ended,
-                gamma=rates.gamma.unsqueeze(2), gae_lambda=gae_lambda,
+                gamma=hyper["gamma"], gae_lambda=gae_lambda,
             )
         ]  # fmt: skip
-        if surprises is not None:
+        if bonuses is not None:
             # No ending cuts off the value of novelty, or the agent would fear every risk.
             gamma, never = settings.novelty.gamma, torch.zeros_like(ended)
             next_values[:, :-1] = values[:, 1:]
             estimates.append(
                 equations.advantages(
-                    surprises * (1 - gamma), values[..., 1], next_values[..., 1], never, never,
+                    bonuses * (1 - gamma), values[..., 1], next_values[..., 1], never, never,
                     gamma=gamma, gae_lambda=gae_lambda,
                 )
             )  # fmt: skip
         advantages = self._combined(*estimates)
-        ceilings = equations.ceilings(advantages, rates.clip_range.unsqueeze(2))
+        ceilings = equations.ceilings(advantages, hyper["clip_range"])
         policy = torch.stack([rollout.log_probs, advantages, ceilings], 3)
         return Samples(
             observations=[part.flatten(0, 2) for part in rollout.observations],
@@ -73,11 +67,11 @@ class Targets:
             actions=rollout.actions.flatten(0, 2),
             targets=torch.cat([policy, torch.stack(estimates, 3) + values], 3).flatten(0, 2),
             counts=np.full(len(rewards), rewards[0].size),
-            runs=list(map(_runs, rollout.breaks)) if self._network.memory else None,
+            sequences=list(map(_sequences, rollout.breaks)) if self._network.memory else None,
         )
 
     @torch.no_grad()
-    def surprises(self, novelty: Novelty, rollout: RolloutBuffer) -> tuple[Tensor, Tensor]:
+    def bonuses(self, novelty: Novelty, rollout: RolloutBuffer) -> tuple[Tensor, Tensor]:
         """Return features of what each step led to, and the reward for its novelty."""
         first, last = (
             torch.cat([novelty.features(chunk) for chunk in self._chunks(each)], 1)
@@ -91,30 +85,25 @@ class Targets:
     def values(self, observations: list[Tensor], memories: Tensor) -> Tensor:
         """Return [agents, batch, 1 or 2]."""
         chunks = self._chunks([*observations, memories])
-        return torch.cat(
-            [self._network.values(seen, RecurrentState(own)).mT for *seen, own in chunks], 1
-        )
+        values = [self._network.values(seen, RecurrentState(own)).mT for *seen, own in chunks]
+        return torch.cat(values, 1)
 
-    def spreads(self) -> Tensor:
+    def reward_scales(self) -> Tensor:
         """Return what each agent divides its rewards by."""
         moments = self._network.return_moments
         # The mean counts too: rewards that never vary would otherwise be scaled without limit.
-        spreads = torch.maximum(moments.variance.sqrt(), 0.1 * moments.mean.abs()).squeeze(1)
-        return torch.where(spreads > 0, spreads, 1.0)
+        scales = torch.maximum(moments.variance.sqrt(), 0.1 * moments.mean.abs()).squeeze(1)
+        return torch.where(scales > 0, scales, 1.0)
 
     def _combined(self, of_rewards: Tensor, of_novelty: Tensor | None = None) -> Tensor:
-        novelty = self._settings.novelty
-        is_ppo = self._settings.algorithm == "ppo"  # A3C's batches are too small for a spread.
+        novelty, is_raw = self._settings.novelty, self._settings.traits.single_step
+        rescaled = torch.clone if is_raw else equations.standardised
         if of_novelty is None:
-            return equations.standardised(of_rewards) if is_ppo else of_rewards
-        if is_ppo and novelty.normalise_apart:
-            of_rewards, of_novelty = (
-                equations.standardised(of_rewards),
-                equations.standardised(of_novelty),
-            )
-        total = of_rewards + novelty.coef * of_novelty
-        if is_ppo and not novelty.normalise_apart:
-            total = equations.standardised(total)
+            return rescaled(of_rewards)
+        if novelty.normalise_apart:
+            total = rescaled(of_rewards) + novelty.coef * rescaled(of_novelty)
+        else:
+            total = rescaled(of_rewards + novelty.coef * of_novelty)
         return novelty.advantage_scale * total
 
     def _chunks(self, tensors: list[Tensor]) -> Iterator[list[Tensor]]:
@@ -131,6 +120,6 @@ class Targets:
         self._network.return_moments.update(upload(flat, self._network.device))
 
 
-def _runs(breaks: Array) -> Sequences:
+def _sequences(breaks: Array) -> Sequences:
     by_copy = np.arange(breaks.size).reshape(breaks.shape).T.ravel()
     return Sequences(by_copy, firsts=np.roll(breaks.T.ravel(), 1))

@@ -19,10 +19,10 @@ from kinlore.learn.networks.actor_critic import INFERENCE_BATCH, Network
 from kinlore.learn.networks.recurrent import RecurrentState
 from kinlore.learn.transfer import padded, pick, upload
 
-Shown = list[tuple[Discovery, Trace]]  # Discoveries, with the observations that replay gave.
+Replays = list[tuple[Discovery, Trace]]  # Discoveries, with the observations that replay gave.
 
 
-def show(recipe: EnvRecipe, discoveries: Sequence[Discovery]) -> tuple[Shown, int]:
+def replay_corpus(recipe: EnvRecipe, discoveries: Sequence[Discovery]) -> tuple[Replays, int]:
     """Replay discoveries for their observations. Also return the steps that this took."""
     with open_for_episodes(recipe, len(discoveries)) as env:
         pairs = zip(discoveries, replay(env, discoveries, _watch), strict=True)
@@ -30,19 +30,19 @@ def show(recipe: EnvRecipe, discoveries: Sequence[Discovery]) -> tuple[Shown, in
 
 
 class Demonstrations:
-    """What a group imitates. Agents that are shown the same list share its observations."""
+    """What a group imitates. Agents that are given the same list share its observations."""
 
     def __init__(
-        self, recipe: EnvRecipe, network: Network, shown: Sequence[Shown], gammas: Sequence[float]
+        self, recipe: EnvRecipe, network: Network, replays: Sequence[Replays], gammas: list[float]
     ) -> None:
         device, parts = network.device, len(recipe.facts.parts)
-        distinct = {id(own): own for own in shown}
+        distinct = {id(own): own for own in replays}
         pairs = [pair for own in distinct.values() for pair in own]
         traces = [trace for _, trace in pairs]
         lengths = np.array([len(trace.rewards) for trace in traces])
         # Each agent's episodes, as indices of `traces`, and its steps, as rows of observations.
         ends = dict(zip(distinct, np.cumsum(list(map(len, distinct.values()))), strict=True))
-        episodes = [np.arange(ends[id(own)] - len(own), ends[id(own)]) for own in shown]
+        episodes = [np.arange(ends[id(own)] - len(own), ends[id(own)]) for own in replays]
         episode_of = np.repeat(np.arange(len(traces)), lengths)
         steps = [np.flatnonzero(np.isin(episode_of, own)) for own in episodes]
         firsts = [np.diff(episode_of[own], prepend=-1) > 0 for own in steps]
@@ -52,7 +52,7 @@ class Demonstrations:
             for column in range(len(traces[0].watched))
         ]
         clip = np.sign if recipe.settings.learner.clip_rewards else np.asarray
-        owned = [(t, gamma) for own, gamma in zip(shown, gammas, strict=True) for _, t in own]
+        owned = [(t, gamma) for own, gamma in zip(replays, gammas, strict=True) for _, t in own]
         returns = np.concatenate([discounted_returns(clip(t.rewards), g) for t, g in owned])
         executed = np.concatenate([discovery.actions for discovery, _ in pairs])
         counts = np.array(list(map(len, steps)))
@@ -63,10 +63,10 @@ class Demonstrations:
             actions=upload(network.actions.to_policy(executed), device),
             targets=upload(returns.astype(np.float32)[:, None], device),
             counts=counts,
-            runs=None,
+            sequences=None,
             seen=np.concatenate(steps),
         )
-        owners = np.repeat(np.arange(len(shown)), counts)
+        owners = np.repeat(np.arange(len(replays)), counts)
         self._owners = upload(owners, device)
 
         # A discovery that did not terminate is also worth the state where it stops.
@@ -86,9 +86,9 @@ class Demonstrations:
         if network.memory:
             self._remember(network, steps, firsts, recipe.pulse)
 
-    def samples(self, spreads: Tensor, value: Callable[[list[Tensor], Tensor], Tensor]) -> Samples:
+    def samples(self, scales: Tensor, value: Callable[[list[Tensor], Tensor], Tensor]) -> Samples:
         """Return the steps, with their returns scaled as each agent now scales its rewards."""
-        returns = self._samples.targets[:, 0] / spreads[self._owners]
+        returns = self._samples.targets[:, 0] / scales[self._owners]
         if not self._all_terminated:
             values = value(self._last_observations, self._last_memories)
             returns += self._last_discounts * values[self._owners, self._episodes, 0]
@@ -97,7 +97,7 @@ class Demonstrations:
     def _remember(
         self, network: Network, steps: list[Array], firsts: list[Array], pulse: Callable[[], None]
     ) -> None:
-        """Note what the network remembers now. A run that begins an episode needs none of it."""
+        """Note what the network remembers now. An episode's first sequence needs none of it."""
         device, rows, begins = network.device, padded(steps), padded(firsts).astype(bool)
         after = network.blank_memories(rows.shape[1])
         goes_on = upload(~begins, device).unsqueeze(2)
@@ -114,7 +114,7 @@ class Demonstrations:
         self._samples = replace(
             self._samples,
             memories=torch.cat([m[: len(own)] for m, own in zip(before, steps, strict=True)]),
-            runs=[Sequences(np.arange(len(own)), own) if len(own) else None for own in firsts],
+            sequences=[Sequences(np.arange(len(own)), own) if len(own) else None for own in firsts],
         )
         lasts = upload(padded([np.flatnonzero(np.roll(own, -1)) for own in firsts]), device)
         self._last_memories = after.gather(1, lasts.unsqueeze(2).expand_as(self._last_memories))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,22 +25,17 @@ class Batch(NamedTuple):
 
     def followed_by(self, other: "Batch") -> "Batch":
         """The targets stay this batch's own."""
-        masks, firsts = (self.masks, other.masks), (self.recurrent.firsts, other.recurrent.firsts)
+
+        def join(first: Any, second: Any) -> Any:
+            if isinstance(first, Tensor):
+                return torch.cat([first, second], 1)
+            return None if first is None or second is None else np.hstack([first, second])
+
         return Batch(
-            [
-                torch.cat(pair, 1)
-                for pair in zip(self.observations, other.observations, strict=True)
-            ],
-            None if masks[0] is None or masks[1] is None else torch.cat([masks[0], masks[1]], 1),
-            RecurrentState(
-                torch.cat([self.recurrent.memories, other.recurrent.memories], 1),
-                None
-                if firsts[0] is None or firsts[1] is None
-                else np.hstack([firsts[0], firsts[1]]),
-            ),
-            torch.cat([self.actions, other.actions], 1),
-            self.targets,
-        )
+            list(map(join, self.observations, other.observations)), join(self.masks, other.masks),
+            RecurrentState(*map(join, self.recurrent, other.recurrent)),
+            join(self.actions, other.actions), self.targets,
+        )  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,14 +48,14 @@ class Samples:
     actions: Tensor
     targets: Tensor  # [steps, numbers]: what the loss needs to know of each step.
     counts: Array  # Of each agent's steps.
-    runs: Sequence[Sequences | None] | None  # Without memory, each step stands alone.
+    sequences: Sequence[Sequences | None] | None  # Without memory, each step stands alone.
     seen: Array | None = None  # Each step's row of `observations`, where agents share those.
 
     def minibatches(self, rngs: Sequence[np.random.Generator], count: int) -> list[Array]:
         """Deal each agent's steps evenly, so that no leftover of a few takes a whole step."""
-        if self.runs:
-            pairs = zip(self.runs, rngs, strict=True)
-            orders = [runs.shuffled(rng) for runs, rng in pairs if runs]
+        if self.sequences:
+            pairs = zip(self.sequences, rngs, strict=True)
+            orders = [own.shuffled(rng) for own, rng in pairs if own]
         else:
             orders = [rng.permutation(self.counts[0]) for rng in rngs]
         return np.array_split(np.stack(orders), count, axis=1)
@@ -69,9 +64,9 @@ class Samples:
         """Return about `count` rows for each agent, and their weights, which are 0 for padding."""
         chosen = []
         for agent, rng in enumerate(rngs):
-            runs, total = self.runs[agent] if self.runs else None, self.counts[agent]
+            own, total = self.sequences[agent] if self.sequences else None, self.counts[agent]
             size = count if total else 0
-            chosen.append(runs.sample(rng, size) if runs else rng.integers(total or 1, size=size))
+            chosen.append(own.sample(rng, size) if own else rng.integers(total or 1, size=size))
         rows, sizes = padded(chosen), np.array([[len(own)] for own in chosen])
         weights = (np.arange(rows.shape[1]) < sizes) / np.maximum(sizes, 1)
         return rows, weights.astype(np.float32)
@@ -79,9 +74,9 @@ class Samples:
     def take(self, rows: Array) -> Batch:
         """`rows` is [agents, steps], and counts from each agent's own first step."""
         device, firsts = self.actions.device, None
-        if self.runs:
-            pairs = zip(self.runs, rows, strict=True)
-            firsts = np.stack([runs.firsts(own) if runs else own >= 0 for runs, own in pairs])
+        if self.sequences:
+            pairs = zip(self.sequences, rows, strict=True)
+            firsts = np.stack([each.firsts(own) if each else own >= 0 for each, own in pairs])
         starts = np.where(self.counts > 0, self.counts.cumsum() - self.counts, 0)
         places = rows + starts[:, None]
         own = upload(places, device)

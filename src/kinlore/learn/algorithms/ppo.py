@@ -1,4 +1,4 @@
-"""One update of a group: PPO's loss, with imitation of the corpus added to each minibatch.
+"""PPO (arXiv 1707.06347), with imitation of the corpus added to each minibatch.
 
 A3C takes one step on a whole rollout. There every ratio is 1, so this is the policy gradient.
 """
@@ -10,22 +10,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinlore.base.tensors import Array
-from kinlore.config.settings import Learner
+from kinlore.base.seeds import derive_seed
+from kinlore.base.tensors import Array, prefixed, section
+from kinlore.config.settings import Hyperparameters
+from kinlore.envs.backends.twin import TwinBatch
+from kinlore.envs.batch import BatchEnv, EnvRecipe
 from kinlore.learn.algorithms import equations
 from kinlore.learn.algorithms.adam import FlatAdam
 from kinlore.learn.algorithms.advantages import Targets
-from kinlore.learn.algorithms.hyperparameters import HyperparameterTensors
-from kinlore.learn.algorithms.imitation import Demonstrations
+from kinlore.learn.algorithms.imitation import Demonstrations, Replays
 from kinlore.learn.algorithms.minibatches import Batch, Samples
-from kinlore.learn.collect.rollout_buffer import RolloutBuffer
-from kinlore.learn.networks.actor_critic import Network
+from kinlore.learn.algorithms.trainer import AgentConfig, States, Streams, Trainer
+from kinlore.learn.collect.device_stepper import DeviceStepper
+from kinlore.learn.collect.rollout_buffer import RolloutBuffer, collect
+from kinlore.learn.collect.stepper import HostStepper
+from kinlore.learn.device import Compute
+from kinlore.learn.networks.actor_critic import Network, build_network
 from kinlore.learn.transfer import download, upload
 
 # Teaches the policy the mask too, so that an agent still plays sensibly when given none.
 _MASKED_COEF = 0.05
-
-Streams = Sequence[np.random.Generator]  # One for each agent.
 
 
 class _Terms(NamedTuple):
@@ -38,30 +42,91 @@ class _Terms(NamedTuple):
     imitated: Tensor | None
 
 
-class Updater:
-    def __init__(
-        self,
-        network: Network,
-        settings: Learner,
-        rates: HyperparameterTensors,
-        pulse: Callable[[], None],
-    ) -> None:
-        self._network, self._settings, self._rates, self._pulse = network, settings, rates, pulse
-        self.targets = Targets(network, settings, rates, pulse)
-        self.optimiser = FlatAdam(network, rates.lr, rates.max_grad_norm)
-        self._rewards_entropy = bool(rates.entropy_coef.any())
+class PPO(Trainer):
+    def __init__(self, env: BatchEnv, configs: Sequence[AgentConfig], compute: Compute) -> None:
+        super().__init__(env, configs, compute)
+        seed = derive_seed(env.recipe.settings.seed, "first weights")
+        self.network = network = build_network(env.recipe, seed, len(configs))
+        network.to(compute.device).precision = compute.precision
+        table = np.array([list(config.hyperparameters.model_dump().values()) for config in configs])
+        columns = upload(table.T[..., None].clip(max=1e30).astype("f4", order="C"), compute.device)
+        self._hyper = hyper = dict(zip(Hyperparameters.model_fields, columns, strict=True))
+        self.targets = Targets(network, env.recipe, hyper)
+        self.optimiser = FlatAdam(network, hyper["lr"], hyper["max_grad_norm"])
+        self._rewards_entropy = bool(hyper["entropy_coef"].any())
+        self._demonstrations: Demonstrations | None = None
+        self._memory = network.blank_memories(self._settings.num_envs)
+        self._stepper: HostStepper | DeviceStepper | None = None
 
-    def update(
-        self, rollout: RolloutBuffer, demonstrations: Demonstrations | None, rngs: Streams
-    ) -> dict[str, Array]:
-        """Return metrics, each with a value for each agent."""
-        network, settings, targets = self._network, self._settings, self.targets
-        novelty = network.novelty
-        features, surprises = targets.surprises(novelty, rollout) if novelty else (None, None)
-        samples = targets.samples(rollout, surprises)
-        examples = (
-            demonstrations.samples(targets.spreads(), targets.values) if demonstrations else None
-        )
+    @staticmethod
+    def policy(recipe: EnvRecipe, networks: States) -> Network:
+        network = build_network(recipe, seed=0, agents=len(networks))
+        network.load_arrays(networks)
+        return network
+
+    def imitate(self, replays: Sequence[Replays]) -> None:
+        if any(replays):
+            gammas = [config.hyperparameters.gamma for config in self._configs]
+            self._demonstrations = Demonstrations(self.env.recipe, self.network, replays, gammas)
+
+    def trained_names(self) -> list[str]:
+        parameters = self.network.named_parameters(remove_duplicate=False)
+        return [f"network/{name}" for name, parameter in parameters if parameter.requires_grad]
+
+    def collect(self, steps: int, rngs: Streams) -> RolloutBuffer:
+        env, device, agents = self.env, self.compute.device, len(self._configs)
+        if self._stepper is None:
+            is_new = upload(self._start_episodes(), device).view(agents, -1, 1)
+            self._memory = torch.where(is_new, 0.0, self._memory)
+            if self.compute.hosts_twin and isinstance(env, TwinBatch):
+                self._stepper = DeviceStepper(env, agents, device, self._note_episodes, self.seeds)
+            else:
+                self._stepper = HostStepper(env, agents, device, self._note_episodes)
+        return collect(
+            self._stepper, self.network, self._memory, steps // self._settings.num_envs, rngs,
+            seeds=self.seeds, lives_end=env.recipe.settings.atari.episodic_life,
+        )  # fmt: skip
+
+    def _arrays(self) -> States:
+        if isinstance(self._stepper, DeviceStepper):
+            self._stepper.update_env()
+        optimisers, memories = self.optimiser.arrays(), download(self._memory).copy()
+        return [
+            {
+                **prefixed("network", network),
+                **prefixed("optimiser", optimisers[agent]),
+                "history/memory": memories[agent],
+                "history/running_returns": self.targets.running_returns[agent],
+            }
+            for agent, network in enumerate(self.network.arrays())
+        ]
+
+    def _load_arrays(self, states: States) -> None:
+        self.network.load_arrays([section("network", arrays) for arrays in states])
+        self.optimiser.load_arrays([section("optimiser", arrays) for arrays in states])
+        self._memory = upload(np.stack([s["history/memory"] for s in states]), self.compute.device)
+        self.targets.running_returns = np.stack([s["history/running_returns"] for s in states])
+
+    def _learn(self, steps: int, rngs: Streams) -> dict[str, Array]:
+        watch, encoder = self.env.recipe.watch, self.network.encoder
+        is_first = self._stepper is None and encoder.lacks_statistics()
+        with watch.phase("acting"):
+            rollout = self.collect(steps, rngs)
+        with watch.phase("learning"):
+            seen = [part.flatten(1, 2) for part in rollout.observations]
+            if is_first:  # It acted on blank inputs, at random, as a new policy does on any.
+                encoder.update_statistics(seen)
+            metrics = self._update(rollout, rngs)
+            # Only now, so that the update saw its observations as the policy had when it acted.
+            encoder.update_statistics(seen)
+        return metrics
+
+    def _update(self, rollout: RolloutBuffer, rngs: Streams) -> dict[str, Array]:
+        network, settings, targets = self.network, self._settings, self.targets
+        novelty, demos = network.novelty, self._demonstrations
+        features, bonuses = targets.bonuses(novelty, rollout) if novelty else (None, None)
+        samples = targets.samples(rollout, bonuses)
+        examples = demos.samples(targets.reward_scales(), targets.values) if demos else None
         if settings.network.encoder:  # Its dropout, if it has any, must repeat too.
             torch.manual_seed(int(rngs[0].integers(2**62)))
             network.train()
@@ -73,19 +138,17 @@ class Updater:
                     losses = losses + novelty(self._some(features, rows, rngs)).mean(1)
                 self.optimiser.step(losses)
                 terms.append(measured)
-                self._pulse()
+                self.env.recipe.pulse()
         if settings.network.encoder:
             network.eval()
         self.optimiser.check()
-        # Only now, so that the update saw its observations just as the policy had when it acted.
-        network.encoder.update_statistics([part.flatten(1, 2) for part in rollout.observations])
         named = {f"{settings.algorithm}/{name}": mean for name, mean in _means(terms).items()}
         return named | ({"novelty": download(novelty.usual_error)} if novelty else {})
 
     def _epochs(self, samples: Samples, rngs: Streams) -> Iterator[Iterable[tuple[Array, Batch]]]:
         settings = self._settings
         epochs, count = settings.epochs, round(samples.counts[0] / settings.minibatch_size)
-        if settings.algorithm == "a3c":
+        if settings.traits.single_step:
             epochs = count = 1
         if count <= 1:  # A single minibatch is the same in any order.
             (rows,) = samples.minibatches(rngs, 1)
@@ -98,20 +161,20 @@ class Updater:
         self, batch: Batch, examples: Samples | None, rngs: Streams
     ) -> tuple[Tensor, _Terms]:
         """Return each agent's loss."""
-        network, rates, own = self._network, self._rates, batch.actions.shape[1]
+        network, hyper, own = self.network, self._hyper, batch.actions.shape[1]
         old_log_probs, advantages, ceilings, *_ = batch.targets.unbind(2)
         if examples:
             rows, weights = examples.sample(rngs, (own + 1) // 2)
-            shown = examples.take(rows)
-            batch = batch.followed_by(shown)
+            expert = examples.take(rows)
+            batch = batch.followed_by(expert)
         outputs, values, _ = network.forward(batch.observations, batch.recurrent)
         log_probs, entropy, masked_loss = network.head.score(outputs, batch.masks, batch.actions)
         imitated = imitation = None
         if examples:
             # Copy only steps that did better than the agent expects, so that it can outgrow them.
             counted = upload(weights, network.device)
-            imitated = counted * (shown.targets[..., 0] > values.detach()[:, 0, own:])
-            imitation = -rates.imitation_coef * imitated * log_probs[:, own:]
+            imitated = counted * (expert.targets[..., 0] > values.detach()[:, 0, own:])
+            imitation = -hyper["imitation_coef"] * imitated * log_probs[:, own:]
             if masked_loss is not None:
                 imitation = imitation + _MASKED_COEF * counted * masked_loss[:, own:]
             log_probs, values = log_probs[:, :own], values[..., :own]
@@ -119,9 +182,9 @@ class Updater:
         gains = equations.clipped_gains(log_ratios, advantages, ceilings)
         misses = values - batch.targets[..., 3:].mT
         errors = (misses * misses).sum(1)
-        losses = rates.value_coef * errors - gains
+        losses = hyper["value_coef"] * errors - gains
         if self._rewards_entropy:
-            losses = losses - rates.entropy_coef * entropy()[:, :own]
+            losses = losses - hyper["entropy_coef"] * entropy()[:, :own]
         if masked_loss is not None:
             losses = losses + _MASKED_COEF * masked_loss[:, :own]
         losses = losses.mean(1) if imitation is None else losses.mean(1) + imitation.sum(1)

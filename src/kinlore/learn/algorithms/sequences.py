@@ -1,10 +1,10 @@
-"""The runs of consecutive steps that a network with memory learns from."""
+"""The sequences of steps that a recurrent network learns from."""
 
 import numpy as np
 
 from kinlore.base.tensors import Array
 
-LONGEST_RUN = 64  # How far back a gradient reaches.
+LONGEST_SEQUENCE = 64  # How far back a gradient reaches.
 
 
 class Sequences:
@@ -14,19 +14,19 @@ class Sequences:
         """`order` lists rows as they followed each other; `firsts` marks where episodes begin."""
         starts = np.flatnonzero(firsts)
         ages = np.arange(len(order)) - starts[np.cumsum(firsts) - 1]
-        cuts = ages % LONGEST_RUN == 0
-        self._runs = np.split(order, np.flatnonzero(cuts)[1:])
+        cuts = ages % LONGEST_SEQUENCE == 0
+        self._pieces = np.split(order, np.flatnonzero(cuts)[1:])
         self._previous = np.empty_like(order)
         self._previous[order] = np.where(cuts, -1, np.roll(order, 1))
 
     def shuffled(self, rng: np.random.Generator) -> Array:
-        return np.concatenate([self._runs[index] for index in rng.permutation(len(self._runs))])
+        return np.concatenate([self._pieces[n] for n in rng.permutation(len(self._pieces))])
 
     def sample(self, rng: np.random.Generator, count: int) -> Array:
-        """Return `count` rows or a few more, since a run's end is what its start is kept for."""
+        """Return `count` rows or a few more, since a sequence is taken whole."""
         chosen = []
         while count > 0:
-            chosen.append(self._runs[rng.integers(len(self._runs))])
+            chosen.append(self._pieces[rng.integers(len(self._pieces))])
             count -= len(chosen[-1])
         return np.concatenate(chosen)
 

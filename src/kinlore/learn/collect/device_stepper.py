@@ -7,12 +7,12 @@ from torch import Tensor
 from kinlore.base.tensors import Array
 from kinlore.envs.backends.twin import TwinBatch
 from kinlore.envs.batch import Outcome
-from kinlore.learn.collect.stepper import Draws, OnEnd, Played
+from kinlore.learn.collect.stepper import OnEnd, RandomDraws, Transitions
 from kinlore.learn.transfer import download, namespace, pick, upload
 
 
 class DeviceStepper:
-    """The `Stepper` that takes over from `env`, whose books it makes up after each rollout."""
+    """As `HostStepper`. It takes over from `env`, whose records it updates after each rollout."""
 
     def __init__(
         self, env: TwinBatch, agents: int, device: torch.device, on_end: OnEnd, seeds: range
@@ -28,7 +28,7 @@ class DeviceStepper:
         self._seeds, self._is_loaded = seeds, np.zeros(len(seeds), bool)
         self._starts = [t.new_zeros(len(seeds), *t.shape[1:]) for t in (*self._state, *self._seen)]
 
-    def begin(self, draws: Draws) -> None:
+    def begin(self, draws: RandomDraws) -> None:
         self._draws, places = draws, draws.seeds - self._seeds.start
         if len(missing := np.unique(places[~self._is_loaded[places]])):
             self._load(missing)
@@ -54,7 +54,7 @@ class DeviceStepper:
         env.recipe.pulse()
         return self._by_agent(ended)
 
-    def finish(self) -> Played:
+    def finish(self) -> Transitions:
         env, columns = self._env, [torch.stack(each) for each in zip(*self._log, strict=True)]
         outcomes = []
         for seeds, actions, *taken in zip(
@@ -70,9 +70,10 @@ class DeviceStepper:
         breaks[-1] = True
         places = upload(np.flatnonzero(breaks), self._device)
         last = [pick(reached.flatten(0, 1), places) for reached in columns[4:]]
-        return Played(outcome, np.zeros_like(breaks), last)
+        return Transitions(outcome, np.zeros_like(breaks), last)
 
     def update_env(self) -> None:
+        """Bring the state on the host up to date, so that it can be saved."""
         for array, tensor in zip(self._env.state, self._state, strict=True):
             array[:] = download(tensor)
         self._env.observe(self._env.rows)

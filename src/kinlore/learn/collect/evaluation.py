@@ -1,30 +1,45 @@
 """Play whole episodes with a group's policies, to score them."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
 from kinlore.base.seeds import stream
+from kinlore.base.tensors import Array
 from kinlore.envs.batch import BatchEnv
 from kinlore.envs.sticky import as_played
-from kinlore.learn.networks.actor_critic import Network
+
+
+class Policy(Protocol):
+    agents: int
+
+    def act(
+        self, observations: list[Array], masks: Array | None, memories: Array,
+        rng: np.random.Generator | None,
+    ) -> tuple[Array, Array]:  # fmt: skip
+        """Take [agents, batch, ...]. Return actions in the policy's terms, and the new memories.
+
+        Actions are sampled, with the same noise for each agent, or without `rng` the most likely.
+        """
 
 
 def play(
-    env: BatchEnv, network: Network, seeds: Sequence[int], rng: np.random.Generator | None
+    env: BatchEnv, policy: Policy, seeds: Sequence[int], rng: np.random.Generator | None
 ) -> list[list[dict[str, float]]]:
     """Return, for each agent, the measures of one episode from each seed.
 
     Every episode is played to its end: stopping at the first few to finish would favour short ones.
     """
-    lanes = env.rows.reshape(network.agents, -1)[:, : len(seeds)]
+    lanes = env.rows.reshape(policy.agents, -1)[:, : len(seeds)]
     results: list[dict[int, dict[str, float]]] = [{} for _ in lanes]
     started, is_playing = [lanes.shape[1]] * len(lanes), np.ones(lanes.shape, bool)
     env.reset(lanes.ravel(), np.tile(seeds[: lanes.shape[1]], len(lanes)))
-    memories, chance = network.blank_memories(lanes.shape[1]).numpy(), stream(seeds[0], "as played")
+    memories = np.zeros((*lanes.shape, env.recipe.settings.learner.network.memory), np.float32)
+    chance = stream(seeds[0], "as played")
     while len(rows := lanes[is_playing]):
         seen = [part.take(lanes, axis=0) for part in env.observations]
-        actions, memories = network.act(seen, env.masks_of(lanes), memories, rng)
+        actions, memories = policy.act(seen, env.masks_of(lanes), memories, rng)
         executed = env.actions.to_executed(actions[is_playing])
         ended = env.step(rows, as_played(env, rows, executed, chance.random(len(rows)))).ended
         if not ended.any():

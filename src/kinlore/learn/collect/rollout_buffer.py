@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from kinlore.base.tensors import Array
-from kinlore.learn.collect.stepper import Draws, Stepper
+from kinlore.learn.collect.device_stepper import DeviceStepper
+from kinlore.learn.collect.stepper import HostStepper, RandomDraws
 from kinlore.learn.networks.actor_critic import Network
 from kinlore.learn.networks.recurrent import RecurrentState
 from kinlore.learn.transfer import padded, pick, upload
@@ -27,7 +28,7 @@ class RolloutBuffer:
     rewards: Array
     terminated: Array  # With `atari.episodic_life`, these two count a lost life too.
     ended: Array
-    breaks: Array  # See `Played`.
+    breaks: Array  # See `Transitions`.
     # [agents, most breaks, ...]: each break's index among its agent's steps, and what it led to.
     last_places: Tensor
     last_observations: list[Tensor]
@@ -42,20 +43,14 @@ class RolloutBuffer:
 
 
 def collect(
-    stepper: Stepper,
-    network: Network,
-    memory: Tensor,
-    steps: int,
-    rngs: Sequence[np.random.Generator],
-    *,
-    seeds: range,
-    lives_end: bool = False,
-) -> RolloutBuffer:
+    stepper: HostStepper | DeviceStepper, network: Network, memory: Tensor, steps: int,
+    rngs: Sequence[np.random.Generator], *, seeds: range, lives_end: bool,
+) -> RolloutBuffer:  # fmt: skip
     """`memory` is updated in place. New episodes take their seeds from `seeds`."""
     (agents, copies, _), device = memory.shape, network.device
     noise = upload(np.stack([network.head.noise(rng, steps, copies) for rng in rngs], 1), device)
     stepper.begin(
-        Draws(
+        RandomDraws(
             np.hstack([rng.integers(seeds.start, seeds.stop, (steps, copies)) for rng in rngs]),
             np.hstack([rng.random((steps, copies)) for rng in rngs]),
         )
@@ -76,15 +71,15 @@ def collect(
             ended = stepper.step(chosen)
             if network.memory:
                 torch.mul(after, ~ended.to(device).unsqueeze(2), out=memory)
-    played = stepper.finish()
+    transitions = stepper.finish()
 
     def by_agent(array: Array) -> Array:
         return np.ascontiguousarray(array.reshape(steps, agents, copies).swapaxes(0, 1))
 
-    rewards, terminated, truncated = played.outcome
+    rewards, terminated, truncated = transitions.outcome
     breaks = terminated | truncated
     breaks[-1] = True
-    terminated = terminated | (played.setbacks & lives_end)
+    terminated = terminated | (transitions.setbacks & lives_end)
     own_breaks, orders = by_agent(breaks), by_agent(breaks.cumsum() - 1)
     places = padded([np.flatnonzero(own) for own in own_breaks])
     last_rows = upload(np.take_along_axis(orders.reshape(agents, -1), places, 1), device)
@@ -108,6 +103,6 @@ def collect(
         ended=by_agent(terminated | truncated),
         breaks=own_breaks,
         last_places=last_places,
-        last_observations=[pick(part, last_rows) for part in played.last_observations],
+        last_observations=[pick(part, last_rows) for part in transitions.last_observations],
         last_memories=after.gather(1, last_places.unsqueeze(2).expand(-1, -1, after.shape[2])),
     )

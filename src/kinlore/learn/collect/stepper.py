@@ -4,8 +4,7 @@ Each agent has a block of the environment's rows.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,15 +17,14 @@ from kinlore.learn.networks.actor_critic import diverged
 from kinlore.learn.transfer import download, upload
 
 
-class Draws(NamedTuple):
-    """A rollout's chances, drawn beforehand from each agent's own stream: [steps, rows]."""
+class RandomDraws(NamedTuple):
+    """Drawn before a rollout, from each agent's own stream: [steps, rows]."""
 
     seeds: Array  # Of the episode that begins if this step ends one.
-    luck: Array
+    sticky: Array  # Uniform, for Atari's sticky actions.
 
 
-@dataclass(frozen=True, slots=True)
-class Played:
+class Transitions(NamedTuple):
     """Arrays are [steps, rows]."""
 
     outcome: Outcome
@@ -36,43 +34,29 @@ class Played:
     last_observations: list[Tensor]
 
 
-class Stepper(Protocol):
-    observations: list[Tensor]  # [agents, copies, ...]
-    masks: Tensor | None
-
-    def begin(self, draws: Draws) -> None: ...
-
-    def step(self, actions: Tensor) -> Tensor:
-        """Return which copies ended an episode."""
-
-    def finish(self) -> Played: ...
-
-    def update_env(self) -> None:
-        """Bring the environment on the host up to date, so that it can be saved."""
-
-
 OnEnd = Callable[[Array], None]  # Given rows whose episodes have ended, before they are reset.
 
 
 class HostStepper:
-    """For any environment."""
+    """For any environment. Its tensors are [agents, copies, ...]."""
 
     def __init__(self, env: BatchEnv, agents: int, device: torch.device, on_end: OnEnd) -> None:
         self._env, self._agents, self._device, self._on_end = env, agents, device, on_end
         self.observations = [self._by_agent(part) for part in env.observations]
         self.masks = None if env.masks is None else self._by_agent(env.masks)
 
-    def begin(self, draws: Draws) -> None:
+    def begin(self, draws: RandomDraws) -> None:
         self._draws = draws
         self._outcomes: list[tuple[Array, ...]] = []
         self._last: list[list[Array]] = []
 
     def step(self, actions: Tensor) -> Tensor:
+        """Return which copies ended an episode."""
         env, draws, step = self._env, self._draws, len(self._outcomes)
         chosen = download(actions).reshape(env.size, -1)
         if chosen.dtype.kind == "f" and not np.isfinite(chosen).all():
             raise diverged()  # Or the environment would take the blame.
-        executed = as_played(env, env.rows, env.actions.to_executed(chosen), draws.luck[step])
+        executed = as_played(env, env.rows, env.actions.to_executed(chosen), draws.sticky[step])
         outcome = env.step(env.rows, executed)
         self._outcomes.append((*outcome, env.setbacks.copy()))
         flags = outcome.ended
@@ -84,13 +68,10 @@ class HostStepper:
             env.reset(ended, draws.seeds[step, ended])
         return self._by_agent(flags)
 
-    def finish(self) -> Played:
+    def finish(self) -> Transitions:
         *outcome, setbacks = map(np.stack, zip(*self._outcomes, strict=True))
         last = [upload(np.concatenate(p), self._device) for p in zip(*self._last, strict=True)]
-        return Played(Outcome(*outcome), setbacks, last)
-
-    def update_env(self) -> None:
-        """It never falls behind."""
+        return Transitions(Outcome(*outcome), setbacks, last)
 
     def _by_agent(self, array: Array) -> Tensor:
         return torch.from_numpy(array.reshape(self._agents, -1, *array.shape[1:]))

@@ -12,7 +12,6 @@ from kinlore.base.errors import WorkError
 from kinlore.base.tensors import Array
 from kinlore.envs.actions import Actions
 from kinlore.envs.batch import EnvRecipe
-from kinlore.envs.codec import Observations
 from kinlore.learn.networks.encoders import BuiltInEncoder, UserEncoder, examples
 from kinlore.learn.networks.heads import CategoricalHead, GaussianHead
 from kinlore.learn.networks.layers import Hidden, Linear
@@ -65,18 +64,11 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return self.policy.weight.device
 
-    def widen(self, agents: int) -> None:
-        """Turn one agent's network into a group's. One with a user's encoder stays single."""
-        for tensor in self.state_dict(keep_vars=True).values() if agents > 1 else ():
-            tensor.data = tensor.data.repeat_interleave(agents, dim=0)
-        self.agents = agents
-
     def forward(self, observations: Sequence[Tensor], recurrent: RecurrentState) -> NetworkOutput:
         features, memories = self.features(observations, recurrent)
-        with self._mixed():
-            hidden = for_value = self.hidden.forward(features).float()
-            if self.value_hidden is not None:
-                for_value = self.value_hidden.forward(features).float()
+        hidden = for_value = self._through(self.hidden, features)
+        if self.value_hidden is not None:
+            for_value = self._through(self.value_hidden, features)
         return NetworkOutput(self.policy.forward(hidden), self.value.forward(for_value), memories)
 
     def policy_outputs(
@@ -86,16 +78,11 @@ class Network(nn.Module):
         if self.value_hidden is None:
             return self.forward(observations, recurrent)
         features, memories = self.features(observations, recurrent)
-        with self._mixed():
-            hidden = self.hidden.forward(features).float()
-        return self.policy.forward(hidden), None, memories
+        return self.policy.forward(self._through(self.hidden, features)), None, memories
 
     def values(self, observations: Sequence[Tensor], recurrent: RecurrentState) -> Tensor:
-        features, _ = self.features(observations, recurrent)
-        with self._mixed():
-            layers = self.hidden if self.value_hidden is None else self.value_hidden
-            hidden = layers.forward(features).float()
-        return self.value.forward(hidden)
+        layers = self.hidden if self.value_hidden is None else self.value_hidden
+        return self.value.forward(self._through(layers, self.features(observations, recurrent)[0]))
 
     def features(
         self, observations: Sequence[Tensor], recurrent: RecurrentState
@@ -114,17 +101,9 @@ class Network(nn.Module):
         return torch.zeros(self.agents, count, self._memory_width, device=self.device)
 
     def act(
-        self,
-        observations: Observations,
-        masks: Array | None,
-        memories: Array,
+        self, observations: list[Array], masks: Array | None, memories: Array,
         rng: np.random.Generator | None,
-    ) -> tuple[Array, Array]:
-        """On the CPU, return actions in the policy's terms, and the new memories.
-
-        Actions are sampled, with the same noise for each agent, or without `rng` the most likely.
-        """
-
+    ) -> tuple[Array, Array]:  # fmt: skip
         def own(array: Array | None) -> Any:
             return None if array is None else torch.from_numpy(array)
 
@@ -165,17 +144,26 @@ class Network(nn.Module):
         """Return the biases that are columns here, and plain vectors in a checkpoint."""
         return [f"{name}.bias" for name, each in self.named_modules() if isinstance(each, Linear)]
 
+    def _through(self, layers: Hidden, features: Tensor) -> Tensor:
+        with self._mixed():
+            return layers.forward(features).float()
+
     def _mixed(self) -> AbstractContextManager[Any]:
         if self.precision == torch.float32:
             return nullcontext()
         return torch.autocast(self.device.type, self.precision)
 
 
-def build_network(recipe: EnvRecipe, seed: int) -> Network:
+def build_network(recipe: EnvRecipe, seed: int, agents: int = 1) -> Network:
+    """Every agent gets the same weights. A network with a user's encoder serves only one."""
     # Loading an agent must not disturb the random stream of the caller's own program.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return Network(recipe)
+        network = Network(recipe)
+    for tensor in network.state_dict(keep_vars=True).values() if agents > 1 else ():
+        tensor.data = tensor.data.repeat_interleave(agents, dim=0)
+    network.agents = agents
+    return network
 
 
 def use_one_thread() -> None:

@@ -1,7 +1,7 @@
 """Layers that serve a group of agents at once.
 
 The first axis of every weight, statistic and batch is the agent. A layer is built for one agent,
-and `Network.widen` repeats it.
+and `build_network` repeats it.
 """
 
 import itertools

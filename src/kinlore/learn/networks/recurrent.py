@@ -29,11 +29,11 @@ class Memory(nn.Module):
         gates, firsts = self.gru.from_inputs(self.inputs(features.mT).relu().mT), recurrent.firsts
         if firsts is None:
             return self.gru(gates, recurrent.memories)
-        # The runs are laid side by side, as [time, agents, runs], and stepped together.
+        # Sequences are laid side by side, as [time, agents, sequences], and stepped together.
         agents = np.arange(len(firsts))[:, None]
-        starts, runs = padded([np.flatnonzero(own) for own in firsts]), firsts.cumsum(1) - 1
-        times = np.arange(firsts.shape[1]) - starts[agents, runs]
-        places = tuple(upload(index, gates.device) for index in (times, agents, runs))
+        starts, lanes = padded([np.flatnonzero(own) for own in firsts]), firsts.cumsum(1) - 1
+        times = np.arange(firsts.shape[1]) - starts[agents, lanes]
+        places = tuple(upload(index, gates.device) for index in (times, agents, lanes))
         laid = gates.new_zeros(times.max() + 1, *starts.shape, gates.shape[2])
         states = [recurrent.memories[places[1], upload(starts, gates.device)]]
         for step in laid.index_put(places, gates):

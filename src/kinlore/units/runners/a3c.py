@@ -58,8 +58,8 @@ class _Leader:
             self._shared.copy_to_trainer()
         updates = (trainer.steps_taken - first_step) / self._job.conf.settings.learner.rollout_size
         rate, processes = updates / max(time.monotonic() - started, 1e-9), len(self._orders) + 1
-        for agent_stats in trainer.stats:
-            agent_stats.count({"a3c/updates_per_second": rate, "a3c/processes": processes})
+        for stats in trainer.stats:
+            stats.count({"a3c/updates_per_second": rate, "a3c/processes": processes})
 
     def _unclaimed(self) -> int:
         return self._group.steps_left - sum(map(sum, self._orders.values()))
@@ -132,9 +132,9 @@ def assist(job: Job, opened: ExitStack) -> Callable[[Message], Message]:
         trainer, cut = group.trainer, group.trainer.env.episodes_cut
         for _ in range(request.header["rollouts"]):
             shared.learn_once(learner.rollout_size)
-        arrays, sums = trainer.agent_stats_contents()
-        for agent_stats in trainer.stats:
-            agent_stats.clear()
+        arrays, sums = trainer.stats_contents()
+        for stats in trainer.stats:
+            stats.clear()
         return Message(arrays, {"sums": sums, "cut": trainer.env.episodes_cut - cut})
 
     return reply_to

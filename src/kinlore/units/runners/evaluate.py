@@ -8,8 +8,9 @@ from kinlore.base.seeds import stream
 from kinlore.base.tensors import section, unpack
 from kinlore.corpus.discovery import pack_discoveries, record
 from kinlore.envs.registry import open_for_episodes
+from kinlore.learn.algorithms.trainer import trainer_class
 from kinlore.learn.collect.evaluation import play
-from kinlore.learn.networks.actor_critic import build_network, use_one_thread
+from kinlore.learn.networks.actor_critic import use_one_thread
 from kinlore.units.conf import DISCOVERIES_FILE, Episodes, EvaluateTask, Manifest
 from kinlore.units.runners.job import Job
 
@@ -18,15 +19,13 @@ _KEPT = 4
 
 def run_evaluate(job: Job, task: EvaluateTask) -> Manifest:
     use_one_thread()
-    checkpoints = [unpack(job.folder.read_input(blob))[0] for blob in task.inputs()]
-    network = build_network(job.recipe, seed=0)
-    network.widen(len(checkpoints))
-    network.load_arrays([section("network", arrays) for arrays in checkpoints])
+    networks = [section("network", unpack(job.folder.read_input(b))[0]) for b in task.inputs()]
+    policy = trainer_class(job.recipe).policy(job.recipe, networks)
     job.control.watch.switch("acting")
     seeds = range(task.first_seed, task.first_seed + task.episodes)
     rng = None if task.deterministic else stream(task.first_seed, "actions")
-    with open_for_episodes(job.recipe, task.episodes, agents=len(checkpoints)) as env:
-        first, *rivals = map(_by_metric, play(env, network, seeds, rng))
+    with open_for_episodes(job.recipe, task.episodes, agents=len(networks)) as env:
+        first, *rivals = map(_by_metric, play(env, policy, seeds, rng))
         # Each copy still holds its last episode. A later replay shows if an edit matters.
         lanes = env.rows[env.lengths > 0]
         played = [record(env, row) for row in lanes[np.argsort(-env.returns[lanes])][:_KEPT]]

@@ -1,7 +1,6 @@
 """The `learn` unit: train a group of agents, all at once, from their start to their target."""
 
 import itertools
-from collections.abc import Sequence
 
 from kinlore.base.errors import WorkError
 from kinlore.envs.registry import open_batch
@@ -38,21 +37,16 @@ def _groups(job: Job, task: LearnTask) -> list[list[AgentSpec]]:
 
 
 def _train_group(
-    job: Job,
-    specs: Sequence[AgentSpec],
-    compute: device.Compute,
-    before: Manifest,
-    *,
-    is_last: bool,
+    job: Job, specs: list[AgentSpec], compute: device.Compute, before: Manifest, *, is_last: bool
 ) -> Manifest:
     """Return `before`, the manifest of the unit's earlier groups, with this one added."""
     learner, control = job.conf.settings.learner, job.control
-    size, is_a3c = len(specs) * learner.num_envs, learner.algorithm == "a3c"
-    with open_batch(job.recipe, size) if is_a3c else open_subproc_batch(job, size) as env:
+    size, runs_copies = len(specs) * learner.num_envs, learner.traits.runs_copies
+    with open_batch(job.recipe, size) if runs_copies else open_subproc_batch(job, size) as env:
         group = LearnGroup(job, specs, env, compute)
         trainer = group.trainer
         control.count_steps = lambda: before.env_steps + len(specs) * trainer.steps_taken
-        if is_a3c and group.steps_left > 0:
+        if runs_copies and group.steps_left > 0:
             lead(job, group)
         while group.steps_left > 0:
             trainer.learn_once(trainer.next_rollout(group.steps_left))
@@ -61,9 +55,7 @@ def _train_group(
         if not is_last:
             group.save()
         files = group.write_outputs()
-    metrics = {
-        p.name: agent_stats.metrics() for p, agent_stats in zip(specs, trainer.stats, strict=True)
-    }
+    metrics = {spec.name: own.metrics() for spec, own in zip(specs, trainer.stats, strict=True)}
     return Manifest(
         env_steps=control.count_steps(),
         replay_steps=before.replay_steps + group.replay_steps + trainer.replay_steps,

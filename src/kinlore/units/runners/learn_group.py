@@ -12,8 +12,8 @@ from kinlore.corpus.retention import within
 from kinlore.corpus.verify import verify
 from kinlore.envs.batch import BatchEnv
 from kinlore.envs.registry import open_for_episodes
-from kinlore.learn.algorithms.imitation import Shown, show
-from kinlore.learn.algorithms.trainer import AgentConfig, Trainer
+from kinlore.learn.algorithms.imitation import Replays, replay_corpus
+from kinlore.learn.algorithms.trainer import AgentConfig, trainer_class
 from kinlore.learn.device import CPU, Compute
 from kinlore.units.conf import AgentSpec, LearnTask, checkpoint_file, discoveries_file
 from kinlore.units.runners.job import Job
@@ -30,7 +30,7 @@ class LearnGroup:
         """Each of A3C's helpers has a number, and with it streams and episodes of its own."""
         task = job.conf.task
         assert isinstance(task, LearnTask)
-        self._job, self.specs, self._compute = job, specs, compute
+        self._job, self.specs = job, specs
         self._saved = checkpoint_file(specs[0].name)
         self.steps = specs[0].target_env_steps - specs[0].start_env_steps  # For each agent.
         self.replay_steps = 0
@@ -44,14 +44,14 @@ class LearnGroup:
             )
             for spec in specs
         ]
-        self.trainer = Trainer(env, configs, compute)
+        self.trainer = trainer_class(job.recipe)(env, configs, compute)
         self.trainer.seeds = job.conf.assigned_seeds or self.trainer.seeds
         self.trainer.load_states(list(map(self._inherit, specs, self.trainer.states())))
         with job.control.watch.phase("replaying"):
-            shown = {blob: self._show(blob) for blob in dict.fromkeys(p.corpus for p in specs)}
-            self.trainer.imitate([shown[spec.corpus] for spec in specs])
+            replays = {blob: self._replay(blob) for blob in {spec.corpus for spec in specs}}
+            self.trainer.imitate([replays[spec.corpus] for spec in specs])
         if subproc:
-            self.trainer.forget_episodes()
+            self.trainer.open_episodes = [{} for _ in specs]
         else:
             self._resume()  # Only now, so that a cut does not change the demonstrations.
 
@@ -61,7 +61,7 @@ class LearnGroup:
 
     def save(self) -> None:
         with self._job.control.watch.phase("saving"):
-            arrays, sums = self.trainer.agent_stats_contents()
+            arrays, sums = self.trainer.stats_contents()
             for index, state in enumerate(self.trainer.states()):
                 arrays |= prefixed(str(index), state)
             header = {"steps_taken": self.trainer.steps_taken, "sums": sums}
@@ -71,33 +71,29 @@ class LearnGroup:
         trainer, write = self.trainer, self._job.folder.write_output
         files: dict[str, str] = {}
         header, most_steps = {"trained": trainer.trained_names()}, self.steps * _MOST_REPORTED_SHARE
-        for spec, state, agent_stats in zip(
-            self.specs, trainer.states(), trainer.stats, strict=True
-        ):
+        for spec, state, stats in zip(self.specs, trainer.states(), trainer.stats, strict=True):
             files |= write(checkpoint_file(spec.name), pack(state, header))
-            latest = within(
-                reversed(agent_stats.successes), len(agent_stats.successes), int(most_steps)
-            )
+            latest = within(reversed(stats.successes), len(stats.successes), int(most_steps))
             if reported := self._replayable(latest[::-1]):
                 files |= write(discoveries_file(spec.name), pack_discoveries(reported))
         return files
 
     def _replayable(self, found: list[Discovery]) -> list[Discovery]:
         """A device rounds in its own way, so an episode of floats may go otherwise on a CPU."""
-        if not found or not self._compute.hosts_twin or not self._job.conf.facts.twin:
+        if not found or not self.trainer.compute.hosts_twin or not self._job.conf.facts.twin:
             return found
         with open_for_episodes(self._job.recipe, len(found)) as env:
             verdicts = found if env.exact_state else verify(env, found, tighten=False)
         self.replay_steps += env.steps_taken
         return [verdict for verdict in verdicts if isinstance(verdict, Discovery)]
 
-    def _show(self, corpus: str | None) -> Shown:
+    def _replay(self, corpus: str | None) -> Replays:
         if corpus is None:
             return []
         discoveries = unpack_discoveries(self._job.folder.read_input(corpus))
-        shown, steps = show(self._job.recipe, discoveries)
+        replays, steps = replay_corpus(self._job.recipe, discoveries)
         self.replay_steps += steps
-        return shown
+        return replays
 
     def _resume(self) -> None:
         with contextlib.suppress(ValueError):  # Then start the unit over.
