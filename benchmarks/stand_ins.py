@@ -17,9 +17,12 @@ from kinlore.coordinator.store import accounts
 from kinlore.coordinator.store.host_store import Caller
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.corpus.discovery import Discovery, pack_discoveries
-from kinlore.units.conf import DISCOVERIES_FILE, Manifest, checkpoint_file, discoveries_file
 from kinlore.units.control import Control
 from kinlore.units.folder import UnitFolder
+from kinlore.units.kinds.base import DISCOVERIES_FILE, Manifest, checkpoint_file
+from kinlore.units.kinds.evaluate import EvaluateResult
+from kinlore.units.kinds.learn import LearnResult, discoveries_file
+from kinlore.units.kinds.verify import VerifyResult
 from kinlore.units.protocol import Failure, Lease, Profile
 from kinlore.units.runners.run import run_unit
 from kinlore.worker.host_info import package_versions
@@ -71,12 +74,14 @@ def finish(coordinator: WorkspaceCoordinator, lease: Lease) -> Failure | None:
         return coordinator.get_blob(lease.attempt, blob)
 
     if task.kind == "verify":
-        return _hand_in(coordinator, lease, Manifest(), {DISCOVERIES_FILE: read(task.claims)})
+        return _hand_in(coordinator, lease, VerifyResult(), {DISCOVERIES_FILE: read(task.claims)})
     if task.kind == "evaluate":
         first, *rivals = (
             {"return": (float(int(blob[:2], 16)),) * task.episodes} for blob in task.inputs()
         )
-        manifest = Manifest(episodes=first, rivals=dict(zip(task.rivals, rivals, strict=True)))
+        manifest = EvaluateResult(
+            episodes=first, rivals=dict(zip(task.rivals, rivals, strict=True))
+        )
         return _hand_in(coordinator, lease, manifest, {})
     (spec,) = task.agents
     arrays, header = unpack(read(spec.parent))
@@ -91,7 +96,7 @@ def finish(coordinator: WorkspaceCoordinator, lease: Lease) -> Failure | None:
     files[discoveries_file(spec.name)] = pack_discoveries([found])
     metrics = {spec.name: {"length": float(EPISODE_STEPS)}}
     return _hand_in(
-        coordinator, lease, Manifest(env_steps=lease.conf.steps, metrics=metrics), files
+        coordinator, lease, LearnResult(env_steps=lease.conf.steps, metrics=metrics), files
     )
 
 

@@ -17,7 +17,8 @@ from kinlore.coordinator.store import corpus_store
 from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discoveries
 from kinlore.corpus.jsonl import MAX_FILE_BYTES, Line, format_line, parse_lines
 from kinlore.envs.batch import EnvRecipe
-from kinlore.units.conf import DISCOVERIES_FILE, VerifyTask
+from kinlore.units.kinds.base import DISCOVERIES_FILE
+from kinlore.units.kinds.verify import VerifyTask
 
 MOST_REJECTED = 100_000
 _ALWAYS_READ = 1000  # Lines.

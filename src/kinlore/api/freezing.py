@@ -18,7 +18,7 @@ _SOURCES = Path(frozen.__file__).parent
 _EXE = ".exe" if sys.platform == "win32" else ""
 # These are imported by names that are only text, so PyInstaller cannot find them by itself.
 _BY_NAME = ["gymnasium.envs.classic_control", "gymnasium.envs.toy_text", "gymnasium.wrappers"]
-_BY_NAME += ["kinlore.learn.algorithms"]
+_BY_NAME += ["kinlore.learn.algorithms", "kinlore.units.runners"]
 _WHOLE = ("minigrid", "ale_py")
 _VERSIONED = ("kinlore", "torch", "numpy", "gymnasium", "minigrid", "ale_py")
 # Libraries reach for these if they happen to be installed, and no unit needs them.

@@ -14,10 +14,13 @@ from kinlore.base.seeds import EVALUATION, consecutive_seeds
 from kinlore.config.keys import flatten
 from kinlore.config.resolve import check
 from kinlore.envs.batch import EnvRecipe
+from kinlore.envs.registry import without_twin
 from kinlore.envs.standalone import as_published
 from kinlore.population.statistics import score_interval
-from kinlore.units.conf import EvaluateTask, Task, UnitConf
+from kinlore.units.conf import UnitConf
 from kinlore.units.folder import UnitFolder
+from kinlore.units.kinds.base import Task
+from kinlore.units.kinds.evaluate import EvaluateTask
 from kinlore.worker.standalone import probe_alone, run_alone
 
 _EVALUATION_SETTINGS = (
@@ -35,14 +38,13 @@ def standalone_unit(
     study: str, recipe: EnvRecipe, task: Task, only_input: bytes
 ) -> Iterator[UnitFolder]:
     """Run a unit in the real package, never the twin, and give its finished folder."""
-    facts = recipe.facts.model_copy(update={"twin": False})
     conf = UnitConf(
         study=study,
         generation=0,
         task=task,
         settings=recipe.settings,
         source=recipe.source,
-        facts=facts,
+        facts=without_twin(recipe).facts,
     )
     with tempfile.TemporaryDirectory(prefix="kinlore-") as scratch:
         folder = UnitFolder(Path(scratch, "unit"))

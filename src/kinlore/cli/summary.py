@@ -13,10 +13,10 @@ from kinlore.cli.options import DEFAULT_WORKSPACE
 from kinlore.coordinator.reports.comparison import Estimate, Group
 from kinlore.coordinator.reports.status import AgentStatus, Status
 from kinlore.coordinator.schedules.merging import MERGED
+from kinlore.units.kinds import KINDS
 
 _MOST_AGENTS_SHOWN = 20
 _MOST_PHASES_SHOWN = 5
-_DOINGS = {"scout": "scouting", "verify": "verifying", "evaluate": "evaluating"}
 
 
 def describe_state(status: Status) -> str:
@@ -86,7 +86,9 @@ def _fleet_rows(status: Status) -> list[list[str]]:
 def _describe_time(spent: Mapping[str, Mapping[str, float]]) -> str:
     """Learning is shown by phase, and each other kind of unit as a whole."""
     seconds = dict(spent.get("learn", {}))
-    seconds |= {_DOINGS[kind]: sum(own.values()) for kind, own in spent.items() if kind in _DOINGS}
+    seconds |= {
+        KINDS[kind].label: sum(own.values()) for kind, own in spent.items() if kind != "learn"
+    }
     total = sum(seconds.values())
     largest = sorted(seconds.items(), key=lambda item: -item[1])[:_MOST_PHASES_SHOWN]
     return ", ".join(f"{name} {part / total:.0%}" for name, part in largest if total)

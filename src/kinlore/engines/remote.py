@@ -15,7 +15,7 @@ from kinlore.base.sizes import MB, size
 from kinlore.config.record import Record
 from kinlore.engines import wire
 from kinlore.engines.urls import is_local_http
-from kinlore.units.conf import Manifest
+from kinlore.units.kinds.base import Manifest
 from kinlore.units.protocol import (
     MAX_LOG_CHARACTERS,
     PROTOCOL_VERSION,

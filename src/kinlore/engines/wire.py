@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from kinlore.config.record import Record
-from kinlore.units.conf import Manifest
+from kinlore.units.kinds import AnyResult
 from kinlore.units.protocol import MAX_SLOTS, Amount, Evidence, Failure, Idle, Lease, Profile
 
 PREFIX = "/api/workers"
@@ -37,7 +37,7 @@ class ProgressAnswer(Record):
 
 
 class Result(Record):
-    manifest: Manifest
+    manifest: AnyResult
     evidence: Evidence
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from gymnasium import spaces
 
 from kinlore.base.errors import InputError
-from kinlore.config.atari import FRAME_SKIP, is_atari
+from kinlore.config.atari import is_atari
 from kinlore.config.environment import EnvFacts, Leaf, Part, Source
 from kinlore.config.settings import EnvSettings
-from kinlore.envs.backends import cartpole
 from kinlore.envs.codec import MASK_KEY, TEXT_WIDTH, dtype_to_keep
 from kinlore.envs.imports import user_code
 from kinlore.envs.make import Env, make_env
+from kinlore.envs.registry import BACKENDS
 from kinlore.envs.time_limit import is_minigrid, own_limit
 
 MAX_CHOICES = 100_000
@@ -62,30 +62,11 @@ def describe(env: Env) -> EnvFacts:
     elif not action.continuous and any(part.path[:1] == (MASK_KEY,) for part in parts):
         masks = "observation"
     parts = tuple(p.model_copy(update={"kept_as": dtype_to_keep(p, result[0])}) for p in parts)
-
-    limit = own_limit(env)
-    twin = cartpole.has_twin(env)
-    if minigrid:
-        from kinlore.envs.backends.minigrid.rules import rules_for
-
-        twin = rules_for(env) is not None
-    version, atari = _version(base), type(base).__module__ == "kinlore.envs.backends.atari.game"
-    if atari:
-        from kinlore.envs.backends.atari.console import VERSION
-
-        version, limit = VERSION, base.console.frame_limit // FRAME_SKIP
-    return EnvFacts(
-        parts=parts,
-        action=action,
-        masks=masks,
-        minigrid=minigrid,
-        twin=twin,
-        episode_limit=limit,
-        limit_can_rise=True,
-        atari=atari,
-        has_fire=atari and base.console.has_fire,
-        version=version,
-    )
+    facts = EnvFacts(
+        parts=parts, action=action, masks=masks, minigrid=minigrid, episode_limit=own_limit(env),
+        limit_can_rise=True, version=_version(base),
+    )  # fmt: skip
+    return next(filter(None, (backend.refine(env, facts) for backend in BACKENDS)))
 
 
 def _version(base: Env) -> str:

@@ -1,36 +1,34 @@
-"""Choose the adapter for an environment."""
+"""The back ends, and how many copies each kind of work opens."""
 
 from dataclasses import replace
 
-from kinlore.envs.backends.cartpole import CartPoleTwin
-from kinlore.envs.backends.gymnasium_batch import GymnasiumBatch
-from kinlore.envs.backends.twin import TwinBatch, twin_for
+from kinlore.config.environment import EnvFacts
+from kinlore.envs.backends import atari, cartpole, gymnasium_batch, minigrid
+from kinlore.envs.backends.base import Backend
 from kinlore.envs.batch import BatchEnv, EnvRecipe
 
-_TWIN_COPIES = 256
-_REAL_COPIES = 16
-_TWIN_SEARCHERS = 64
-_REAL_SEARCHERS = 4
+# An environment gets the first that takes it.
+BACKENDS: tuple[Backend, ...] = (
+    atari.AtariBackend(),
+    minigrid.MiniGridBackend(),
+    cartpole.CartPoleBackend(),
+    gymnasium_batch.GymnasiumBackend(),
+)
+_TWIN_COPIES, _REAL_COPIES = 256, 16
+_TWIN_SEARCHERS, _REAL_SEARCHERS = 64, 4
+
+
+def backend_of(facts: EnvFacts) -> Backend:
+    return next(backend for backend in BACKENDS if backend.serves(facts))
 
 
 def open_batch(recipe: EnvRecipe, size: int) -> BatchEnv:
-    if recipe.facts.twin and recipe.facts.minigrid:
-        from kinlore.envs.backends.minigrid.batch import MiniGridBatch
-        from kinlore.envs.backends.minigrid.twin import MiniGridTwin
-
-        return MiniGridBatch(recipe, size, twin_for(MiniGridTwin, recipe))
-    if recipe.facts.twin:
-        return TwinBatch(recipe, size, twin_for(CartPoleTwin, recipe))
-    return open_real(recipe, size)
+    return backend_of(recipe.facts).open(recipe, size)
 
 
 def open_real(recipe: EnvRecipe, size: int) -> BatchEnv:
     """Open the environment's own package, never a twin."""
-    if recipe.facts.atari:
-        from kinlore.envs.backends.atari.batch import AtariBatch
-
-        return AtariBatch(recipe, size)
-    return GymnasiumBatch(recipe, size)
+    return open_batch(without_twin(recipe), size)
 
 
 def open_for_episodes(recipe: EnvRecipe, episodes: int, agents: int = 1) -> BatchEnv:
@@ -47,6 +45,8 @@ def open_for_search(recipe: EnvRecipe) -> BatchEnv:
 
 def for_proof(recipe: EnvRecipe) -> EnvRecipe:
     """Discoveries are found and verified in the real package, or in a twin of integers."""
-    if recipe.facts.minigrid:
-        return recipe
+    return recipe if backend_of(recipe.facts).proves else without_twin(recipe)
+
+
+def without_twin(recipe: EnvRecipe) -> EnvRecipe:
     return replace(recipe, facts=recipe.facts.model_copy(update={"twin": False}))

@@ -93,7 +93,7 @@ def try_first_gpu() -> str | None:
 
 def _why_not_worth_it(recipe: EnvRecipe, agents: int) -> str | None:
     learner = recipe.settings.learner
-    if learner.algorithm == "a3c":
+    if learner.traits.runs_copies:
         return "A3C runs on CPU cores"
     copies, shape = agents * learner.num_envs, learner.network
     heavy = recipe.facts.has("image") or shape.encoder or max((0, *shape.hidden)) >= _WIDE_LAYER

@@ -1,6 +1,7 @@
 """A unit as a folder: `conf.yaml`, `inputs/` by content hash, and `output/`."""
 
 import contextlib
+import json
 import math
 import os
 import re
@@ -16,7 +17,9 @@ from kinlore.base.files import content_hash, write_atomically
 from kinlore.base.tensors import Array, pack, unpack
 from kinlore.base.text import read_text
 from kinlore.config.yaml_text import parse_yaml, to_yaml
-from kinlore.units.conf import UNIT_FORMAT, Manifest, UnitConf
+from kinlore.units.conf import UNIT_FORMAT, UnitConf
+from kinlore.units.kinds import read_result
+from kinlore.units.kinds.base import Manifest
 
 _MAX_CONF_BYTES = 16 * 2**20
 # How `pack` begins a file, less an exported agent, which the user may have put here.
@@ -115,10 +118,13 @@ class UnitFolder:
     def is_finished(self) -> bool:
         return self._manifest.is_file()
 
-    def read_manifest(self) -> Manifest:
+    def read_manifest(self) -> Any:
+        """Return it as its kind's own type of result."""
         try:
-            return Manifest.model_validate_json(self._manifest.read_bytes())
-        except (OSError, ValidationError):
+            document = json.loads(self._manifest.read_bytes())
+            kind = document.get("kind") or self.read_conf().task.kind  # It has one since format 3.
+            return read_result(document | {"kind": kind})
+        except (OSError, ValueError, AttributeError):
             raise WorkError(
                 f"The unit left no complete {self._manifest}.", "corrupt_file"
             ) from None

@@ -7,7 +7,8 @@ from pydantic import AfterValidator, Field, StringConstraints
 from kinlore.base.errors import WorkError, printable
 from kinlore.config.record import Record
 from kinlore.units.causes import CAUSES, Blame
-from kinlore.units.conf import Manifest, UnitConf
+from kinlore.units.conf import UnitConf
+from kinlore.units.kinds.base import Manifest
 
 PROTOCOL_VERSION = 2
 MAX_SLOTS = 1024

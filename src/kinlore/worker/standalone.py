@@ -17,8 +17,8 @@ from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.settings import Settings
 from kinlore.corpus.discovery import Discovery, pack_discoveries
 from kinlore.envs.batch import EnvRecipe
-from kinlore.units.conf import Manifest
 from kinlore.units.folder import UnitFolder
+from kinlore.units.kinds.base import Manifest
 from kinlore.units.runners.probe import Probe
 from kinlore.worker.slot import Done, Slot
 from kinlore.worker.supervisor import POLL_SECONDS, stop_slots

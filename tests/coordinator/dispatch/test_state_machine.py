@@ -17,7 +17,9 @@ from kinlore.coordinator.dispatch import admin, deadlines
 from kinlore.coordinator.store.maintenance import drop_unused_blobs
 from kinlore.coordinator.store.schema import agents, attempts, hosts, studies, units
 from kinlore.coordinator.store.workspace import Workspace
-from kinlore.units.conf import Manifest, checkpoint_file
+from kinlore.units.kinds.base import checkpoint_file
+from kinlore.units.kinds.evaluate import EvaluateResult
+from kinlore.units.kinds.learn import LearnResult
 from kinlore.units.protocol import Failure
 
 SETTINGS = NO_CORPUS | {"population.size": 3, "env_steps": 128 * 27, "slice_seconds": 1}
@@ -29,7 +31,7 @@ def made_up(host, lease):
     """Return a result that passes for the unit's, without the time that learning takes."""
     task = lease.conf.task
     if task.kind == "evaluate":
-        return Manifest(episodes={"return": (lease.unit % 3,) * task.episodes}), {}
+        return EvaluateResult(episodes={"return": (lease.unit % 3,) * task.episodes}), {}
     (spec,) = task.agents
     parent = host.coordinator.get_blob(lease.attempt, spec.parent)
     start = host.coordinator.get_blob(lease.attempt, spec.weights or spec.parent)
@@ -40,7 +42,7 @@ def made_up(host, lease):
             n: own[n] + by for n, by in (("network/policy.bias", 1e-4), ("optimiser/steps", 1))
         }
 
-    manifest = Manifest(env_steps=lease.conf.steps, metrics={spec.name: {"return": 0.0}})
+    manifest = LearnResult(env_steps=lease.conf.steps, metrics={spec.name: {"return": 0.0}})
     return manifest, {checkpoint_file(spec.name): altered(parent, learned)}
 
 

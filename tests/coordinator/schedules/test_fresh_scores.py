@@ -9,7 +9,7 @@ from kinlore.base.seeds import EVALUATION, RANKING
 from kinlore.cli.summary import describe_results
 from kinlore.coordinator.store import agent_store
 from kinlore.coordinator.store.schema import generations, units
-from kinlore.units.conf import Manifest
+from kinlore.units.kinds.evaluate import EvaluateResult
 
 
 def run_with_returns(bench, returns, until=lambda lease: False):
@@ -22,7 +22,7 @@ def run_with_returns(bench, returns, until=lambda lease: False):
             for name in (task.agent, *task.rivals)
         }
         bench.coordinator.submit(
-            lease.attempt, Manifest(episodes=played.pop(task.agent), rivals=played)
+            lease.attempt, EvaluateResult(episodes=played.pop(task.agent), rivals=played)
         )
     return None
 
@@ -39,7 +39,7 @@ def test_status_curves_and_results_never_show_the_score_that_won():
     fresh = bench.run(until=lambda lease: getattr(lease.conf.task, "first_seed", 0) in EVALUATION)
     assert (bench.status.best.agent, bench.status.best.mean_return) == ("g1-a1", 1)
     bench.coordinator.submit(
-        fresh.attempt, Manifest(episodes={"return": (1.0,) * fresh.conf.task.episodes})
+        fresh.attempt, EvaluateResult(episodes={"return": (1.0,) * fresh.conf.task.episodes})
     )
     run_with_returns(bench, lucky_in_rankings)
     (group,) = read_results(Path("runs"), [])

@@ -11,7 +11,7 @@ from kinlore.base.seeds import TRAINING
 from kinlore.coordinator.store import agent_store, corpus_store
 from kinlore.coordinator.store.schema import discoveries, studies, units
 from kinlore.corpus.discovery import unpack_discoveries
-from kinlore.units.conf import Manifest
+from kinlore.units.kinds.evaluate import EvaluateResult
 
 
 def finished(*args, **kwargs):
@@ -194,7 +194,7 @@ def test_evaluation_decides_whether_the_merged_agent_lives(merged_return, start)
             for name in (task.agent, *task.rivals)
         }
         bench.coordinator.submit(
-            lease.attempt, Manifest(episodes=scores.pop(task.agent), rivals=scores)
+            lease.attempt, EvaluateResult(episodes=scores.pop(task.agent), rivals=scores)
         )
     expected = bench.read(lambda study: agent_store.find(study, start))
     assert lease.conf.task.agents[0].weights == expected.checkpoint

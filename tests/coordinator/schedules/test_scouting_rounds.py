@@ -3,7 +3,8 @@ from support import Bench, learning_in
 
 from kinlore.coordinator.store import corpus_store
 from kinlore.coordinator.store.maintenance import drop_unused_blobs
-from kinlore.units.conf import Manifest
+from kinlore.units.kinds.evaluate import EvaluateResult
+from kinlore.units.kinds.scout import ScoutResult
 
 STAIRS = "toy_envs:Stairs-v0"
 
@@ -58,7 +59,7 @@ def test_scouting_doubles_while_nothing_is_found():
         )
     ) and len(asked) < 8:
         asked.append(lease.conf.target_env_steps)
-        bench.coordinator.submit(lease.attempt, Manifest(env_steps=asked[-1]))
+        bench.coordinator.submit(lease.attempt, ScoutResult(env_steps=asked[-1]))
     rounds = asked[::2]
     assert rounds[3] >= 2 * rounds[2] >= 4 * rounds[1]
 
@@ -70,7 +71,7 @@ def test_scouting_shrinks_as_agents_catch_up_and_stops_when_they_manage_alone():
         task, generation = lease.conf.task, lease.conf.generation
         if task.kind == "evaluate":
             scores = {"return": (returns[generation],) * task.episodes}
-            bench.coordinator.submit(lease.attempt, Manifest(episodes=scores))
+            bench.coordinator.submit(lease.attempt, EvaluateResult(episodes=scores))
         else:
             bench.finish(lease)
         if task.kind == "scout":

@@ -20,7 +20,7 @@ from kinlore.coordinator.store import agent_store, corpus_store
 from kinlore.coordinator.store.schema import attempts, units
 from kinlore.coordinator.trust.validator import validate
 from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discoveries
-from kinlore.units.conf import DISCOVERIES_FILE, FRONTIER_FILE
+from kinlore.units.kinds.base import DISCOVERIES_FILE, FRONTIER_FILE
 from kinlore.units.protocol import Failure
 
 WEIGHTS, BIAS = "g1-a0.safetensors", "network/policy.bias"

@@ -25,7 +25,7 @@ from kinlore.learn.supervised import models
 from kinlore.learn.supervised.data import as_wide_as, rounded_hash
 from kinlore.learn.supervised.datasets import as_it_is_now, read_data
 from kinlore.learn.supervised.losses import loss_named
-from kinlore.units.conf import FitTask
+from kinlore.units.kinds.fit import FitTask
 
 MOST_MODELS = 10_000
 _DATASET_COPIES = 5  # As a line of text, parsed, decoded and loaded.

@@ -15,7 +15,7 @@ from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.engines.code_archive import pack_code
 from kinlore.engines.local import run_models_locally
-from kinlore.units.conf import MODEL_FILE
+from kinlore.units.kinds.fit import MODEL_FILE
 from kinlore.worker.host_info import package_versions, working_gpus
 
 

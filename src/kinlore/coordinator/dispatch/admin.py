@@ -5,7 +5,7 @@ from sqlalchemy import Connection, select
 from kinlore.base.errors import InputError
 from kinlore.coordinator.dispatch import transitioner
 from kinlore.coordinator.dispatch.transitioner import Attempt
-from kinlore.coordinator.schedules.rounds import go_on_after_loss
+from kinlore.coordinator.schedules.registry import go_on_after_loss
 from kinlore.coordinator.store import accounts, host_store
 from kinlore.coordinator.store.schema import accounts as account_table
 from kinlore.coordinator.store.schema import attempts, hosts, units

@@ -6,13 +6,12 @@ from typing import Any
 from kinlore.base.errors import WorkError
 from kinlore.coordinator.dispatch import slices, transitioner
 from kinlore.coordinator.dispatch.transitioner import Attempt
-from kinlore.coordinator.schedules import rounds
+from kinlore.coordinator.schedules.registry import advance, go_on_after_loss, schedule_of
 from kinlore.coordinator.store import accounts, host_store
 from kinlore.coordinator.store.blobs import LostBlob
-from kinlore.coordinator.store.estimates import credit_for
-from kinlore.coordinator.trust.result_checks import check_result
-from kinlore.coordinator.trust.validator import validate
-from kinlore.units.conf import LearnTask, Manifest
+from kinlore.coordinator.trust.validator import check_trusted, validate
+from kinlore.units.kinds.base import Manifest
+from kinlore.units.kinds.learn import LearnTask
 from kinlore.units.protocol import INPUT_LOST, Evidence, Failure, Unreachable
 
 
@@ -29,12 +28,12 @@ def take(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> Failure | 
     files = _uploaded(attempt, manifest)
     try:
         if attempt.account is None:
-            check_result(attempt.conf, manifest, files, study.blobs)
+            check_trusted(attempt.conf, manifest, files, study.blobs)
         else:
             seconds = now - row.started_at
             manifest, files = validate(attempt.conf, manifest, files, study.blobs, seconds)
     except LostBlob:  # One of the inputs that it is checked against.
-        rounds.go_on_after_loss(study)
+        go_on_after_loss(study)
         attempt = Attempt.load(study.workspace, study.connection, row.id)
         if not any(map(study.blobs.fault, attempt.conf.task.inputs())):
             return take(attempt, manifest, evidence)
@@ -54,8 +53,8 @@ def take(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> Failure | 
     else:
         study.update(late_steps=study.row.late_steps + manifest.env_steps)
         if study.row.state in ("running", "paused"):
-            rounds.verify_late(study, attempt.unit, manifest, row.id)
-    rounds.advance(study)
+            schedule_of(study.row, study.settings).take_late(study, attempt.unit, manifest, row.id)
+    advance(study)
     return None
 
 
@@ -72,7 +71,9 @@ def _reward(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> None:
     study, kind, host, steps = attempt.study, attempt.unit.kind, attempt.host, manifest.env_steps
     credit = 0.0
     if attempt.account is not None:
-        credit = credit_for(kind, steps, attempt.view.settings, study.measures)
+        credit = attempt.conf.task.credit(
+            attempt.conf.settings, steps, study.measures.network_bytes
+        )
         accounts.forgive_a_little(study.connection, attempt.account)
     attempt.update(
         state="done", ended_at=study.workspace.clock(), env_steps=steps, credit=credit,

@@ -8,7 +8,8 @@ from sqlalchemy import Row
 from kinlore.base.sizes import size
 from kinlore.coordinator.dispatch.study_view import StudyView
 from kinlore.units.allowlist import why_incomplete, why_not_allowed
-from kinlore.units.conf import Needs
+from kinlore.units.kinds import KINDS
+from kinlore.units.kinds.base import Needs
 from kinlore.units.protocol import Profile
 
 _PACKAGES = ("gymnasium", "minigrid", "ale-py")
@@ -54,7 +55,7 @@ def why_ineligible(
 
 def _why_it_cannot_run(view: StudyView, kind: str, profile: Profile) -> str | None:
     package = view.facts.version.partition(" ")[0]
-    wanted = [package] * (package in _PACKAGES) + ["torch"] * (kind == "learn")
+    wanted = [package] * (package in _PACKAGES) + ["torch"] * KINDS[kind].needs_torch
     for name in wanted:
         if name not in profile.packages:
             return f"its {kind} units need the package {name}, which the host lacks"

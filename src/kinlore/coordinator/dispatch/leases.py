@@ -13,17 +13,16 @@ from kinlore.coordinator.dispatch import assimilator, transitioner
 from kinlore.coordinator.dispatch.scheduler import Offer, Scheduler
 from kinlore.coordinator.dispatch.study_view import StudyView
 from kinlore.coordinator.dispatch.transitioner import Attempt
-from kinlore.coordinator.schedules import rounds
+from kinlore.coordinator.schedules.registry import go_on_after_loss
 from kinlore.coordinator.store import host_store
 from kinlore.coordinator.store.blobs import LostBlob
 from kinlore.coordinator.store.compiled_sql import Prepared
-from kinlore.coordinator.store.estimates import most_uploaded_bytes
 from kinlore.coordinator.store.host_store import Caller, HostRow, OverLimit
 from kinlore.coordinator.store.maintenance import drop_unused_blobs
 from kinlore.coordinator.store.schema import attempts, studies, units
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
-from kinlore.units.conf import Manifest
+from kinlore.units.kinds.base import Manifest
 from kinlore.units.protocol import (
     INPUT_LOST,
     INTERRUPTED,
@@ -181,7 +180,7 @@ class WorkspaceCoordinator:
         with contextlib.suppress(LostBlob):
             return own.study.blobs.get(blob)
         with self._database.writing() as connection:
-            rounds.go_on_after_loss(Study.by_id(self._workspace, connection, own.study.id))
+            go_on_after_loss(Study.by_id(self._workspace, connection, own.study.id))
             if (own := self._load(connection, attempt)) and own.may_still_end:
                 with contextlib.suppress(LostBlob):
                     return own.study.blobs.get(blob)
@@ -211,7 +210,9 @@ class WorkspaceCoordinator:
         """Return how many bytes the attempt's files may have, which is 0 once it is over."""
         with self._database.reading() as connection:
             own = self._load(connection, attempt)
-        return most_uploaded_bytes(own.conf, own.view.measures) if own and own.may_still_end else 0
+        if not (own and own.may_still_end):
+            return 0
+        return own.conf.task.most_bytes(own.conf, own.view.measures.network_bytes)
 
     def leases(self) -> dict[int, tuple[int, float | None]]:
         """Return each busy slot's attempt, and its expected seconds."""

@@ -10,6 +10,7 @@ from sqlalchemy.dialects.sqlite import insert
 from kinlore.coordinator.dispatch.eligibility import why_ineligible
 from kinlore.coordinator.dispatch.slices import slice_steps
 from kinlore.coordinator.dispatch.study_view import StudyView
+from kinlore.coordinator.schedules.registry import schedule_of
 from kinlore.coordinator.store import host_store
 from kinlore.coordinator.store.compiled_sql import Prepared
 from kinlore.coordinator.store.host_store import Caller, HostRow
@@ -92,13 +93,13 @@ class Scheduler:
         return Idle(reason=reason or None, wait_seconds=wait)
 
     def _offer(self, view: StudyView, state: str, shared: bool) -> Offer | None:
-        copies = state == "running"
-        if (copies and not view.row.served) or not (unit := self._unit(view, state, shared)):
+        hurries = schedule_of(view.row, view.settings).copies_and_slices
+        if (state == "running" and not hurries) or not (unit := self._unit(view, state, shared)):
             return None
         steps, agents = unit.target_env_steps - unit.start_env_steps, unit.task.get("agents", ())
         usual = view.measures.of(unit.kind).steps_per_second
         own = host_store.speed(self.connection, view.row.id, self.host.id, unit.kind)
-        if shared and agents and view.row.served:
+        if shared and agents and hurries:
             steps = slice_steps(view.settings, len(agents), steps, own, usual)
         if not self.caller.trusted:
             waits = self._waits_for_trial(view, unit.kind)

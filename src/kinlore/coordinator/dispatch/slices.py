@@ -3,7 +3,8 @@
 from typing import Any
 
 from kinlore.config.settings import Settings
-from kinlore.units.conf import LearnTask, Manifest, checkpoint_file
+from kinlore.units.kinds.base import Manifest, checkpoint_file
+from kinlore.units.kinds.learn import LearnTask
 
 _FIRST_ROLLOUTS = 64  # While no host has been timed.
 _UNTIMED_SHARE = 0.25  # Of a usual host's slice, for a host that may be slower.

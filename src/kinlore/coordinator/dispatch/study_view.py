@@ -14,9 +14,11 @@ from kinlore.config.record import Record
 from kinlore.config.settings import Settings
 from kinlore.coordinator.dispatch.slices import cut
 from kinlore.coordinator.store.compiled_sql import Prepared
-from kinlore.coordinator.store.estimates import Estimates, needs_of, needs_of_model
+from kinlore.coordinator.store.estimates import Estimates, needs_of
 from kinlore.coordinator.store.schema import studies
-from kinlore.units.conf import Needs, UnitConf
+from kinlore.units.conf import UnitConf
+from kinlore.units.kinds.base import Needs
+from kinlore.units.kinds.fit import FitTask
 
 _ASSIGNED_SEEDS = 2**16
 _PLAIN = ("id", "name", "state", "served", "secret", "phase", "round", "round_steps")
@@ -71,7 +73,7 @@ class StudyView:
 
     def needs_of(self, unit: Row[Any]) -> Needs:
         if unit.kind == "fit":
-            return needs_of_model(unit.task["memory"], self.settings)
+            return FitTask(**unit.task).own_needs(self.settings)
         return self.needs(unit.kind)
 
     def conf(self, unit: Row[Any], target: int, *, trusted: bool) -> UnitConf:

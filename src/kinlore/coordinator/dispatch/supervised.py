@@ -12,7 +12,7 @@ from kinlore.coordinator.dispatch import admin, transitioner
 from kinlore.coordinator.store.schema import studies, units
 from kinlore.coordinator.store.study import FIT_PHASE, Study
 from kinlore.coordinator.store.workspace import Workspace
-from kinlore.units.conf import FitTask
+from kinlore.units.kinds.fit import FitTask
 
 # It has no environment, and a study's row has to say so.
 _NO_SPACES = EnvFacts(

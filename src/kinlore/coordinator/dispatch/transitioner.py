@@ -12,7 +12,7 @@ from kinlore.base.errors import printable
 from kinlore.config.settings import Settings
 from kinlore.coordinator.dispatch.scheduler import shunning_marks
 from kinlore.coordinator.dispatch.study_view import StudyView
-from kinlore.coordinator.schedules.rounds import advance
+from kinlore.coordinator.schedules.registry import advance
 from kinlore.coordinator.store import accounts, host_store, problems
 from kinlore.coordinator.store.host_store import HostRow
 from kinlore.coordinator.store.schema import attempts, evidence, hosts, units
@@ -20,6 +20,7 @@ from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.units.causes import ENV_DIFFERS
 from kinlore.units.conf import UnitConf
+from kinlore.units.kinds import KINDS
 from kinlore.units.protocol import MAX_LOG_CHARACTERS, NO_EVIDENCE, Evidence, Failure
 
 LATE_SECONDS = 7 * 24 * 3600
@@ -238,14 +239,15 @@ def _count_failure(attempt: Attempt, failure: Failure) -> None:
 def _give_up(attempt: Attempt, failure: Failure, failures: int) -> None:
     study, unit = attempt.study, attempt.unit
     # Untrusted claims must not fail a study by way of their verifier, nor one model the rest.
-    stops_alone = unit.kind == "fit" or (study.row.served and unit.kind == "verify")
+    fails_study = KINDS[unit.kind].fails_study
+    stops_alone = not fails_study or (study.row.served and unit.kind == "verify")
     if attempt.account is None and not stops_alone:
         attempt.update_unit(state="failed")
         if study.row.state == "running":
             study.update(state="failed", error=failure.message)
         return
     attempt.update_unit(state="stopped")
-    if unit.kind == "fit":  # Its own line in the status says so.
+    if not fails_study:  # Its own line in the status says so.
         advance(study)
         return
     outcome = ", and its agents keep their parents' weights" if unit.kind == "learn" else ""

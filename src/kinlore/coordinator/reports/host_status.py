@@ -14,7 +14,7 @@ from kinlore.coordinator.store.host_store import HostRow
 from kinlore.coordinator.store.schema import accounts as account_table
 from kinlore.coordinator.store.schema import attempts, hosts, speeds, studies, tokens
 from kinlore.coordinator.store.study import Study
-from kinlore.units.conf import Needs
+from kinlore.units.kinds.base import Needs
 from kinlore.units.protocol import Profile
 
 ONLINE_SECONDS = 660.0  # A BOINC host may call only every ten minutes.

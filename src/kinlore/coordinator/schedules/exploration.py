@@ -9,7 +9,7 @@ from kinlore.coordinator.schedules import budget
 from kinlore.coordinator.store import agent_store, corpus_store, frontier_store
 from kinlore.coordinator.store.study import Study
 from kinlore.corpus.random_baseline import Baseline
-from kinlore.units.conf import ScoutTask
+from kinlore.units.kinds.scout import ScoutTask
 
 _FIRST_STEPS = 10_000  # For each scout.
 _FEWEST_ROUNDS = 8  # No round takes more than this part of the allowance.

@@ -29,7 +29,7 @@ from kinlore.population.pbt.selection import (
     fitness,
     next_generation,
 )
-from kinlore.units.conf import AgentSpec, LearnTask
+from kinlore.units.kinds.learn import AgentSpec, LearnTask
 
 
 def plan_founder(study: Study) -> None:

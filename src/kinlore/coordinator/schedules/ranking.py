@@ -14,7 +14,7 @@ from kinlore.coordinator.store.agent_store import AgentRow
 from kinlore.coordinator.store.schema import generations, units
 from kinlore.coordinator.store.study import Study
 from kinlore.population.pbt.selection import fitness
-from kinlore.units.conf import EvaluateTask
+from kinlore.units.kinds.evaluate import EvaluateTask
 
 _FINAL_EPISODES_FACTOR = 4
 _RIVALS = 3

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter
 from sqlalchemy import Row, func, select
 
 from kinlore.base.errors import WorkError
@@ -19,12 +18,14 @@ from kinlore.coordinator.store.schema import agents, attempts, units
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.trust import invalidation
 from kinlore.population.pbt.selection import fitness
-from kinlore.units.conf import AgentSpec, LearnTask, ScoutTask, Task, checkpoint_file
+from kinlore.units.kinds import read_task
+from kinlore.units.kinds.base import checkpoint_file
+from kinlore.units.kinds.learn import AgentSpec, LearnTask
+from kinlore.units.kinds.scout import ScoutTask
 from kinlore.units.protocol import INPUT_LOST
 
 Unit = Row[Any]
 
-_TASK = TypeAdapter[Task](Task)
 _OPEN = ("waiting", "running", "failed")
 _RANKING_PHASES = ("screen", "evaluate", "rescore")
 _MOST_NOTICES = 10
@@ -284,7 +285,7 @@ class _Recovery:
     def _mend(self, unit: Unit) -> None:
         if unit.state not in (*_OPEN, "done"):
             return
-        task = _TASK.validate_python(unit.task)
+        task = read_task(unit.task)
         outputs = unit.manifest["files"] if unit.manifest else {}
         lost = [blob for blob in outputs.values() if self._is_lost(blob, "It is made again.")]
         # A scout's report is of no use without the frontier that it went on from.

@@ -7,7 +7,8 @@ from sqlalchemy import Row, select
 
 from kinlore.coordinator.store.schema import frontiers
 from kinlore.coordinator.store.study import Study
-from kinlore.units.conf import FRONTIER_FILE, Manifest, VerifyTask
+from kinlore.units.kinds.base import FRONTIER_FILE
+from kinlore.units.kinds.verify import VerifyResult, VerifyTask
 
 _Key = tuple[str | None, int, bool]  # Owner, seed, and whether the cells are fine.
 
@@ -54,7 +55,7 @@ def plan_handover(study: Study, scouts: Sequence[Row[Any]]) -> None:
             study.add_unit(task, finder=units[0].finder, claimed_by=claimant)
 
 
-def take(study: Study, scout: str, manifest: Manifest) -> None:
+def take(study: Study, scout: str, manifest: VerifyResult) -> None:
     """Store the frontier that a `verify` unit made, if it made one."""
     if manifest.left_off is None:
         return

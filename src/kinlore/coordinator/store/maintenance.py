@@ -6,7 +6,6 @@ that lock, or makes a backup, finds every blob that the rows name.
 
 import shutil
 
-from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, select
 
 from kinlore.base.errors import InputError
@@ -15,9 +14,7 @@ from kinlore.coordinator.store import agent_store, frontier_store, own_files
 from kinlore.coordinator.store.schema import agents, attempts, studies, units
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
-from kinlore.units.conf import Task
-
-_TASK = TypeAdapter[Task](Task)
+from kinlore.units.kinds import read_task
 
 
 def needed_blobs(study: Study) -> set[str]:
@@ -36,13 +33,13 @@ def blobs_in_use(study: Study) -> set[str]:
         blobs.add(best.checkpoint)
     blobs.update(frontier_store.all_blobs(study))
     for unit in study.round_units():
-        blobs.update(_TASK.validate_python(unit.task).inputs())
+        blobs.update(read_task(unit.task).inputs())
         blobs.update(unit.manifest["files"].values() if unit.manifest else ())
     # A late result is checked against its unit's inputs.
     unended = select(attempts.c.unit_id).where(_unended(study.workspace))
     for unit in study.connection.execute(select(units).where(units.c.id.in_(unended))):
         if unit.study_id == study.id:
-            blobs.update(_TASK.validate_python(unit.task).inputs())
+            blobs.update(read_task(unit.task).inputs())
     return blobs - {None}
 
 

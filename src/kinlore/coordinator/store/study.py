@@ -16,7 +16,7 @@ from kinlore.coordinator.store.schema import notices, studies, units
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.corpus.random_baseline import Baseline
 from kinlore.envs.batch import EnvRecipe
-from kinlore.units.conf import Task
+from kinlore.units.kinds.base import Task
 
 FIT_PHASE = "fit"  # The only one of a study of supervised models.
 
@@ -106,7 +106,7 @@ class Study:
         slice_: int = 0, claimed_by: int | None = None,
     ) -> None:  # fmt: skip
         # The survey and the founder say what all later results are checked against.
-        checkable = task.kind in ("learn", "scout") and self.row.phase != "new"
+        checkable = task.shareable and self.row.phase != "new"
         self.connection.execute(
             _ADD_UNIT,
             {

@@ -9,6 +9,7 @@ from sqlalchemy import Row, select
 from kinlore.coordinator.store import accounts, host_store
 from kinlore.coordinator.store.schema import attempts, hosts
 from kinlore.coordinator.store.study import Study
+from kinlore.envs.registry import backend_of
 
 
 def note_objection(study: Study, attempt_id: int, objection: str) -> None:
@@ -26,7 +27,7 @@ def note_objection(study: Study, attempt_id: int, objection: str) -> None:
             f"{version}, so that is not held against it.",
         )
     integer = all(np.dtype(leaf.dtype).kind != "f" for leaf in (*facts.parts, facts.action))
-    if theirs == version and integer and not facts.atari:
+    if theirs == version and integer and backend_of(facts).exact_snapshots:
         why = f"A discovery was false: {objection}."
         _take_back(study, attempt, "failed", "host", "false_result", why)
         host_store.update(study.connection, host.id, failed=host.failed + 1)

@@ -16,7 +16,7 @@ from kinlore.base.platform import child
 from kinlore.base.redact import redactor_for
 from kinlore.config.record import Record
 from kinlore.engines.boinc import task_file
-from kinlore.units.conf import Manifest
+from kinlore.units.kinds.base import Manifest
 from kinlore.units.protocol import Amount, Evidence, Failure, Gpu, Idle, Lease, Profile
 from kinlore.worker.limits import Limits
 from kinlore.worker.supervisor import Worker

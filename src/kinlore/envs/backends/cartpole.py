@@ -7,9 +7,11 @@ from gymnasium.envs.classic_control.cartpole import CartPoleEnv
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from kinlore.base.tensors import Array
+from kinlore.config.environment import EnvFacts
+from kinlore.envs.backends.base import Backend
 from kinlore.envs.backends.namespace import NUMPY, AnyArray, Namespace
-from kinlore.envs.backends.twin import State, Twin
-from kinlore.envs.batch import Outcome
+from kinlore.envs.backends.twin import State, Twin, TwinBatch, twin_for
+from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome
 
 _CHECKED_EPISODES = 5
 
@@ -45,6 +47,19 @@ class CartPoleTwin(Twin):
 
     def observe(self, state: State, rows: AnyArray) -> list[AnyArray]:
         return [self._xp.cast(self._xp.take(state[0], rows), "float32")]
+
+
+class CartPoleBackend(Backend):
+    proves = False  # Its state is floats.
+
+    def refine(self, env: Any, facts: EnvFacts) -> EnvFacts | None:
+        return facts.model_copy(update={"twin": True}) if has_twin(env) else None
+
+    def serves(self, facts: EnvFacts) -> bool:
+        return facts.twin
+
+    def open(self, recipe: EnvRecipe, size: int) -> BatchEnv:
+        return TwinBatch(recipe, size, twin_for(CartPoleTwin, recipe))
 
 
 def has_twin(env: Any) -> bool:

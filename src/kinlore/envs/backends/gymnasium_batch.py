@@ -12,6 +12,7 @@ import numpy as np
 from kinlore.base.errors import WorkError, brief
 from kinlore.base.tensors import Array
 from kinlore.config.environment import EnvFacts
+from kinlore.envs.backends.base import Backend
 from kinlore.envs.backends.minigrid.success import was_solved, watch_for_success
 from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome
 from kinlore.envs.codec import MASK_KEY, check_values, mask_in, read_mask, store, to_env_action
@@ -42,6 +43,17 @@ def current_mask(env: Env, info: dict[str, Any], facts: EnvFacts) -> Any:
 
 def stream_state(rng: Any) -> str:
     return repr(getattr(rng, "bit_generator", rng).__getstate__())
+
+
+class GymnasiumBackend(Backend):
+    def refine(self, env: Any, facts: EnvFacts) -> EnvFacts:
+        return facts
+
+    def serves(self, facts: EnvFacts) -> bool:
+        return True
+
+    def open(self, recipe: EnvRecipe, size: int) -> BatchEnv:
+        return GymnasiumBatch(recipe, size)
 
 
 class GymnasiumBatch(BatchEnv):

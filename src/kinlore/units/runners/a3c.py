@@ -14,7 +14,7 @@ from kinlore.base.subproc import Message, Subproc, SubprocDied
 from kinlore.envs.registry import open_batch
 from kinlore.learn.algorithms.a3c import SharedState
 from kinlore.learn.networks.actor_critic import use_one_thread
-from kinlore.units.conf import LearnTask
+from kinlore.units.kinds.learn import LearnTask
 from kinlore.units.runners.job import Job
 from kinlore.units.runners.learn_group import LearnGroup
 from kinlore.units.runners.subproc_pool import subprocs_for

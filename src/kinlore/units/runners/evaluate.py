@@ -11,13 +11,14 @@ from kinlore.envs.registry import open_for_episodes
 from kinlore.learn.algorithms.trainer import trainer_class
 from kinlore.learn.collect.evaluation import play
 from kinlore.learn.networks.actor_critic import use_one_thread
-from kinlore.units.conf import DISCOVERIES_FILE, Episodes, EvaluateTask, Manifest
+from kinlore.units.kinds.base import DISCOVERIES_FILE
+from kinlore.units.kinds.evaluate import Episodes, EvaluateResult, EvaluateTask
 from kinlore.units.runners.job import Job
 
 _KEPT = 4
 
 
-def run_evaluate(job: Job, task: EvaluateTask) -> Manifest:
+def run_evaluate(job: Job, task: EvaluateTask) -> EvaluateResult:
     use_one_thread()
     networks = [section("network", unpack(job.folder.read_input(b))[0]) for b in task.inputs()]
     policy = trainer_class(job.recipe).policy(job.recipe, networks)
@@ -29,7 +30,7 @@ def run_evaluate(job: Job, task: EvaluateTask) -> Manifest:
         # Each copy still holds its last episode. A later replay shows if an edit matters.
         lanes = env.rows[env.lengths > 0]
         played = [record(env, row) for row in lanes[np.argsort(-env.returns[lanes])][:_KEPT]]
-    return Manifest(
+    return EvaluateResult(
         files=job.folder.write_output(DISCOVERIES_FILE, pack_discoveries(played)),
         eval_steps=env.steps_taken,
         episodes_cut=env.episodes_cut,

@@ -9,7 +9,7 @@ from kinlore.base.tensors import pack, unpack
 from kinlore.envs.imports import user_code
 from kinlore.learn.networks.actor_critic import use_one_thread
 from kinlore.learn.supervised.loop import Fitting
-from kinlore.units.conf import MODEL_FILE, FitTask, Manifest
+from kinlore.units.kinds.fit import MODEL_FILE, FitResult, FitTask
 from kinlore.units.runners.job import Job
 
 
@@ -20,8 +20,8 @@ class _Progress:
     training_loss: float = 0.0
 
 
-def run_fit(job: Job, task: FitTask, model: bytes | None) -> Manifest:
-    if model is None:
+def run_fit(job: Job, task: FitTask) -> FitResult:
+    if (model := job.model) is None:
         raise InputError("A fit unit's model is only in the memory of its script. Run that again.")
     use_one_thread()
     control = job.control
@@ -55,7 +55,7 @@ def run_fit(job: Job, task: FitTask, model: bytes | None) -> Manifest:
         began = time.perf_counter()
         metrics = fitting.score(held_out, control.pulse)
         metrics["seconds"] = progress.seconds + time.perf_counter() - began
-    return Manifest(
+    return FitResult(
         env_steps=fitting.samples_seen,
         metrics={task.name: metrics | {"training_loss": progress.training_loss}},
         files=job.folder.write_output(MODEL_FILE, pack(fitting.weights(), {})),

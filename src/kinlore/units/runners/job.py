@@ -14,6 +14,7 @@ class Job:
     conf: UnitConf
     control: Control
     cores: int = 1
+    model: bytes | None = None  # A `fit` unit's, which travels in memory.
 
     @property
     def recipe(self) -> EnvRecipe:

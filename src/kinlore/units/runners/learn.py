@@ -6,16 +6,16 @@ from kinlore.base.errors import WorkError
 from kinlore.envs.registry import open_batch
 from kinlore.learn import device
 from kinlore.learn.networks.actor_critic import use_one_thread
-from kinlore.units.conf import AgentSpec, LearnTask, Manifest
+from kinlore.units.kinds.learn import AgentSpec, LearnResult, LearnTask
 from kinlore.units.runners.a3c import lead
 from kinlore.units.runners.job import Job
 from kinlore.units.runners.learn_group import LearnGroup
 from kinlore.units.runners.subproc_env import open_subproc_batch
 
 
-def run_learn(job: Job, task: LearnTask) -> Manifest:
+def run_learn(job: Job, task: LearnTask) -> LearnResult:
     use_one_thread()
-    groups, manifest = _groups(job, task), Manifest()
+    groups, manifest = _groups(job, task), LearnResult()
     compute = device.choose(job.recipe, len(groups[0])) if job.conf.steps else device.CPU
     try:
         for specs in groups:
@@ -37,8 +37,8 @@ def _groups(job: Job, task: LearnTask) -> list[list[AgentSpec]]:
 
 
 def _train_group(
-    job: Job, specs: list[AgentSpec], compute: device.Compute, before: Manifest, *, is_last: bool
-) -> Manifest:
+    job: Job, specs: list[AgentSpec], compute: device.Compute, before: LearnResult, *, is_last: bool
+) -> LearnResult:
     """Return `before`, the manifest of the unit's earlier groups, with this one added."""
     learner, control = job.conf.settings.learner, job.control
     size, runs_copies = len(specs) * learner.num_envs, learner.traits.runs_copies
@@ -56,7 +56,7 @@ def _train_group(
             group.save()
         files = group.write_outputs()
     metrics = {spec.name: own.metrics() for spec, own in zip(specs, trainer.stats, strict=True)}
-    return Manifest(
+    return LearnResult(
         env_steps=control.count_steps(),
         replay_steps=before.replay_steps + group.replay_steps + trainer.replay_steps,
         episodes_cut=before.episodes_cut + env.episodes_cut,

@@ -15,7 +15,8 @@ from kinlore.envs.registry import open_for_episodes
 from kinlore.learn.algorithms.imitation import Replays, replay_corpus
 from kinlore.learn.algorithms.trainer import AgentConfig, trainer_class
 from kinlore.learn.device import CPU, Compute
-from kinlore.units.conf import AgentSpec, LearnTask, checkpoint_file, discoveries_file
+from kinlore.units.kinds.base import checkpoint_file
+from kinlore.units.kinds.learn import AgentSpec, LearnTask, discoveries_file
 from kinlore.units.runners.job import Job
 
 # Replaying an agent's reports should cost well under what playing them did.

@@ -16,7 +16,8 @@ from kinlore.corpus.explore.frontier_merge import VERIFYING_SHARE, write_report
 from kinlore.corpus.explore.go_explore import Leg, Scout, Search
 from kinlore.corpus.random_baseline import Baseline, training_seeds
 from kinlore.envs.batch import BatchEnv
-from kinlore.units.conf import DISCOVERIES_FILE, FRONTIER_FILE, Manifest, ScoutTask, checkpoint_file
+from kinlore.units.kinds.base import DISCOVERIES_FILE, FRONTIER_FILE, checkpoint_file
+from kinlore.units.kinds.scout import ScoutResult, ScoutTask
 from kinlore.units.runners.job import Job
 
 _EXHAUSTED_SEEDS_TO_GIVE_UP = 2
@@ -33,7 +34,7 @@ class ScoutLoop:
         self._dead_ends = 0  # Seeds in a row.
         self._saves = True
 
-    def run(self) -> Manifest:
+    def run(self) -> ScoutResult:
         env, task, steps = self._env, self._task, self._job.conf.target_env_steps
         write, patience = self._job.folder.write_output, task.steps_per_seed or math.inf
         files: dict[str, str] = {}
@@ -51,7 +52,7 @@ class ScoutLoop:
             self._move_on(search)
         if self._found:
             files |= write(DISCOVERIES_FILE, pack_discoveries(self._found))
-        return Manifest(
+        return ScoutResult(
             env_steps=env.steps_taken,
             solved=len(self._found),
             exhausted=self._gives_up,

@@ -6,11 +6,13 @@ from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discove
 from kinlore.corpus.explore.frontier_merge import take_reports
 from kinlore.corpus.verify import verify
 from kinlore.envs.registry import for_proof, open_for_episodes, open_for_search
-from kinlore.units.conf import DISCOVERIES_FILE, FRONTIER_FILE, Manifest, VerifyTask
+from kinlore.units.kinds.base import DISCOVERIES_FILE, FRONTIER_FILE
+from kinlore.units.kinds.verify import VerifyResult, VerifyTask
 from kinlore.units.runners.job import Job
 
 
-def run_verify(job: Job, task: VerifyTask) -> Manifest:
+def run_verify(job: Job, task: VerifyTask) -> VerifyResult:
+    job.control.watch.switch("replaying")
     if task.claims is None:
         return _verify_reports(job, task)
     claims = unpack_discoveries(job.folder.read_input(task.claims))
@@ -23,14 +25,14 @@ def run_verify(job: Job, task: VerifyTask) -> Manifest:
         for claim, verdict in zip(claims, verdicts, strict=True)
         if isinstance(verdict, Discovery)
     ]
-    return Manifest(
+    return VerifyResult(
         replay_steps=env.steps_taken,
         objections=tuple(verdict if isinstance(verdict, str) else None for verdict in verdicts),
         files=job.folder.write_output(DISCOVERIES_FILE, pack_discoveries(proved)),
     )
 
 
-def _verify_reports(job: Job, task: VerifyTask) -> Manifest:
+def _verify_reports(job: Job, task: VerifyTask) -> VerifyResult:
     folder = job.folder
     known = folder.read_input(task.frontier) if task.frontier else None
     reports = {name: folder.read_input(blob) for name, blob in task.reports.items()}
@@ -42,7 +44,7 @@ def _verify_reports(job: Job, task: VerifyTask) -> Manifest:
         records = [best] if best and task.baseline.is_earned(best.total) else []
         objections = [v for v in verify(env, records, tighten=False) if isinstance(v, str)]
     proved = [] if objections else records
-    return Manifest(
+    return VerifyResult(
         replay_steps=env.steps_taken,
         objections=(handover.objection, *objections),
         left_off=(frontier.seed, frontier.fine),

@@ -11,7 +11,8 @@ from kinlore.base.platform.system import describe_exit
 from kinlore.config.record import Record
 from kinlore.coordinator.dispatch.leases import TooLarge, WorkspaceCoordinator
 from kinlore.engines.boinc import task_file
-from kinlore.units.conf import Manifest
+from kinlore.units.kinds import AnyResult
+from kinlore.units.kinds.base import Manifest
 from kinlore.units.protocol import MAX_LOG_CHARACTERS, NO_EVIDENCE, Evidence, Failure, Unreachable
 from kinlore.web.boinc.markup import number, text
 from kinlore.worker.log_patterns import find_cause
@@ -36,7 +37,7 @@ class _Crash(Record):
 
 
 class _Output(Record):
-    manifest: Manifest | None = None
+    manifest: AnyResult | None = None
     failure: Failure | None = None
     crash: _Crash | None = None
     evidence: Evidence = NO_EVIDENCE

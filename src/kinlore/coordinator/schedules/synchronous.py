@@ -1,4 +1,4 @@
-"""Move a study on whenever the units of its round are all done.
+"""The schedule in which each round waits for all of its units.
 
     new -> survey -> scout -> verify -+-> learn -> (screen) -> evaluate -> rescore -+-> score
                        ^              |     ^                                       |
@@ -12,61 +12,43 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Row, bindparam, func, literal_column, select
+from sqlalchemy import Row
 
 from kinlore.base.errors import WorkError
-from kinlore.coordinator.schedules import exploration, merging, next_generation, ranking, recovery
+from kinlore.config.settings import Settings
+from kinlore.coordinator.schedules import exploration, merging, next_generation, ranking
 from kinlore.coordinator.store import agent_store, corpus_store, frontier_store, problems
-from kinlore.coordinator.store.blobs import LostBlob
-from kinlore.coordinator.store.compiled_sql import Prepared
-from kinlore.coordinator.store.schema import units
-from kinlore.coordinator.store.study import FIT_PHASE, Study
+from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.trust import invalidation
 from kinlore.corpus.discovery import unpack_discoveries
-from kinlore.units.conf import (
-    DISCOVERIES_FILE,
-    Manifest,
-    VerifyTask,
-    checkpoint_file,
-    discoveries_file,
-)
+from kinlore.envs.registry import backend_of
+from kinlore.units.kinds import read_result
+from kinlore.units.kinds.base import DISCOVERIES_FILE, Manifest, checkpoint_file
+from kinlore.units.kinds.evaluate import EvaluateResult
+from kinlore.units.kinds.learn import LearnResult, discoveries_file
+from kinlore.units.kinds.scout import ScoutResult
+from kinlore.units.kinds.verify import VerifyResult, VerifyTask
 
 Claim = tuple[str, str, int | None]  # A finder's name, its discoveries' blob, and its attempt.
 
-_OPEN = (units.c.study_id == bindparam("study_id")) & units.c.state.in_(
-    [literal_column(f"'{state}'") for state in ("waiting", "running", "failed")]
-)
-_ANY_OPEN = Prepared(select(units.c.id).where(_OPEN).limit(1))
-_OPEN_UNITS = Prepared(select(func.count()).where(_OPEN))
 
+class Synchronous:
+    copies_and_slices = False
 
-def advance(study: Study) -> None:
-    while study.row.state == "running" and not _ANY_OPEN.first(study.connection, study_id=study.id):
-        try:
-            with study.connection.begin_nested():
-                _next_round(study)
-                study.update(round_units=_OPEN_UNITS.scalar(study.connection, study_id=study.id))
-        except WorkError as error:  # The round was undone, so it can be tried again.
-            study.update(error=None)  # This also reads the row as it is now.
-            is_mended = isinstance(error, LostBlob) and recovery.recover(study)
-            if not is_mended and study.row.state == "running":
-                study.update(state="failed", error=str(error))
+    def suits(self, study: Row[Any], settings: Settings) -> bool:
+        return True
 
+    def next_round(self, study: Study) -> None:
+        _next_round(study)
 
-def go_on_after_loss(study: Study) -> None:
-    recovery.recover(study)
-    advance(study)
+    def closes_at(self, study: Study) -> float | None:
+        return None
 
-
-def verify_late(study: Study, unit: Row[Any], manifest: Manifest, attempt: int) -> None:
-    """The discoveries of a result that its unit no longer needs join the open round."""
-    _plan_verification(study, _claims(unit, manifest, attempt), "quickly")
+    def take_late(self, study: Study, unit: Row[Any], result: Any, attempt: int) -> None:
+        _plan_verification(study, _claims(unit, result, attempt), "quickly")
 
 
 def _next_round(study: Study) -> None:
-    if study.row.phase == FIT_PHASE:
-        study.update(state="done")
-        return
     phase, planned = study.row.phase, study.round_units()
     finished = invalidation.drop_barred(study, [unit for unit in planned if unit.state == "done"])
     if phase == "learn":
@@ -138,16 +120,16 @@ def _plan_verification(study: Study, claims: Sequence[Claim], tighten: Any) -> N
         study.add_unit(VerifyTask(claims=blob, tighten=tighten), finder=finder, claimed_by=attempt)
 
 
-def _claims(unit: Row[Any], manifest: Manifest, attempt: int | None) -> list[Claim]:
-    names = {name: discoveries_file(name) for name in manifest.metrics}
-    names |= {unit.finder: DISCOVERIES_FILE} if unit.kind == "scout" else {}
-    files = manifest.files
+def _claims(unit: Row[Any], result: Manifest, attempt: int | None) -> list[Claim]:
+    names = {unit.finder: DISCOVERIES_FILE} if unit.kind == "scout" else {}
+    names |= {spec["name"]: discoveries_file(spec["name"]) for spec in unit.task.get("agents", ())}
+    files = result.files
     return [(finder, files[file], attempt) for finder, file in names.items() if file in files]
 
 
 def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
     """Store what a unit made, and return the discoveries that it claims."""
-    manifest = Manifest(**unit.manifest)
+    manifest = read_result(unit.manifest | {"kind": unit.kind})
     files = manifest.files
     if manifest.episodes_cut and study.facts.episode_limit is None:
         study.notify(
@@ -155,7 +137,7 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
             f"Episodes were cut off at max_episode_steps ({study.settings.max_episode_steps:,}). "
             "If they are meant to last longer, raise it.",
         )
-    if unit.kind == "learn":
+    if isinstance(manifest, LearnResult):
         for spec in unit.task["agents"]:
             name = spec["name"]
             agent_store.update(
@@ -163,16 +145,16 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
                 metrics=manifest.metrics[name],
                 steps_lived=spec["start_env_steps"] + manifest.env_steps // len(manifest.metrics),
             )  # fmt: skip
-    elif unit.kind == "scout":
+    elif isinstance(manifest, ScoutResult):
         if manifest.replay_problem:
             _give_up_corpus(study, manifest.replay_problem)
         if manifest.baseline:
             study.update(baseline=manifest.baseline.plain())
             if manifest.baseline.new_copies:  # Its reset cannot clear all of its state.
                 study.update(facts=study.row.facts | {"new_copies": True})
-    elif unit.kind == "verify":
+    elif isinstance(manifest, VerifyResult):
         _take_verdict(study, unit, manifest)
-    else:
+    elif isinstance(manifest, EvaluateResult):
         for agent, episodes in ({unit.task["agent"]: manifest.episodes} | manifest.rivals).items():
             ranking.record_scores(study, agent, episodes)
         if DISCOVERIES_FILE in files:
@@ -180,7 +162,7 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
     return _claims(unit, manifest, unit.done_by)
 
 
-def _take_verdict(study: Study, unit: Row[Any], manifest: Manifest) -> None:
+def _take_verdict(study: Study, unit: Row[Any], manifest: VerifyResult) -> None:
     objection = next(filter(None, manifest.objections), None)
     if (
         objection and study.row.secret
@@ -189,7 +171,7 @@ def _take_verdict(study: Study, unit: Row[Any], manifest: Manifest) -> None:
             invalidation.note_objection(study, unit.claimed_by, objection)
     # A trusted slot does not lie. So a claim that fails shows a fault in the environment,
     # unless it was made before that environment's code or version changed.
-    elif objection and study.facts.atari:  # Its emulator replays, but a snapshot can be inexact.
+    elif objection and not backend_of(study.facts).exact_snapshots:
         if unit.task["reports"]:
             frontier_store.forget(study)
             return
@@ -202,7 +184,7 @@ def _take_verdict(study: Study, unit: Row[Any], manifest: Manifest) -> None:
     _take_verified(study, unit.finder, manifest, unit.claimed_by)
 
 
-def _take_verified(study: Study, finder: str, manifest: Manifest, attempt: int | None) -> None:
+def _take_verified(study: Study, finder: str, manifest: VerifyResult, attempt: int | None) -> None:
     proved = unpack_discoveries(study.blobs.get(manifest.files[DISCOVERIES_FILE]))
     if exploration.is_scout(finder):
         frontier_store.take(study, finder, manifest)

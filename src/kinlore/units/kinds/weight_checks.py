@@ -2,13 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kinlore.base.tensors import LEARNED_SECTIONS, Array, pack, prefixed, section, unpack
 from kinlore.corpus.retention import REMEMBERED_RETURNS
 from kinlore.envs.saved_states import without_snapshots
-from kinlore.units.conf import AgentSpec, UnitConf
+from kinlore.units.kinds.base import require
+
+if TYPE_CHECKING:
+    from kinlore.units.conf import UnitConf
+    from kinlore.units.kinds.learn import AgentSpec
 
 _LARGEST, _LARGEST_STATISTIC = 1e30, 1e151  # The second is of observations, in any units.
 _ADAM_STRIDE = 10  # One step moves a weight by at most 7.3 times the rate, for Adam's decays.
@@ -17,13 +22,8 @@ _STATISTICS = ("moments.mean", "moments.variance", "range.low", "range.high")
 _RECENT = "history/recent_returns"
 
 
-def require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise ValueError(otherwise)
-
-
 def checked_checkpoint(
-    conf: UnitConf, spec: AgentSpec, data: bytes, inputs: Mapping[str, bytes]
+    conf: "UnitConf", spec: "AgentSpec", data: bytes, inputs: Mapping[str, bytes]
 ) -> tuple[bytes, Callable[[int], bool]]:
     """Return the checkpoint as it may be stored, and a test for the seeds that it could play."""
     assert spec.parent
@@ -70,8 +70,8 @@ def _layout(arrays: Mapping[str, Array]) -> dict[str, object]:
 
 
 def _check_change(
-    conf: UnitConf, spec: AgentSpec, start: Mapping[str, Array], end: Mapping[str, Array],
-    trained: Sequence[str],
+    conf: "UnitConf", spec: "AgentSpec", start: Mapping[str, Array],
+    end: Mapping[str, Array], trained: Sequence[str],
 ) -> None:  # fmt: skip
     learner, rates = conf.settings.learner, spec.hyperparameters
     steps = spec.target_env_steps - spec.start_env_steps
