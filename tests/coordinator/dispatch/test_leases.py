@@ -7,9 +7,11 @@ from support import Bench, learning_in
 
 from kinlore.base.files import content_hash
 from kinlore.base.tensors import pack, unpack
+from kinlore.coordinator.dispatch import admin
 from kinlore.coordinator.store import agent_store, corpus_store
 from kinlore.coordinator.store.maintenance import drop_unused_blobs
 from kinlore.coordinator.store.schema import attempts
+from kinlore.coordinator.store.study import Study
 from kinlore.units.protocol import INTERRUPTED, Failure
 
 KILLED = Failure(blame="host", cause="killed", message="killed")
@@ -116,3 +118,18 @@ def test_a_unit_that_fell_short_of_its_target_is_not_done():
     lease = bench.run(until=learning_in(1))
     short = bench.compute(lease).model_copy(update={"env_steps": 4})
     assert "without reaching its target" in bench.coordinator.submit(lease.attempt, short).message
+
+
+def test_a_unit_keeps_the_settings_that_it_was_made_with_until_its_study_is_resumed():
+    bench = Bench()
+
+    def stall_seconds_after(change):
+        with bench.workspace.database.writing() as connection:
+            change(Study.by_id(bench.workspace, connection, bench.id))
+        return bench.claim().conf.settings.stall_seconds
+
+    def lengthen(study):
+        study.update(settings=study.row.settings | {"stall_seconds": 99})
+
+    assert stall_seconds_after(lengthen) == 60
+    assert stall_seconds_after(lambda study: admin.restart(study, "running")) == 99

@@ -40,6 +40,7 @@ def restart(study: Study, state: str) -> None:
     """Earlier failures no longer count, since their cause may have been mended."""
     now = study.workspace.clock()
     study.update(state=state, error=None, started_at=now, active_at=now, round_closes_at=None)
+    study.refreeze()
     own = units.update().filter_by(study_id=study.id, state="failed")
     study.connection.execute(own.values(state="waiting", copy_at=0, shunned=None))
     go_on_after_loss(study)  # Files may have been lost, or put back, while it stood still.

@@ -112,7 +112,7 @@ class WorkspaceCoordinator:
                 view = StudyView.of(connection, row.study_id)
                 if _is_wanted(view, row):
                     offer = Offer(view, unit, row.target_env_steps, row.expected_seconds)
-                    return self._lease(row.id, offer, row.deadline)
+                    return self._lease(connection, row.id, offer, row.deadline)
                 transitioner.abort(Attempt.load(self._workspace, connection, row.id))
                 held = [other for other in held if other is not row]
             if host.rests_until > now:
@@ -122,9 +122,8 @@ class WorkspaceCoordinator:
             if isinstance(chosen, Idle):
                 return chosen
             deadline = self._deadline(chosen.view, now, chosen.expected_seconds)
-            return self._lease(
-                self._begin(connection, host, slot, chosen, deadline), chosen, deadline
-            )
+            attempt = self._begin(connection, host, slot, chosen, deadline)
+            return self._lease(connection, attempt, chosen, deadline)
 
     def progress(self, attempt: int, env_steps: int | None) -> bool:
         """A host that cannot say how far it is may ask with None."""
@@ -274,13 +273,15 @@ class WorkspaceCoordinator:
         longest = _LONGEST_LEASE_FACTOR * max(expected or settings.slice_seconds, patience)
         return min(self._clock() + patience, started_at + longest)
 
-    def _lease(self, attempt: int, offer: Offer, deadline: float | None) -> Lease:
+    def _lease(
+        self, connection: Connection, attempt: int, offer: Offer, deadline: float | None
+    ) -> Lease:
         view, trusted = offer.view, self._caller.trusted
         span = 0 if trusted else min(offer.expected_seconds or 0, view.settings.lease_seconds * 5)
         return Lease(
             attempt=attempt,
             unit=offer.unit.id,
-            conf=view.conf(offer.unit, offer.target, trusted=trusted),
+            conf=view.conf(connection, offer.unit, offer.target, trusted=trusted),
             expected_seconds=offer.expected_seconds,
             deadline=deadline,
             progress_seconds=min(

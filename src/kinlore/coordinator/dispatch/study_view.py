@@ -1,5 +1,6 @@
 """A study as leasing sees it. Every claim reads this, so what was parsed is remembered."""
 
+import json
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
@@ -15,21 +16,25 @@ from kinlore.config.settings import Settings
 from kinlore.coordinator.dispatch.slices import cut
 from kinlore.coordinator.store.compiled_sql import Prepared
 from kinlore.coordinator.store.estimates import Estimates, needs_of
-from kinlore.coordinator.store.schema import studies
+from kinlore.coordinator.store.schema import frozen_settings, studies
 from kinlore.units.conf import UnitConf
 from kinlore.units.kinds.base import Needs
 from kinlore.units.kinds.fit import FitTask
 
 _ASSIGNED_SEEDS = 2**16
 _PLAIN = ("id", "name", "state", "served", "secret", "phase", "round", "round_steps")
-_PARSED = ("settings", "facts", "source", "measures", "fingerprint")
+_PARSED = ("settings", "facts", "source", "measures")
 _ALL: Select[Any] = select(
     *(studies.c[name] for name in _PLAIN),
     *(type_coerce(studies.c[name], Text).label(name) for name in _PARSED),
-    (studies.c.replays & (type_coerce(studies.c.baseline, Text) != "null")).label("replays"),
 )
 _RUNNING = Prepared(
     _ALL.where(studies.c.state == "running").order_by(studies.c.lent_seconds, studies.c.id)
+)
+_FROZEN = Prepared(
+    select(frozen_settings.c.document).filter_by(
+        study_id=bindparam("study_id"), digest=bindparam("digest")
+    )
 )
 _BY_ID = Prepared(_ALL.where(studies.c.id == bindparam("study_id")))
 
@@ -56,10 +61,6 @@ class StudyView:
         return _parse(EnvFacts, self.row.facts)
 
     @property
-    def source(self) -> Source:
-        return _parse(Source, self.row.source)
-
-    @property
     def shared(self) -> sharing.Shared:
         """What a lent computer is told."""
         return _shared(self.row.settings, self.row.source)
@@ -76,33 +77,38 @@ class StudyView:
             return FitTask(**unit.task).own_needs(self.settings)
         return self.needs(unit.kind)
 
-    def conf(self, unit: Row[Any], target: int, *, trusted: bool) -> UnitConf:
+    def conf(
+        self, connection: Connection, unit: Row[Any], target: int, *, trusted: bool
+    ) -> UnitConf:
         """Return the unit as far as `target`. An untrusted host gets only what may be shared."""
         row, steps = self.row, target - unit.start_env_steps
+        frozen = _thaw(_FROZEN.scalar(connection, study_id=row.id, digest=unit.frozen), trusted)
         fields = {
             "study": row.name,
             "generation": unit.generation,
             "start_env_steps": unit.start_env_steps,
             "target_env_steps": target,
-            "replays": bool(row.replays),
             "task": unit.task if target == unit.target_env_steps else cut(unit.task, steps),
-            "settings": self.settings,
-            "source": self.source,
-            "facts": self.facts,
             "needs": self.needs_of(unit),
         }
         if not trusted:
             seeds = consecutive_seeds(TRAINING, _ASSIGNED_SEEDS, row.secret, unit.id)
-            seeds = twin_seeds(self.settings.seed) if self._uses_pool(unit) else seeds
+            uses_pool = unit.kind == "learn" and frozen["facts"].twin
+            seeds = twin_seeds(self.settings.seed) if uses_pool else seeds
             fields["seeds"] = seeds.start, seeds.stop
-            fields |= {"settings": self.shared.settings, "source": self.shared.source}
-        if row.fingerprint:
-            fingerprint = _parse(Fingerprint, row.fingerprint)
-            fields["fingerprint"] = fingerprint if trusted else fingerprint.shared()
-        return UnitConf.model_validate(fields)
+        return UnitConf.model_validate(frozen | fields)
 
-    def _uses_pool(self, unit: Row[Any]) -> bool:
-        return unit.kind == "learn" and self.facts.twin
+
+@lru_cache(maxsize=1024)
+def _thaw(document: str, trusted: bool) -> dict[str, Any]:
+    fields = json.loads(document)
+    settings, source = Settings(**fields["settings"]), Source(**fields["source"])
+    if not trusted:
+        shared = sharing.shared(settings, source)
+        settings, source = shared.settings, shared.source
+    if known := fields.get("fingerprint") and Fingerprint(**fields["fingerprint"]):
+        fields["fingerprint"] = known if trusted else known.shared()
+    return fields | {"settings": settings, "source": source, "facts": EnvFacts(**fields["facts"])}
 
 
 @lru_cache(maxsize=1024)

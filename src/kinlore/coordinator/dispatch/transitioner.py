@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
@@ -45,6 +44,7 @@ class Attempt:
     unit: Row[Any]
     study: Study
     view: StudyView
+    conf: UnitConf
     host: HostRow | None  # None if it is older than the table of hosts.
 
     @classmethod
@@ -53,7 +53,11 @@ class Attempt:
         unit = connection.execute(_UNIT, {"id": row.unit_id}).one()
         study = Study.by_id(workspace, connection, unit.study_id)
         host = host_store.by_id(connection, row.host_id)
-        return cls(row, unit, study, StudyView.of(connection, study.id), host)
+        view, trusted = StudyView.of(connection, study.id), not (host and host.account_id)
+        conf = view.conf(
+            connection, unit, row.target_env_steps or unit.target_env_steps, trusted=trusted
+        )
+        return cls(row, unit, study, view, conf, host)
 
     @property
     def account(self) -> int | None:
@@ -62,10 +66,6 @@ class Attempt:
     @property
     def may_still_end(self) -> bool:
         return may_still_end(self.row, self.study.workspace.clock())
-
-    @cached_property
-    def conf(self) -> UnitConf:
-        return self.view.conf(self.unit, self.row.target_env_steps, trusted=self.account is None)
 
     def update(self, **values: Any) -> None:
         self.study.connection.execute(_UPDATE_ATTEMPT, values | {"attempt_id": self.row.id})

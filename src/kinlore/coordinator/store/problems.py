@@ -54,6 +54,7 @@ def adopt(study: Study, fingerprint: Fingerprint, version: str, twin_matches: bo
             frontier_store.forget(study)
     facts = {"version": version, "twin": study.facts.twin and twin_matches}
     study.update(fingerprint=fingerprint.plain(), facts=study.row.facts | facts, outdated=False)
+    study.refreeze()
 
 
 def outdate(study: Study) -> None:

@@ -176,6 +176,7 @@ units = Table(
     _counter("start_env_steps"),
     _counter("target_env_steps"),
     Column("task", JSON, nullable=False),
+    Column("frozen", Text),  # The digest of its row in `frozen_settings`.
     Column("finder", Text),  # Whose discoveries a scout or verify unit handles.
     Column("manifest", JSON),
     _zero("shared", Boolean),  # Whether a host that is not trusted may run it.
@@ -188,6 +189,16 @@ units = Table(
     Index("units_by_round", "study_id", "round"),
     Index("units_to_lease", "study_id", "state", "shared", "copy_at"),
     sqlite_autoincrement=True,
+)
+
+# The study as it stood when a unit was made. Most of its units share one row.
+frozen_settings = Table(
+    "frozen_settings",
+    metadata,
+    _owner("studies", "study_id"),
+    Column("digest", Text, nullable=False),
+    Column("document", Text, nullable=False),  # JSON
+    PrimaryKeyConstraint("study_id", "digest"),
 )
 
 attempts = Table(

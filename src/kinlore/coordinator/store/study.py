@@ -1,5 +1,6 @@
 """One study's row, inside one transaction."""
 
+import json
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -8,11 +9,12 @@ from sqlalchemy import Connection, Row, bindparam, select
 from sqlalchemy.dialects.sqlite import insert
 
 from kinlore.base.errors import InputError, brief, suggestion
+from kinlore.base.files import content_hash
 from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.settings import Settings
 from kinlore.coordinator.store.estimates import Estimates
-from kinlore.coordinator.store.schema import notices, studies, units
+from kinlore.coordinator.store.schema import frozen_settings, notices, studies, units
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.corpus.random_baseline import Baseline
 from kinlore.envs.batch import EnvRecipe
@@ -23,7 +25,7 @@ FIT_PHASE = "fit"  # The only one of a study of supervised models.
 # Built once, since building a statement costs more than running it.
 _UPDATE = studies.update().where(studies.c.id == bindparam("study_id")).returning(studies)
 _BY_ID = select(studies).where(studies.c.id == bindparam("study_id"))
-_ADD_UNIT = units.insert()
+_ADD_UNIT, _FREEZE = units.insert(), insert(frozen_settings).on_conflict_do_nothing()
 
 
 class Study:
@@ -87,7 +89,7 @@ class Study:
 
     def update(self, **values: Any) -> None:
         self.row = self.connection.execute(_UPDATE, values | {"study_id": self.id}).one()
-        for cached in {"settings", "facts"} & set(values):
+        for cached in {"settings", "facts"} & set(values) | {"_frozen"}:
             self.__dict__.pop(cached, None)
 
     def count_time(self) -> None:
@@ -118,12 +120,29 @@ class Study:
                 "start_env_steps": start,
                 "target_env_steps": target,
                 "task": task.plain(),
+                "frozen": self._frozen,
                 "finder": finder,
                 "shared": self.row.served and checkable,
                 "slice": slice_,
                 "claimed_by": claimed_by,
             },
         )
+
+    def refreeze(self) -> None:
+        """Give the unfinished units what the user has changed on resuming."""
+        unfinished = units.update().filter_by(study_id=self.id).where(units.c.state != "done")
+        self.connection.execute(unfinished.values(frozen=self._frozen))
+
+    @cached_property
+    def _frozen(self) -> str:
+        row = self.row
+        fields = {
+            name: getattr(row, name) for name in ("settings", "source", "facts", "fingerprint")
+        }
+        document = json.dumps(fields | {"replays": bool(row.replays and row.baseline)})
+        own = {"study_id": self.id, "digest": content_hash(document.encode()), "document": document}
+        self.connection.execute(_FREEZE, own)
+        return str(own["digest"])
 
     def set_unit_state(self, unit: int, state: str) -> None:
         self.connection.execute(units.update().filter_by(id=unit).values(state=state))

@@ -1,5 +1,6 @@
 """Which environment a study's scores are of, rankings apart from fresh scores, and imports."""
 
+import hashlib
 import json
 
 import sqlalchemy as sa
@@ -20,6 +21,7 @@ def upgrade() -> None:
     op.execute("UPDATE discoveries SET imported = 1 WHERE origin = 'import'")
     op.execute("UPDATE agents SET ranking = scores")
     _recover_rankings()
+    _freeze_units()
 
 
 def _recover_rankings() -> None:
@@ -38,3 +40,22 @@ def _recover_rankings() -> None:
         connection.exec_driver_sql(
             "UPDATE agents SET ranking = ? WHERE id = ?", (json.dumps(ranking), agent)
         )
+
+
+def _freeze_units() -> None:
+    op.add_column("units", sa.Column("frozen", sa.Text))
+    op.create_table(
+        "frozen_settings",
+        sa.Column("study_id", sa.Integer, sa.ForeignKey("studies.id", ondelete="CASCADE")),
+        sa.Column("digest", sa.Text),
+        sa.Column("document", sa.Text, nullable=False),
+        sa.PrimaryKeyConstraint("study_id", "digest"),
+    )
+    run = op.get_bind().exec_driver_sql
+    for row in run("SELECT * FROM studies").mappings().all():
+        fields = {name: json.loads(row[name]) for name in ("settings", "source", "facts")}
+        replays = bool(row["replays"] and json.loads(row["baseline"] or "null"))
+        document = json.dumps(fields | {"replays": replays})
+        digest = hashlib.sha256(document.encode()).hexdigest()
+        run("INSERT INTO frozen_settings VALUES (?, ?, ?)", (row["id"], digest, document))
+        run("UPDATE units SET frozen = ? WHERE study_id = ?", (digest, row["id"]))
