@@ -77,7 +77,7 @@ def _fleet_rows(status: Status) -> list[list[str]]:
     rows = [["Can keep busy", f"{fleet.can_keep_busy:,} slots, each with {needs}"]]
     if status.served:
         counts = ", ".join(f"{count:,} {state}" for state, count in units.plain().items())
-        rows += [["Units", f"{counts}, {status.missed_units:,} too late"]]
+        rows += [["Units", counts]]
         rows += [["Lent hosts", f"{fleet.hosts_online:,} online, {fleet.hosts_that_fit:,} fit"]]
         rows += [["  None fits", reason] for reason in fleet.why_none_fits if fleet.hosts_online]
     return rows

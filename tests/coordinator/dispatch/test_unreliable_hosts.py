@@ -145,7 +145,7 @@ def test_a_generation_closes_without_a_straggler_whose_late_result_still_counts(
         assert served.server.claim() is None
     served.wait(3)
     served.server.work()
-    assert (served.status.generation, served.status.missed_units) == (1, 1)
+    assert (served.status.generation, served.status.units.missed) == (1, 1)
     assert straggler.coordinator.progress(stuck.attempt, 1)
     before, (manifest, files) = served.status, straggler.compute(stuck)
     assert straggler.hand_in(stuck, manifest, files) is None

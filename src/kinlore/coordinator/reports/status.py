@@ -34,7 +34,9 @@ class UnitCounts(Record):
     waiting: int = 0
     running: int = 0
     done: int = 0
-    failed: int = 0
+    failed: int = 0  # With its study.
+    stopped: int = 0  # Given up, while its study went on.
+    missed: int = 0  # Its round closed without it.
 
 
 class A3CStatus(Record):
@@ -68,7 +70,6 @@ class Status(Record):
     models: tuple[ModelStatus, ...]  # Of a supervised study.
     corpus: CorpusStatus
     units: UnitCounts
-    missed_units: int  # Their round closed without them.
     served: bool
     fleet: FleetStatus
     warnings: tuple[str, ...]
@@ -101,7 +102,6 @@ def read_status(study: Study, most_agents: int | None = None) -> Status:
     )
     counts: dict[str, Any] = {state: count for state, count in connection.execute(by_state)}  # noqa: C416
     state = state_of(study)
-    counts["failed"] = counts.get("failed", 0) + counts.pop("stopped", 0)
     if state != "done" and _is_abandoned(study):
         counts["waiting"] = counts.get("waiting", 0) + counts.pop("running", 0)
     discoveries, best_return = corpus_store.summary(study)
@@ -130,7 +130,6 @@ def read_status(study: Study, most_agents: int | None = None) -> Status:
         population=tuple(_agent_status(study, agent) for agent in living[:most_agents]),
         models=tuple(read_models(study)),
         corpus=CorpusStatus(discoveries=discoveries, best_return=best_return),
-        missed_units=counts.pop("missed", 0),
         units=UnitCounts(**counts),
         served=row.served,
         fleet=read_fleet(study),

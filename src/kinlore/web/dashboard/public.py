@@ -33,7 +33,7 @@ _FIELDS = {
 _STATUS = (
     "id name description state env seed tags generation generations env_steps budget scout_steps "
     "replay_steps eval_steps late_steps seconds time_spent a3c best population corpus units "
-    "missed_units served"
+    "served"
 )
 _FLEET = "can_keep_busy needs hosts_online hosts_that_fit server_running"
 _GROUP, _RESULT = "name env seeds scores curve", "name seed state env_steps seconds scores"
