@@ -101,8 +101,8 @@ class _Comparison:
         same, other = list[_Stored](), list[_Stored]()
         for studies in versions.values():
             replays = self._replays(studies)
-            for study in studies:
-                (same if self._is_same(study, replays) else other).append(study)
+            for stored in studies:
+                (same if self._is_same(stored, replays) else other).append(stored)
         known_numbers = [study.problem for study in same if study.fingerprint]
         unused = max((study.problem + 1 for study in other), default=0)
         number = known_numbers[0] if known_numbers else unused

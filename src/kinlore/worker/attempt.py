@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from kinlore.base.errors import WorkError
 from kinlore.units.conf import UnitConf
+from kinlore.units.kinds.fit import FitTask
 from kinlore.units.protocol import (
     MAX_LOG_CHARACTERS,
     NO_EVIDENCE,
@@ -73,7 +74,7 @@ class HostAttempt:
                 "cores": cores,
                 "loads": _loaded_by(conf),
             }
-            if conf.task.kind == "fit" and conf.task.name in models:
+            if isinstance(conf.task, FitTask) and conf.task.name in models:
                 job["model"] = base64.b64encode(models[conf.task.name]).decode()
             self.slot.start(job, folder.log, conf.settings.stall_seconds)
         except Unreachable:

@@ -51,7 +51,7 @@ def test_a_hopeless_unit_stops_and_its_agent_keeps_its_parents_weights(accounts,
     assert (agent.checkpoint, agent.steps_lived) == (lease.conf.task.agents[0].parent, 0)
     served.run(served.host())
     status = served.status
-    assert (status.state, status.units.failed) == ("done", 1)
+    assert (status.state, status.units.stopped) == ("done", 1)
     assert status.env_steps == pytest.approx(status.budget, abs=128)
 
 

@@ -63,7 +63,7 @@ def run_fits(
         report = _Announcer(workspace, study_id, quiet).report
         if engine == "ray":
             Driver(
-                workspace=workspace, study_ids=[study_id], pickled=pack_code((), ()), models=models,
+                workspace=workspace, study_ids=[study_id], archive=pack_code((), ()), models=models,
                 most_slots=workers, wants_gpus=device != "cpu", warn=_say,
             ).run(report)  # fmt: skip
         else:
