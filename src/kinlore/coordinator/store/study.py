@@ -140,7 +140,11 @@ class Study:
             name: getattr(row, name) for name in ("settings", "source", "facts", "fingerprint")
         }
         document = json.dumps(fields | {"replays": bool(row.replays and row.baseline)})
-        own = {"study_id": self.id, "digest": content_hash(document.encode()), "document": document}
+        own = {
+            "study_id": self.id,
+            "digest": content_hash(document.encode())[:16],
+            "document": document,
+        }
         self.connection.execute(_FREEZE, own)
         return str(own["digest"])
 

@@ -56,6 +56,6 @@ def _freeze_units() -> None:
         fields = {name: json.loads(row[name]) for name in ("settings", "source", "facts")}
         replays = bool(row["replays"] and json.loads(row["baseline"] or "null"))
         document = json.dumps(fields | {"replays": replays})
-        digest = hashlib.sha256(document.encode()).hexdigest()
+        digest = hashlib.sha256(document.encode()).hexdigest()[:16]
         run("INSERT INTO frozen_settings VALUES (?, ?, ?)", (row["id"], digest, document))
         run("UPDATE units SET frozen = ? WHERE study_id = ?", (digest, row["id"]))
