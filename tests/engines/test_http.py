@@ -98,7 +98,11 @@ def test_an_owners_module_runs_only_when_allowed_and_their_paths_stay_home(start
     settings = TINY | {"corpus.scout_share": 1, "env_kwargs.fault": "raise"}
     start("server.txt", "serve", "--port", port, "--workers", 0)
     start("wary.txt", "join", url, "--token", token, "--dir", "wary")
-    cli("submit", "toy_envs:Faulty-v0", *sets(settings | {"env_kwargs.trigger": "broken"}))
+    cli(
+        "submit",
+        "toy_envs:Faulty-v0",
+        *sets(settings | {"env_kwargs.trigger": "broken", "share_arguments": ["trigger"]}),
+    )
     wait_until(lambda: "--allow-env 'toy_envs'" in Path("wary.txt").read_text())
     assert "None fits" in cli("status").stdout
     shutil.copytree("wary", "clone")

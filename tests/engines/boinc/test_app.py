@@ -118,7 +118,10 @@ def test_it_pauses_quits_outlives_no_client_and_finishes_from_its_checkpoints():
 )
 def test_trap_3_a_failure_is_a_successful_task_with_the_cause_in_its_output(app, cause):
     settings = {"corpus.scout_share": 1, "env_kwargs.fault": "raise"}
-    with open_project("toy_envs:Faulty-v0", settings | {"env_kwargs.trigger": "work"}) as site:
+    with open_project(
+        "toy_envs:Faulty-v0",
+        settings | {"env_kwargs.trigger": "work", "share_arguments": ["trigger"]},
+    ) as site:
         pc = site.volunteer()
         (task,) = pc.call()
         write_app("app", **app or {})
