@@ -84,7 +84,9 @@ def _record(
             )
         delay_ms = max(1000 / (env.metadata.get("render_fps") or 10), _SHORTEST_FRAME_MS)
         for seed in seeds:
-            shots, total = _film(policy(seed), env, recipe, seed, _MOST_FRAMES // len(seeds))
+            shots, total = _episode_frames(
+                policy(seed), env, recipe, seed, _MOST_FRAMES // len(seeds)
+            )
             frames += shots
             delays += [delay_ms] * (len(shots) - 1) + [_END_PAUSE_MS]
             returns.append(total)
@@ -93,7 +95,7 @@ def _record(
     return Recording(gif.getvalue(), returns)
 
 
-def _film(
+def _episode_frames(
     policy: Policy, env: Env, recipe: EnvRecipe, seed: int, most_frames: int
 ) -> tuple[list[Image.Image], float]:
     observation, info = env.reset(seed=seed)

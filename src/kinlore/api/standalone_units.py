@@ -76,10 +76,7 @@ def evaluate(
     )
     with standalone_unit(header.study, recipe, task, checkpoint) as folder:
         manifest = folder.read_manifest()
-    returns, scores = (
-        manifest.episodes["return"],
-        {k: fmean(v) for k, v in manifest.episodes.items()},
-    )
+    scores = {name: fmean(values) for name, values in manifest.episodes.items()}
     intervals = {name: score_interval(name, values) for name, values in manifest.episodes.items()}
     return {
         "study": header.study,
@@ -94,7 +91,7 @@ def evaluate(
         "scores": scores,
         "intervals": intervals,
         "episodes_cut": manifest.episodes_cut,
-        "returns": returns,
+        "returns": manifest.episodes["return"],
     }
 
 

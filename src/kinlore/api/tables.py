@@ -3,69 +3,37 @@
 import csv
 import io
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kinlore.coordinator.reports.comparison import Group, StudyResult
 from kinlore.coordinator.store import agent_store
 from kinlore.coordinator.store.study import Study
 
+_RESULT_COLUMNS = "group env study seed state kind metric env_steps value low high versions"
+
 
 def results_csv(groups: Sequence[Group]) -> bytes:
     """One value to a row. A row without a study is its group's mean over seeds."""
     rows = []
     for group in groups:
-        estimates = [("final", metric, None, estimate) for metric, estimate in group.scores.items()]
-        for kind, metric, steps, estimate in [
-            *estimates,
-            *(("curve", "return", *point) for point in group.curve),
-        ]:
+        of_group = {"group": group.name, "env": group.env}
+        for point, estimate in _points(group, None):
             low, high = estimate.interval or (None, None)
-            rows.append(
-                _row(group, None, kind, metric, steps, estimate.mean) | {"low": low, "high": high}
-            )
+            rows.append(of_group | point | {"value": estimate.mean, "low": low, "high": high})
         for study in group.studies:
-            rows += [
-                _row(group, study, "final", m, study.env_steps, v) for m, v in study.scores.items()
-            ]
-            rows += [_row(group, study, "curve", "return", *point) for point in study.curve]
-    columns = [
-        "group",
-        "env",
-        "study",
-        "seed",
-        "state",
-        "kind",
-        "metric",
-        "env_steps",
-        "value",
-        "low",
-        "high",
-        "versions",
-    ]
-    return to_csv(columns, rows)
+            versions = "; ".join(f"{name} {version}" for name, version in study.versions.items())
+            own = {"study": study.name, "seed": study.seed, "state": study.state}
+            for point, value in _points(study, study.env_steps):
+                rows.append(of_group | own | point | {"value": value, "versions": versions})
+    return to_csv(_RESULT_COLUMNS.split(), rows)
 
 
-def _row(
-    group: Group, study: StudyResult | None, kind: str, metric: str, steps: int | None, value: float
-) -> dict[str, Any]:
-    row = {
-        "group": group.name,
-        "env": group.env,
-        "kind": kind,
-        "metric": metric,
-        "env_steps": steps,
-        "value": value,
-    }
-    if study is None:
-        return row
-    versions = "; ".join(f"{package} {version}" for package, version in study.versions.items())
-    return row | {
-        "study": study.name,
-        "seed": study.seed,
-        "state": study.state,
-        "versions": versions,
-    }
+def _points(result: Group | StudyResult, end: int | None) -> Iterator[tuple[dict[str, Any], Any]]:
+    for metric, value in result.scores.items():
+        yield {"kind": "final", "metric": metric, "env_steps": end}, value
+    for steps, value in result.curve:
+        yield {"kind": "curve", "metric": "return", "env_steps": steps}, value
 
 
 def schedule_csv(study: Study, agent_name: str | None) -> bytes:

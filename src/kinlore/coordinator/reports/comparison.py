@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
@@ -49,19 +50,16 @@ class Group(Record):
 
 
 def compare(studies: Iterable[Study]) -> list[Group]:
-    members: dict[tuple[str, str], list[tuple[str, StudyResult]]] = {}
+    members: dict[tuple[str, int], list[Study]] = {}
+    repeats = Counter[tuple[str, int]]()
     for study in studies:
         identity = {key: value for key, value in study.row.identity.items() if key != "seed"}
         given = [study.row.start, corpus_store.imports_hash(study), problems.version_of(study)]
         key = json.dumps([identity, study.settings.env_steps, given], sort_keys=True)
         # A second run of one seed is no new evidence, so it starts a group of its own.
-        repeat = 0
-        while any(
-            other.seed == study.settings.seed for _, other in members.get((key, str(repeat)), [])
-        ):
-            repeat += 1
-        members.setdefault((key, str(repeat)), []).append((study.settings.env, _result(study)))
-    return [_group(group[0][0], [result for _, result in group]) for group in members.values()]
+        repeats[key, study.settings.seed] += 1
+        members.setdefault((key, repeats[key, study.settings.seed]), []).append(study)
+    return [_group(same[0].settings.env, list(map(_result, same))) for same in members.values()]
 
 
 def _result(study: Study) -> StudyResult:

@@ -130,7 +130,7 @@ def family(agents: Items) -> Figure | None:
         "mode": "markers",
         "marker": marker,
         "hoverinfo": "text",
-        "text": list(map(_story, agents)),
+        "text": list(map(_hover_text, agents)),
     }
     traces = [
         _line("", lines[False], line={"color": _FAINT, "width": 1}, **edge),
@@ -184,15 +184,11 @@ def _whole(count: int) -> dict[str, Any]:
 
 
 def _symbol(agent: Mapping[str, Any]) -> str:
-    return (
-        "square"
-        if agent["name"].endswith(MERGED)
-        else "diamond"
-        if agent["mutations"]
-        else "circle"
-    )
+    if agent["name"].endswith(MERGED):
+        return "square"
+    return "diamond" if agent["mutations"] else "circle"
 
 
-def _story(agent: Mapping[str, Any]) -> str:
+def _hover_text(agent: Mapping[str, Any]) -> str:
     changes = [f"{name} {number(a)} → {number(b)}" for name, (a, b) in agent["mutations"].items()]
     return "<br>".join([f"<b>{agent['name']}</b>", f"return {number(agent['return'])}", *changes])

@@ -121,27 +121,17 @@ class Reader:
         items = []
         for row in sorted(rows, key=lambda row: (row.generation, row.place)):
             own = [parents[parent] for parent in row.parents[:_AGENTS_SHOWN]]
-            items.append(
-                {"name": row.name, "generation": row.generation, "parents": [p.name for p in own]}
-                | {
-                    "return": (row.scores or {}).get("return"),
-                    "hyperparameters": row.hyperparameters,
-                }
-                | {
-                    "mutations": _changes(own[0].hyperparameters, row.hyperparameters)
-                    if own
-                    else {}
-                }
-            )
+            item = {name: getattr(row, name) for name in ("name", "generation", "hyperparameters")}
+            item |= {"parents": [p.name for p in own], "return": (row.scores or {}).get("return")}
+            changes = _changes(own[0].hyperparameters, row.hyperparameters) if own else {}
+            items.append(item | {"mutations": changes})
         return {"items": items, "page": page, "has_next": first > 0}
 
     def finders(self, study_id: int, page: int) -> Document:
         """Who found what: the hosts, and through them scouts, agents or imports."""
         who = self.host_name.label("host"), attempts.c.host_id, discoveries.c.origin
-        count, best = (
-            func.count().label("discoveries"),
-            func.max(discoveries.c.total).label("best_return"),
-        )
+        count = func.count().label("discoveries")
+        best = func.max(discoveries.c.total).label("best_return")
         query = (
             select(*who, count, best)
             .select_from(discoveries.outerjoin(attempts, attempts.c.id == discoveries.c.attempt_id))

@@ -124,12 +124,8 @@ class Dashboard:
         self._workspace, self._public, self._has_home = workspace, public, has_home
         self._reader = PublicReader if public else Reader
         self._replays = Replays(workspace.path, public=public)
-        self._rate, self._turn, self._waiting = (
-            RateLimit(_PAGES_PER_SECOND, _BURST),
-            asyncio.Lock(),
-            0,
-        )
-        self._free_at = 0.0
+        self._rate, self._turn = RateLimit(_PAGES_PER_SECOND, _BURST), asyncio.Lock()
+        self._waiting, self._free_at = 0, 0.0
 
     def add_routes(self, app: FastAPI) -> None:
         for path, read in _DOCUMENTS.items():
@@ -194,12 +190,8 @@ class Dashboard:
 
         def make() -> Response:
             shown = self._read(_replay, asked)
-            subject = shown["subject"]
-            option = (
-                f"--agent={subject['name']}"
-                if shown["is_agent"]
-                else f"--discovery={subject['id']}"
-            )
+            kind, key = ("agent", "name") if shown["is_agent"] else ("discovery", "id")
+            option = f"--{kind}={shown['subject'][key]}"
             return self._replays.picture(asked.id, shown["study"]["name"], option)
 
         return await run_in_threadpool(make)

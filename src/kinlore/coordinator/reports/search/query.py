@@ -1,8 +1,6 @@
 """A Lucene query as a condition and a score."""
 
-import contextlib
 import re
-from collections.abc import Iterator
 from decimal import InvalidOperation
 from typing import Any, NoReturn
 
@@ -69,13 +67,6 @@ class Query:
             f"{problem}, at character {place + 1}.{advice}\n  {shown}\n  {'^':>{place - first + 1}}"
         )
 
-    @contextlib.contextmanager
-    def _blaming(self, node: tree.Item) -> Iterator[None]:
-        try:
-            yield
-        except ValueError as error:
-            self._refuse(node.pos or 0, str(error))
-
     def _compile(self, node: tree.Item, field: Field | None, boost: float, depth: int) -> Condition:
         """A `boost` of 0 marks what is excluded, which adds nothing to the score."""
         if depth > MOST_DEPTH:
@@ -84,12 +75,8 @@ class Query:
             case tree.SearchField():
                 return self._in_field(node, field, boost, depth)
             case tree.Boost():
-                return self._compile(
-                    node.expr,
-                    field,
-                    boost * float(node.force),
-                    depth + isinstance(node.expr, tree.Boost),
-                )
+                depth += isinstance(node.expr, tree.Boost)
+                return self._compile(node.expr, field, boost * float(node.force), depth)
             case tree.BaseGroup():
                 return self._compile(node.expr, field, boost, depth + 1)
             case tree.Plus():
@@ -135,9 +122,11 @@ class Query:
         if self._terms > MOST_TERMS:
             self._refuse(node.pos or 0, f"A query may have {MOST_TERMS} terms")
         fields = [field] if field else filter(None, map(self._target.find, self._target.bare))
-        with self._blaming(node):
+        try:
             # A missing value matches nothing, so that excluding a term keeps the row.
             condition = func.coalesce(or_(*(_test(node, each) for each in fields)), 0) == 1
+        except ValueError as error:
+            self._refuse(node.pos or 0, str(error))
         if boost:
             self._scores.append(case((condition, min(boost, 1e30)), else_=0))
         return condition

@@ -17,7 +17,7 @@ from kinlore.coordinator.store.database import driver_of
 from kinlore.coordinator.store.schema import studies
 from kinlore.coordinator.store.workspace import Workspace
 
-_STEPS_BETWEEN_LOOKS = 1000
+_STEPS_BETWEEN_CHECKS = 1000
 
 
 def search(
@@ -60,7 +60,7 @@ def _searching(driver: sqlite3.Connection, seconds: float) -> Iterator[None]:
     for function in (words.has_words, words.has_near, words.folded):
         driver.create_function(function.__name__, -1, function)
     give_up_at = time.monotonic() + seconds
-    driver.set_progress_handler(lambda: time.monotonic() > give_up_at, _STEPS_BETWEEN_LOOKS)
+    driver.set_progress_handler(lambda: time.monotonic() > give_up_at, _STEPS_BETWEEN_CHECKS)
     try:
         yield
     except OperationalError as error:

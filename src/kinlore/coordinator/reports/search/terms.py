@@ -27,11 +27,7 @@ class Bound(NamedTuple):
 def term(field: Field, written: str, *, wildcards: bool) -> Condition:
     plain = words.unescaped(written)
     if wildcards and written == "*":
-        return (
-            _of_text(field, lambda text: text.is_not(None))
-            if field.kind == "tags"
-            else field.value.is_not(None)
-        )
+        return _of_text(field, lambda value: value.is_not(None))
     if field.kind in ("number", "time") or (field.kind == "any" and _is_number(plain)):
         same = between(field, Bound(plain, True), Bound(plain, True))
         return same | _has_words(field, written, wildcards) if field.kind == "any" else same
