@@ -57,7 +57,7 @@ class Manifest(Record):
 
 
 class Task(Record):
-    """A subclass is a kind of unit. `runners/KIND.py` runs it, unless `runner` names another."""
+    """A subclass is a kind of unit."""
 
     kind: str
     result: ClassVar[type[Manifest]]
