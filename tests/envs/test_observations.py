@@ -23,6 +23,7 @@ CASES = [
     ([3, 8, 8], {"unit": 0.9, "declared": "uint8", "given": "float32"}),
     ([3, 8, 8], {"unit": 1000, "declared": "uint16", "offset": 7}),
     ([3, 48, 48], {"declared": "uint8"}),
+    ([3, 8, 8], {"bound": float("inf")}),
 ]
 
 

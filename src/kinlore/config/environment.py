@@ -59,7 +59,9 @@ class Part(Leaf):
         return len(self.shape) > 2 and self.shape[-1] < self.shape[-3]
 
     def declared(self) -> "Part":
-        return self.model_copy(update={"kept_as": None})
+        """Return it as agents of formats 1 and 2 know it. They took no unbounded picture."""
+        kind = "vector" if self.kind == "image" and math.isinf(self.span) else self.kind
+        return self.model_copy(update={"kept_as": None, "kind": kind})
 
     @property
     def label(self) -> str:

@@ -99,10 +99,9 @@ def _kind(leaf: Leaf, grids: list[Any]) -> Any:
     if leaf.shape in grids and leaf.dtype == "uint8":
         return "grid"
     long_sides = sum(side >= _SMALLEST_IMAGE_SIDE for side in leaf.shape)
-    bounded = np.isfinite([*leaf.low, *leaf.high]).all()
     # A table of floats is more often a stack of vectors than a picture.
     least_axes = 2 if leaf.dtype == "uint8" else 3
-    is_image = bounded and long_sides >= 2 and least_axes <= len(leaf.shape) <= 4
+    is_image = long_sides >= 2 and least_axes <= len(leaf.shape) <= 4
     return "image" if is_image else "vector"
 
 
