@@ -88,9 +88,8 @@ class Monitor:
 
     def report(self) -> None:
         with self._workspace.database.reading() as connection:
-            studies = [
-                self._progress(Study.by_id(self._workspace, connection, id_)) for id_ in self._logs
-            ]
+            own = [Study.by_id(self._workspace, connection, study_id) for study_id in self._logs]
+            studies = list(map(self._progress, own))
         for warning in (warning for study in studies for warning in study.status.warnings):
             if warning not in self._warned:
                 self._warned.add(warning)
@@ -140,33 +139,29 @@ class PlainLines:
         for study in studies:
             status = study.status
             prefix = f"{status.name}: " if len(studies) > 1 or self._named else ""
-            pace = study.pace
-            for generation in study.closed:
-                scalars = generation.scalars
-                best = (
-                    f"best return {number(scalars['best/return'])}, "
-                    if generation.best_agent
-                    else ""
-                )
-                best += (
-                    f"success {scalars['best/success']:.0%}, " if "best/success" in scalars else ""
-                )
-                if not generation.best_agent and "corpus/best_return" in scalars:
-                    best = f"best discovery {number(scalars['corpus/best_return'])}, "
-                self._say(
-                    f"{prefix}generation {generation.number}/{status.generations}: {best}corpus "
-                    f"{scalars['corpus/discoveries']:,.0f}, {count(generation.env_steps)} steps"
-                    + (f", {pace}" if study.steps_per_second else "")
-                )
+            pace = f", {study.pace}" if study.steps_per_second else ""
+            for closed in study.closed:
+                title = f"generation {closed.number}/{status.generations}"
+                self._say(f"{prefix}{title}: {_describe_generation(closed)}{pace}")
             if self._named and status.state != "running":
                 self._say(f"{prefix}{status.state}. {status.error or ''}".rstrip())
             if silent and not study.closed and status.state == "running":
-                self._say(f"{prefix}{study.activity}: {count(study.env_steps)} steps, {pace}")
+                self._say(f"{prefix}{study.activity}: {count(study.env_steps)} steps, {study.pace}")
 
     def _say(self, line: str) -> None:
         self._printed_at = time.monotonic()
         if not self._quiet:
             _print(line)
+
+
+def _describe_generation(generation: GenerationRecord) -> str:
+    scalars, best = generation.scalars, ""
+    if generation.best_agent:
+        best = f"best return {number(scalars['best/return'])}, "
+    elif "corpus/best_return" in scalars:
+        best = f"best discovery {number(scalars['corpus/best_return'])}, "
+    best += f"success {scalars['best/success']:.0%}, " if "best/success" in scalars else ""
+    return f"{best}corpus {scalars['corpus/discoveries']:,.0f}, {count(generation.env_steps)} steps"
 
 
 def _print(line: str) -> None:

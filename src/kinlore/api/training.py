@@ -175,17 +175,17 @@ def run_studies(
 ) -> list[Status]:  # fmt: skip
     check_workers(workers)
     first = submissions[0]
-    opened = (
-        _on_ray(first, workers, view, address) if engine == "ray" else _here(first, workers, view)
-    )
-    with opened as run, Workspace(path, create=True) as workspace:
+    with ExitStack() as opened:
+        if engine == "ray":
+            run = opened.enter_context(_on_ray(first, workers, view, address))
+        else:
+            run = _here(first, workers, view)
+        workspace = opened.enter_context(Workspace(path, create=True))
         with ExitStack() as holds:
             for submission in submissions:
                 holds.enter_context(workspace.holding(submission.name))
             with workspace.database.writing() as connection:
-                submitted = [
-                    submit_study(workspace, connection, submission) for submission in submissions
-                ]
+                submitted = [submit_study(workspace, connection, each) for each in submissions]
             ids = [study_id for study_id, _ in submitted]
             for remark in dict.fromkeys(remark for _, remarks in submitted for remark in remarks):
                 view.warn(remark)
@@ -194,8 +194,7 @@ def run_studies(
             return [read_status(Study.by_id(workspace, connection, study_id)) for study_id in ids]
 
 
-@contextmanager
-def _here(first: Submission, workers: int | None, view: View) -> Iterator[_Run]:
+def _here(first: Submission, workers: int | None, view: View) -> _Run:
     slots, learner = workers or min(system.usable_cores(), MAX_WORKERS), first.settings.learner
     if learner.device.startswith("cuda"):
         check_device_alone(EnvRecipe(first.settings, first.source, first.probe.facts))
@@ -212,7 +211,7 @@ def _here(first: Submission, workers: int | None, view: View) -> Iterator[_Run]:
         while recheck(workspace, ids):
             run_locally(workspace, ids, slots, report)
 
-    yield run
+    return run
 
 
 @contextmanager

@@ -73,35 +73,33 @@ app.command()(host_commands.join)
 app.command()(host_commands.doctor)
 app.command()(bench_command.bench)
 
-_hosts = Typer(no_args_is_help=True, rich_markup_mode=None, help="List, ban or release hosts.")
+
+def _group(name: str, summary: str) -> Typer:
+    group = Typer(no_args_is_help=True, rich_markup_mode=None, help=summary)
+    app.add_typer(group, name=name)
+    return group
+
+
+_hosts = _group("hosts", "List, ban or release hosts.")
 _hosts.command("list")(serve_commands.hosts_list)
 _hosts.command("ban")(serve_commands.hosts_ban)
 _hosts.command("release")(serve_commands.hosts_release)
-app.add_typer(_hosts, name="hosts")
-
-_corpus = Typer(no_args_is_help=True, rich_markup_mode=None, help="Export or import discoveries.")
+_corpus = _group("corpus", "Export or import discoveries.")
 _corpus.command("export")(workspace_commands.corpus_export)
 _corpus.command("import")(workspace_commands.corpus_import)
-app.add_typer(_corpus, name="corpus")
-
-_boinc = Typer(no_args_is_help=True, rich_markup_mode=None, help="Make the key and the BOINC apps.")
+_boinc = _group("boinc", "Make the key and the BOINC apps.")
 _boinc.command("keygen")(boinc_commands.keygen)
 _boinc.command("bundle")(boinc_commands.bundle)
 _boinc.command("add")(boinc_commands.add)
 _boinc.command("list")(boinc_commands.list_apps)
 _boinc.command("withdraw")(boinc_commands.withdraw)
-app.add_typer(_boinc, name="boinc")
-
-_unit = Typer(no_args_is_help=True, rich_markup_mode=None, help="Run a single unit of work.")
-_unit.command("run")(workspace_commands.unit_run)
-app.add_typer(_unit, name="unit")
+_group("unit", "Run a single unit of work.").command("run")(workspace_commands.unit_run)
 
 
 def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # A name may not fit the terminal's encoding.
+        # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="kinlore")
     except (InputError, WorkError, OSError) as error:

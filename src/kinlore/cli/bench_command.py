@@ -70,18 +70,11 @@ def _bar(value: float, most: float) -> str:
 
 
 def _models(run: "SuiteRun") -> str:
-    longest, rows = (
-        max(m.seconds for m in run.models),
-        [["model", "parameters", "size", "loss", "seconds", ""]],
-    )
+    longest = max(model.seconds for model in run.models)
+    rows = [["model", "parameters", "size", "loss", "seconds", ""]]
     for model in run.models:
-        figures = (
-            f"{model.parameters:,}",
-            size(model.bytes),
-            f"{model.loss:.3f}",
-            f"{model.seconds:.2f}",
-        )
-        rows.append([model.name, *figures, _bar(model.seconds, longest)])
+        row = [model.name, f"{model.parameters:,}", size(model.bytes), f"{model.loss:.3f}"]
+        rows.append([*row, f"{model.seconds:.2f}", _bar(model.seconds, longest)])
     return table(rows)
 
 
@@ -91,12 +84,7 @@ def _comparison(runs: "Sequence[SuiteRun]") -> str:
     for run in sorted(runs, key=lambda run: -run.models_per_minute):
         own = run.hardware
         name = f"{own.processor if own.device == 'cpu' else own.device}, workers: {own.workers}"
-        figures = (
-            run.total_seconds,
-            run.seconds_per_model,
-            run.price_usd,
-            run.models_per_minute_per_usd,
-        )
-        pace = run.models_per_minute
-        rows.append([name, *map(number, figures), number(pace), _bar(pace, best) * (len(runs) > 1)])
+        pace, value = run.models_per_minute, run.models_per_minute_per_usd
+        figures = (run.total_seconds, run.seconds_per_model, run.price_usd, value, pace)
+        rows.append([name, *map(number, figures), _bar(pace, best) * (len(runs) > 1)])
     return table(rows)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from kinlore.base.errors import InputError, printable
+from kinlore.base.sizes import size
 from kinlore.base.tables import table
 from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, StudyName, WorkspaceDir
 from kinlore.cli.output import emit
@@ -44,10 +45,9 @@ def explain(
     if log and attempt:
         raise InputError("Give an attempt or --log, not both.")
     found = explain_log(log) if log else explain_attempt(workspace, study, attempt)
-    rows = (
-        [["Attempt", f"{found.attempt} of {found.study}, on {found.host}"]] if found.attempt else []
-    )
-    rows += [["Cause", found.cause], ["Fault", _FAULTS[found.blame]], ["Advice", found.advice]]
+    rows = [["Cause", found.cause], ["Fault", _FAULTS[found.blame]], ["Advice", found.advice]]
+    if found.attempt:
+        rows.insert(0, ["Attempt", f"{found.attempt} of {found.study}, on {found.host}"])
     text = found.evidence or ""
     if record := found.record:
         rows += _record_rows(record)
@@ -59,7 +59,6 @@ def explain(
 
 def _record_rows(record: "Evidence") -> list[list[str]]:
     from kinlore.base.platform.system import describe_exit
-    from kinlore.base.sizes import size
 
     rows = [] if record.exit_status is None else [["Its slot", describe_exit(record.exit_status)]]
     rows.append(["Time", f"CPU {record.cpu_seconds:,.1f} s in {record.wall_seconds:,.1f} s"])

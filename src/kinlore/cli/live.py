@@ -53,17 +53,11 @@ class _LiveView:
         best, corpus = status.best, status.corpus
         facts = Table.grid(padding=(0, 2))
         facts.add_column(style="dim")
-        facts.add_row(
-            "generation", f"{status.generation} of {status.generations}: {study.activity}"
-        )
-        facts.add_row(
-            "steps",
-            f"{count(study.env_steps)} of {count(status.budget)}, {study.pace}",
-        )
-        facts.add_row(
-            "",
-            ProgressBar(status.budget, study.env_steps, width=_CURVE_WIDTH, complete_style="cyan"),
-        )
+        generation = f"{status.generation} of {status.generations}"
+        facts.add_row("generation", f"{generation}: {study.activity}")
+        facts.add_row("steps", f"{count(study.env_steps)} of {count(status.budget)}, {study.pace}")
+        bar = ProgressBar(status.budget, study.env_steps, width=_CURVE_WIDTH, complete_style="cyan")
+        facts.add_row("", bar)
         score = describe_score(best.mean_return, best.success_rate) if best else "none yet"
         facts.add_row("best agent", Text(score, style="bold"))
         if curve:
@@ -77,12 +71,8 @@ class _LiveView:
             for row in rows:
                 population.add_row(*row)
             parts += ["", population]
-        return Panel(
-            Group(*parts),
-            title=Text(status.name),
-            title_align="left",
-            width=min(_WIDTH, self._live.console.width),
-        )
+        width = min(_WIDTH, self._live.console.width)
+        return Panel(Group(*parts), title=Text(status.name), title_align="left", width=width)
 
 
 def sparkline(values: Sequence[float]) -> str:

@@ -32,31 +32,21 @@ def describe_status(status: Status) -> str:
     if status.models:
         state = "paused; its script resumes it" if status.state == "paused" else state
         return f"Study  {status.name} ({state})\n\n{describe_models(status.models)}"
+    generation = f"{status.generation} of {status.generations}, after {duration(status.seconds)}"
+    steps = (
+        f"{count(status.env_steps)} of {count(status.budget)} "
+        f"({count(status.scout_steps)} scouting), plus {count(status.replay_steps)} replay "
+        f"and {count(status.eval_steps)} evaluation"
+    )
+    score = best and f"{best.agent}: {describe_score(best.mean_return, best.success_rate)}"
+    found = f"{corpus.discoveries:,} discoveries, best return {number(corpus.best_return)}"
     rows = [
         ["Study", f"{status.name} ({state})"],
         ["Environment", status.env],
-        [
-            "Generation",
-            f"{status.generation} of {status.generations}, after {duration(status.seconds)}",
-        ],
-        [
-            "Steps",
-            f"{count(status.env_steps)} of {count(status.budget)} "
-            f"({count(status.scout_steps)} scouting), plus {count(status.replay_steps)} replay "
-            f"and {count(status.eval_steps)} evaluation",
-        ],
-        [
-            "Best agent",
-            f"{best.agent}: {describe_score(best.mean_return, best.success_rate)}"
-            if best
-            else "none",
-        ],
-        [
-            "Corpus",
-            f"{corpus.discoveries:,} discoveries, best return {number(corpus.best_return)}"
-            if corpus.discoveries
-            else "empty",
-        ],
+        ["Generation", generation],
+        ["Steps", steps],
+        ["Best agent", score or "none"],
+        ["Corpus", found if corpus.discoveries else "empty"],
     ]
     if status.older_environment:
         rows.append(["Note", status.older_environment])
@@ -103,10 +93,8 @@ def describe_evaluation(result: Mapping[str, Any]) -> str:
     episodes = f"{result['episodes']:,} episode{'s' * (result['episodes'] > 1)}"
     lines = [f"{result['agent']} of {result['study']}, over {episodes} of {result['env']}:"]
     for name, value in result["scores"].items():
-        label, show = (
-            ("success", "{:.1%}".format) if name == "success" else (f"mean {name}", number)
-        )
-        line = f"  {label} {show(value)}"
+        show = "{:.1%}".format if name == "success" else number
+        line = f"  {name if name == 'success' else f'mean {name}'} {show(value)}"
         if interval := result["intervals"][name]:
             line += f" (95% interval {show(interval[0])} to {show(interval[1])})"
         elif name == "return" and result["episodes"] > 1:
@@ -124,16 +112,8 @@ def population_rows(
         is_merged = agent.agent.endswith(MERGED)
         parent = f"{len(agent.parents)} merged" if is_merged else "".join(agent.parents[:1])
         rates = [f"{agent.hyperparameters[name]:.2g}" for name in ("lr", "entropy_coef")]
-        rows.append(
-            [
-                agent.agent,
-                parent,
-                count(agent.steps_lived),
-                number(agent.mean_return),
-                success,
-                *rates,
-            ]
-        )
+        lived, score = count(agent.steps_lived), number(agent.mean_return)
+        rows.append([agent.agent, parent, lived, score, success, *rates])
     return rows
 
 
@@ -148,15 +128,9 @@ def next_steps(statuses: Sequence[Status], workspace: Path) -> str:
             ("watch -o agent.gif", "see it play"),
             ("export agent.safetensors", "take it with you"),
         ]
-    rows = [
-        [shell_line(["kinlore", *command.split(), *where]), f"# {why}"] for command, why in steps
-    ]
-    rows.append(
-        [
-            shell_line(["tensorboard", "--logdir", str(workspace / "tensorboard")]),
-            "# see the curves",
-        ]
-    )
+    commands = [(["kinlore", *command.split(), *where], why) for command, why in steps]
+    commands.append((["tensorboard", "--logdir", str(workspace / "tensorboard")], "see the curves"))
+    rows = [[shell_line(command), f"# {why}"] for command, why in commands]
     return "Next:\n" + table(rows, indent="  ")
 
 

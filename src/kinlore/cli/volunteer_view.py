@@ -77,20 +77,16 @@ class VolunteerView(Listener):
 
 
 def _title(assignment: HostAttempt) -> str:
-    lease, conf = assignment.lease, assignment.lease.conf
-    return (
-        f"slot {assignment.index}, attempt {lease.attempt}: {conf.task.kind} for {conf.study[:60]}"
-    )
+    attempt, conf = assignment.lease.attempt, assignment.lease.conf
+    return f"slot {assignment.index}, attempt {attempt}: {conf.task.kind} for {conf.study[:60]}"
 
 
 def _progress(assignment: HostAttempt) -> str:
     gauge = assignment.gauge
     if not assignment.is_running or gauge is None or not gauge.samples:
         return f"{_title(assignment)}: {'to be handed in' if assignment.ending else 'starting'}"
-    done, left = (
-        assignment.slot.env_steps / (assignment.lease.conf.steps or 1),
-        assignment.seconds_left,
-    )
+    done = assignment.slot.env_steps / (assignment.lease.conf.steps or 1)
+    left = assignment.seconds_left
     now = gauge.samples[-1]
     use = _use(gauge.cpu_seconds, gauge.wall_seconds, now.resident, now.committed)
     use += "" if now.gpu_percent is None else f", GPU {now.gpu_percent}%"

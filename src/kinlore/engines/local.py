@@ -24,8 +24,7 @@ def run_locally(
     workspace: Workspace, studies: Sequence[int], slots: int, report: Callable[[], None]
 ) -> None:
     """Run the studies until none is running. The caller must hold them."""
-    caller = Caller(LOCAL, studies=tuple(studies))
-    _run(workspace, caller, _profile(LOCAL, slots), report, lambda worker: worker.busy)
+    _run(workspace, Caller(LOCAL, studies=tuple(studies)), report, slots)
 
 
 def run_models_locally(
@@ -33,19 +32,13 @@ def run_models_locally(
     report: Callable[[], None],
 ) -> None:  # fmt: skip
     """Models differ in size, so only as many run at once as fit the memory."""
-    lent = {"memory": resources.memory()[0], "gpus": tuple(cards)}
-    profile, caller = (
-        _profile(LOCAL_MODELS, slots).model_copy(update=lent),
-        Caller(LOCAL_MODELS, studies=(study,)),
-    )
-    _run(workspace, caller, profile, report, lambda worker: worker.busy, models)
+    _run(workspace, Caller(LOCAL_MODELS, studies=(study,)), report, slots, cards, models)
 
 
 def run_for_server(
     workspace: Workspace, learning_slots: int, slots: int, report: Callable[[], None]
 ) -> None:
     """Keep the served studies' time, and do their trusted work, until a signal comes."""
-
     swept_at = time.monotonic()
 
     def tick() -> None:
@@ -56,21 +49,20 @@ def run_for_server(
             drop_unused_uploads(workspace)
         report()
 
-    # With its memory stated, a unit that does not fit the server is left to other hosts.
-    usable = tuple(gpu for gpu in gpus.list_gpus() if not try_pytorch(gpu).problem)
-    lent = {"memory": resources.memory()[0], "gpus": usable}
-    profile = _profile("server", slots).model_copy(update=lent)
-    _run(workspace, Caller("server", learning_slots=learning_slots), profile, tick, lambda _: True)
-
-
-def _profile(name: str, slots: int) -> Profile:
-    return Profile(name=name, system=describe_system(), slots=slots, packages=package_versions())
+    usable = [gpu for gpu in gpus.list_gpus() if not try_pytorch(gpu).problem]
+    _run(workspace, Caller("server", learning_slots=learning_slots), tick, slots, usable)
 
 
 def _run(
-    workspace: Workspace, caller: Caller, profile: Profile, report: Callable[[], None],
-    goes_on: Callable[[Worker], bool], models: Mapping[str, bytes] | None = None,
+    workspace: Workspace, caller: Caller, report: Callable[[], None], slots: int,
+    cards: Sequence[Gpu] | None = None, models: Mapping[str, bytes] | None = None,
 ) -> None:  # fmt: skip
+    """A host that lists its `cards` states its memory too, and gets only the units that fit."""
+    profile = Profile(
+        name=caller.identity, system=describe_system(), slots=slots, packages=package_versions()
+    )
+    if cards is not None:
+        profile = profile.model_copy(update={"memory": resources.memory()[0], "gpus": tuple(cards)})
     with deferred_signals() as signals:
         coordinator = WorkspaceCoordinator(workspace, caller)
         worker = Worker(coordinator, profile, StudyFolders(workspace.units), models=models)
@@ -78,7 +70,7 @@ def _run(
         try:
             while not signals:
                 worker.work()
-                if not goes_on(worker):
+                if caller.studies is not None and not worker.busy:
                     break
                 if time.monotonic() >= next_report:
                     next_report = time.monotonic() + REPORT_SECONDS

@@ -19,7 +19,7 @@ class UnitConf(Record):
     start_env_steps: int = 0
     target_env_steps: int = 0
     replays: bool = False  # Whether the environment has shown that it replays from a seed.
-    seeds: tuple[int, int] | None = None  # The range that a lent computer's episodes start from.
+    seeds: tuple[int, int] | None = None  # The range that an untrusted host's episodes start from.
     task: AnyTask
     settings: Settings
     source: Source

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import time
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 from kinlore.base.errors import WorkError
 from kinlore.units.conf import UnitConf
@@ -22,7 +22,7 @@ from kinlore.units.protocol import (
 from kinlore.worker.diagnosis import diagnose_own_error, with_evidence
 from kinlore.worker.limits import Gauge, ResourceMonitor
 from kinlore.worker.slot import Done, Slot
-from kinlore.worker.workdirs import Receipt, WorkDir
+from kinlore.worker.workdirs import WorkDir
 
 
 class HostAttempt:
@@ -34,12 +34,6 @@ class HostAttempt:
         self.reported_at = time.monotonic()
         self._folder = workdir.unit_folder(index, lease)
         self._first_progress: tuple[float, int] | None = None
-
-    @classmethod
-    def left_over(cls, receipt: Receipt, index: int, slot: Slot, workdir: WorkDir) -> Self:
-        assignment = cls(receipt.lease, index, slot, workdir)
-        assignment.ending, assignment.evidence = Done(None), receipt.evidence
-        return assignment
 
     @property
     def is_running(self) -> bool:
@@ -102,9 +96,7 @@ class HostAttempt:
             if self.ending.cause == "disk_full":  # Others need the room before the news is out.
                 self._workdir.tidy(self.index, self.lease, "failed")
         else:
-            with contextlib.suppress(
-                OSError
-            ):  # Then only its evidence would not outlast a restart.
+            with contextlib.suppress(OSError):  # A restart would then lose only its evidence.
                 self._workdir.remember(self.index, self.lease, self.evidence)
 
     def hand_in(self, coordinator: Coordinator) -> Failure | None:

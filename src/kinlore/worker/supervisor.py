@@ -45,11 +45,11 @@ class Worker:
         self._news.set()
         self._slots = [Slot(self._news, self._variables(n)) for n in range(profile.slots)]
         self._monitor = ResourceMonitor(self._slots, workdir.path, limits)
-        self.assignments = {
-            index: HostAttempt.left_over(receipt, index, slot, workdir)
-            for index, slot in enumerate(self._slots)
-            if (receipt := workdir.unsent(index))
-        }
+        self.assignments: dict[int, HostAttempt] = {}
+        for index, slot in enumerate(self._slots):
+            if receipt := workdir.unsent(index):  # It ended before a restart.
+                left = self.assignments[index] = HostAttempt(receipt.lease, index, slot, workdir)
+                left.ending, left.evidence = Done(None), receipt.evidence
         self.is_registered = False
         self._unasked = set(range(profile.slots))  # They may hold leases that they do not know of.
         self._ask_at: dict[object, float] = {}  # By GPU, since slots differ in nothing else.
@@ -151,11 +151,9 @@ class Worker:
             answer = self._coordinator.claim(index)
             self._unasked.discard(index)
             if not isinstance(answer, Idle):
-                self.assignments[index] = HostAttempt(
-                    answer, index, self._slots[index], self._workdir
-                )
+                claimed = HostAttempt(answer, index, self._slots[index], self._workdir)
                 self._listener.waiting(None)
-                return self.assignments[index]
+                return self.assignments.setdefault(index, claimed)
             refused.add(gpu)
             self._ask_at[gpu] = now + answer.wait_seconds * random.uniform(0.75, 1.25)
             self._listener.waiting(None if self.busy else answer.reason)
@@ -174,9 +172,7 @@ def stop_slots(slots: Sequence[Slot]) -> dict[Slot, Done | Failure]:
 
 def _await(slots: Sequence[Slot], seconds: float) -> dict[Slot, Done | Failure]:
     deadline, endings = time.monotonic() + seconds, dict[Slot, Done | Failure]()
-    while (
-        slots := [slot for slot in slots if slot not in endings]
-    ) and time.monotonic() < deadline:
+    while (slots := [s for s in slots if s not in endings]) and time.monotonic() < deadline:
         endings |= {slot: ending for slot in slots if (ending := slot.poll())}
         time.sleep(0.02)
     for slot in slots:

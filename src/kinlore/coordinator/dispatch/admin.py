@@ -58,7 +58,9 @@ def set_ban(
     else:
         host = host_store.by_id(connection, int(who))
         if host is None or host.account_id is None:
-            raise InputError(f"There is no lent host {who}. 'kinlore hosts list' has the numbers.")
+            raise InputError(
+                f"There is no volunteer host {who}. 'kinlore hosts list' has the numbers."
+            )
         if not banned:
             accounts.set_ban(connection, host.account_id, False, None)
         which, words = hosts.c.id == host.id, f"the host {who}"

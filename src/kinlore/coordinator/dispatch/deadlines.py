@@ -53,11 +53,8 @@ def tick(workspace: Workspace) -> None:
         after = _served(workspace, connection)
         for study in after:
             if _is_closing(study, now):
-                stragglers = (
-                    units.update()
-                    .filter_by(study_id=study.id, shared=True)
-                    .where(units.c.state.in_(["waiting", "running"]))
-                )
+                own = units.update().filter_by(study_id=study.id, shared=True)
+                stragglers = own.where(units.c.state.in_(["waiting", "running"]))
                 connection.execute(stragglers.values(state="missed"))
                 study.update(round_closes_at=None)
                 advance(study)

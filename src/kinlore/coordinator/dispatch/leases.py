@@ -76,7 +76,7 @@ class WorkspaceCoordinator:
     def register(self, profile: Profile) -> None:
         with self._database.writing() as connection:
             host = host_store.register(connection, self._caller, profile, self._clock())
-            # A lent computer keeps its leases, so that it can go on from its own checkpoints.
+            # An untrusted host keeps its leases, so that it can go on from its own checkpoints.
             for row in self._held(connection, host):
                 if self._caller.trusted or row.slot >= profile.slots:
                     transitioner.end(Attempt.load(self._workspace, connection, row.id), INTERRUPTED)

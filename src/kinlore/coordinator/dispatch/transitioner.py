@@ -165,9 +165,7 @@ def fail(attempt: Attempt, failure: Failure, record: Evidence) -> None:
         attempt.keep(record)
         attempt.update(deadline=None)
         return
-    if (
-        attempt.account is not None
-    ):  # An untrusted host names the cause, but does not say whose it is.
+    if attempt.account is not None:  # An untrusted host names the cause, but not who is to blame.
         message = printable(failure.message[-MAX_LOG_CHARACTERS:], "\n\t")
         failure = Failure.of(failure.cause, message)
     attempt.keep(record)

@@ -48,11 +48,9 @@ def credit_best_sibling(study: Study) -> None:
         *siblings, merged = agent_store.of_generation(study, study.open_generation)
         parents = set(merged.parents)
         ranked = _best_first(study, [sibling for sibling in siblings if sibling.id in parents])
+        line = [sibling.id for sibling in ranked]
         agent_store.update(
-            study,
-            merged.name,
-            parents=[s.id for s in ranked],
-            hyperparameters=ranked[0].hyperparameters,
+            study, merged.name, parents=line, hyperparameters=ranked[0].hyperparameters
         )
 
 
@@ -77,6 +75,5 @@ def _better_half(study: Study, agents: Sequence[AgentRow]) -> list[AgentRow]:
 
 
 def _best_first(study: Study, agents: Sequence[AgentRow]) -> list[AgentRow]:
-    return sorted(
-        agents, key=lambda agent: fitness(agent.ranking, study.settings.population), reverse=True
-    )
+    population = study.settings.population
+    return sorted(agents, key=lambda agent: fitness(agent.ranking, population), reverse=True)

@@ -33,9 +33,7 @@ def plan_evaluations(study: Study, *, only_merged: bool = False) -> None:
         seeds = _last_evaluation(study)[1]
     # A twin's step costs about the same for several agents, and the longest episode sets the pace.
     together = study.facts.twin and not study.settings.learner.network.encoder
-    count = math.ceil(
-        len(contenders) / max(population.group_size, _RIVALS) if together else len(contenders)
-    )
+    count = math.ceil(len(contenders) / (max(population.group_size, _RIVALS) if together else 1))
     for first in range(count):
         _add_evaluation(study, contenders[first::count], seeds)
 
@@ -76,13 +74,10 @@ def close_generation(study: Study) -> None:
     if living := agent_store.of_generation(study, study.open_generation):
         merging.credit_best_sibling(study)
         best = _winner(study, _contenders(study))
-        scalars |= {f"best/{name}": value for name, value in best.scores.items()}
-        scalars |= {f"ranking/{name}": value for name, value in best.ranking.items()}
+        scalars |= _means("best", [best.scores]) | _means("ranking", [best.ranking])
         scalars |= _means("population", [agent.ranking for agent in living])
         scalars |= _means("learn", [agent.metrics for agent in living])
-        scalars |= {
-            f"hyperparameters/{name}": value for name, value in best.hyperparameters.items()
-        }
+        scalars |= _means("hyperparameters", [best.hyperparameters])
     study.connection.execute(
         generations.insert().values(
             study_id=study.id,
@@ -120,12 +115,9 @@ def _seeds(study: Study, within: range, count: int, occasion: int | str) -> rang
 
 
 def _episodes(study: Study, generation: int) -> int:
-    learned = _means(
-        "learn", [agent.metrics for agent in agent_store.of_generation(study, generation)]
-    )
-    return budget.ranking_episodes(
-        study.settings, learned.get("learn/length", study.settings.max_episode_steps)
-    )
+    learned = [agent.metrics for agent in agent_store.of_generation(study, generation)]
+    length = _means("learn", learned).get("learn/length", study.settings.max_episode_steps)
+    return budget.ranking_episodes(study.settings, length)
 
 
 def _contenders(study: Study) -> list[AgentRow]:

@@ -39,58 +39,54 @@ class Synchronous:
         return True
 
     def next_round(self, study: Study) -> None:
-        _next_round(study)
+        phase, planned = study.row.phase, study.round_units()
+        finished = invalidation.drop_barred(study, [u for u in planned if u.state == "done"])
+        if phase == "learn":
+            next_generation.keep_parents_weights(study, [unit for unit in planned if unit.shared])
+        claims = [claim for unit in finished for claim in _take_result(study, unit)]
+        now = study.workspace.clock()
+        study.update(round=study.row.round + 1, round_began_at=now, round_closes_at=None)
+        scouts = [unit for unit in finished if unit.kind == "scout"]
+        if phase == "new":
+            exploration.plan_survey(study)
+            if not study.settings.only_scouts:
+                next_generation.plan_founder(study)
+            study.update(phase="survey")
+        elif phase == "scout" and not scouts and not study.settings.only_scouts:
+            next_generation.plan_learners(study)  # No scout ended, and more would fare no better.
+            study.update(phase="learn")
+        elif phase == "scout":
+            exhausted = all(u.manifest["exhausted"] and not u.manifest["solved"] for u in scouts)
+            _plan_verification(study, claims, "thoroughly")
+            frontier_store.plan_handover(study, scouts)
+            study.update(phase="verify", scouting_exhausted=exhausted)
+        elif phase == "learn":
+            screens = study.settings.population.merges and any(unit.shared for unit in planned)
+            if not screens:
+                merging.add_merged_agent(study)
+            ranking.plan_evaluations(study)
+            _plan_verification(study, claims, "quickly")
+            study.update(phase="screen" if screens else "evaluate")
+        elif phase == "screen":
+            merging.add_merged_agent(study, screened=True)
+            ranking.plan_evaluations(study, only_merged=True)
+            study.update(phase="evaluate")
+        elif phase == "evaluate":
+            ranking.plan_fresh_score(study)
+            study.update(phase="rescore")
+        elif phase == "score" and _is_spent(study):
+            study.update(state="done")
+        else:
+            if phase == "rescore" or (phase == "verify" and study.settings.only_scouts):
+                ranking.close_generation(study)
+                next_generation.enlarge_if_asked(study)
+            study.update(phase=_plan_work(study))
 
     def closes_at(self, study: Study) -> float | None:
         return None
 
     def take_late(self, study: Study, unit: Row[Any], result: Any, attempt: int) -> None:
         _plan_verification(study, _claims(unit, result, attempt), "quickly")
-
-
-def _next_round(study: Study) -> None:
-    phase, planned = study.row.phase, study.round_units()
-    finished = invalidation.drop_barred(study, [unit for unit in planned if unit.state == "done"])
-    if phase == "learn":
-        next_generation.keep_parents_weights(study, [unit for unit in planned if unit.shared])
-    claims = [claim for unit in finished for claim in _take_result(study, unit)]
-    now = study.workspace.clock()
-    study.update(round=study.row.round + 1, round_began_at=now, round_closes_at=None)
-    scouts = [unit for unit in finished if unit.kind == "scout"]
-    if phase == "new":
-        exploration.plan_survey(study)
-        if not study.settings.only_scouts:
-            next_generation.plan_founder(study)
-        study.update(phase="survey")
-    elif phase == "scout" and not scouts and not study.settings.only_scouts:
-        next_generation.plan_learners(study)  # No scout got through, and more would fare no better.
-        study.update(phase="learn")
-    elif phase == "scout":
-        exhausted = all(u.manifest["exhausted"] and not u.manifest["solved"] for u in scouts)
-        _plan_verification(study, claims, "thoroughly")
-        frontier_store.plan_handover(study, scouts)
-        study.update(phase="verify", scouting_exhausted=exhausted)
-    elif phase == "learn":
-        screens = study.settings.population.merges and any(unit.shared for unit in planned)
-        if not screens:
-            merging.add_merged_agent(study)
-        ranking.plan_evaluations(study)
-        _plan_verification(study, claims, "quickly")
-        study.update(phase="screen" if screens else "evaluate")
-    elif phase == "screen":
-        merging.add_merged_agent(study, screened=True)
-        ranking.plan_evaluations(study, only_merged=True)
-        study.update(phase="evaluate")
-    elif phase == "evaluate":
-        ranking.plan_fresh_score(study)
-        study.update(phase="rescore")
-    elif phase == "score" and _is_spent(study):
-        study.update(state="done")
-    else:
-        if phase == "rescore" or (phase == "verify" and study.settings.only_scouts):
-            ranking.close_generation(study)
-            next_generation.enlarge_if_asked(study)
-        study.update(phase=_plan_work(study))
 
 
 def _is_spent(study: Study) -> bool:
@@ -164,9 +160,7 @@ def _take_result(study: Study, unit: Row[Any]) -> list[Claim]:
 
 def _take_verdict(study: Study, unit: Row[Any], manifest: VerifyResult) -> None:
     objection = next(filter(None, manifest.objections), None)
-    if (
-        objection and study.row.secret
-    ):  # It has been served, so the claim may be an untrusted host's.
+    if objection and study.row.secret:  # It has been served, so the claim may be untrusted.
         if unit.claimed_by and unit.generation != study.row.code_changed_in:
             invalidation.note_objection(study, unit.claimed_by, objection)
     # A trusted slot does not lie. So a claim that fails shows a fault in the environment,

@@ -15,6 +15,7 @@ from kinlore.base.errors import InputError, WorkError, refuse_newer
 from kinlore.coordinator.store import database_files
 
 WORKSPACE_FORMAT = 4  # The newest migration's revision.
+_FORMAT = "SELECT version_num FROM alembic_version"
 _BUSY_SECONDS = 120
 _LOG_BYTES = 4 * 2**20
 _OPEN: "weakref.WeakSet[Database]" = weakref.WeakSet()
@@ -57,9 +58,16 @@ class Database:
         """For a single prepared query, which needs no transaction."""
         return self._engine.connect()
 
-    def writing(self, *, durably: bool = True) -> AbstractContextManager[Connection]:
+    @contextmanager
+    def writing(self, *, durably: bool = True) -> Iterator[Connection]:
         """A power cut may undo a commit that is not durable, but only whole, with those after."""
-        return self._writing(durably)
+        with self._writers:  # Threads queue here, since SQLite's own wait for its lock is a sleep.
+            with self._transaction("BEGIN IMMEDIATE", durably) as connection:
+                yield connection
+            # A checkpoint syncs too, so quick commits put it off.
+            if database_files.size_of(self._log) > _LOG_BYTES * (1 if durably else 16):
+                with suppress(WorkError):  # The commit stands, and the next one tries again.
+                    self.checkpoint()
 
     def undisturbed(self) -> AbstractContextManager[Connection]:
         """For reading blobs, which nobody removes meanwhile."""
@@ -85,25 +93,14 @@ class Database:
             if free:
                 self._writers.release()
 
-    def run_alone(self, statement: str, *parameters: str) -> None:
+    def run_alone(self, statement: str) -> None:
         """Run a statement that SQLite does not allow inside a transaction."""
         with self._transaction(None) as connection:
-            connection.exec_driver_sql(statement, parameters)
+            connection.exec_driver_sql(statement)
 
     def close(self) -> None:
         self._engine.dispose()
         _OPEN.discard(self)
-
-    @contextmanager
-    def _writing(self, durably: bool) -> Iterator[Connection]:
-        # Threads queue here, since SQLite's own wait for its lock is a sleep.
-        with self._writers:
-            with self._transaction("BEGIN IMMEDIATE", durably) as connection:
-                yield connection
-            # A checkpoint syncs too, so quick commits put it off.
-            if database_files.size_of(self._log) > _LOG_BYTES * (1 if durably else 16):
-                with suppress(WorkError):  # The commit stands, and the next one tries again.
-                    self.checkpoint()
 
     @contextmanager
     def _transaction(self, begin: str | None, durably: bool = True) -> Iterator[Connection]:
@@ -134,8 +131,10 @@ class Database:
 
     def _prepare(self, wal: bool | None) -> None:
         with self._transaction("BEGIN") as connection:
-            found = _format_of(connection)
-            if not found and sqlalchemy.inspect(connection).get_table_names():
+            found, tables = 0, sqlalchemy.inspect(connection).get_table_names()
+            if "alembic_version" in tables:
+                found = int(connection.exec_driver_sql(_FORMAT).scalar_one())
+            elif tables:
                 raise InputError(f"{self._shown} is a database, but not kinlore's.")
             self._wal = connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
         refuse_newer(f"The workspace {self._shown.parent}", found, WORKSPACE_FORMAT)
@@ -146,7 +145,7 @@ class Database:
             self.run_alone(f"PRAGMA journal_mode = {'wal' if wal else 'delete'}")
             self._wal = wal
         if found < WORKSPACE_FORMAT:
-            with self._writing(durably=True) as connection:
+            with self.writing() as connection:
                 _migrate(connection)
 
 
@@ -171,12 +170,6 @@ def _set_foreign_log_aside(path: Path) -> None:
 
 def driver_of(connection: Connection) -> sqlite3.Connection:
     return cast(sqlite3.Connection, connection.connection.dbapi_connection)
-
-
-def _format_of(connection: Connection) -> int:
-    if not sqlalchemy.inspect(connection).has_table("alembic_version"):
-        return 0
-    return int(connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one())
 
 
 def _migrate(connection: Connection) -> None:

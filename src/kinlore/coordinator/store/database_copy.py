@@ -8,6 +8,7 @@ import tempfile
 import time
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import NoReturn
 
 from sqlalchemy import Connection
 
@@ -36,7 +37,7 @@ class DatabaseCopy(Database):
                 old.cleanup()
         return super().reading()
 
-    def writing(self, *, durably: bool = True) -> AbstractContextManager[Connection]:
+    def writing(self, *, durably: bool = True) -> NoReturn:
         raise read_only_error(self._source.parent)
 
     def undisturbed(self) -> AbstractContextManager[Connection]:

@@ -136,17 +136,12 @@ class Study:
     @cached_property
     def _frozen(self) -> str:
         row = self.row
-        fields = {
-            name: getattr(row, name) for name in ("settings", "source", "facts", "fingerprint")
-        }
+        fields = {key: getattr(row, key) for key in ("settings", "source", "facts", "fingerprint")}
         document = json.dumps(fields | {"replays": bool(row.replays and row.baseline)})
-        own = {
-            "study_id": self.id,
-            "digest": content_hash(document.encode())[:16],
-            "document": document,
-        }
+        digest = content_hash(document.encode())[:16]
+        own = {"study_id": self.id, "digest": digest, "document": document}
         self.connection.execute(_FREEZE, own)
-        return str(own["digest"])
+        return digest
 
     def set_unit_state(self, unit: int, state: str) -> None:
         self.connection.execute(units.update().filter_by(id=unit).values(state=state))

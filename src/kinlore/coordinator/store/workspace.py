@@ -33,6 +33,7 @@ class Workspace:
         self.clock = clock
         self.units = self.path / "units"
         self.logs = self.path / "tensorboard"
+        self._locks = self.path / "locks"
         file = self.path / DATABASE_FILE
         with contextlib.ExitStack() as opened:
             try:
@@ -58,13 +59,13 @@ class Workspace:
                 "empty, and a new study would replace them. Use 'kinlore restore', or name another "
                 "folder with -w."
             )
-        (self.path / "locks").mkdir(parents=True, exist_ok=True)
+        self._locks.mkdir(parents=True, exist_ok=True)
         # WAL needs shared memory, and SQLite's locks cannot be trusted between machines.
         if networked := system.is_network_folder(self.path):
             opened.callback(Tenancy(self.path / "machines").end)
         # A backup that is only looked at stays out of WAL mode, which tells it from a live one.
         wal = False if networked else True if to_work else None
-        with FileLock(self.path / "locks" / "open"):  # Changing the journal mode does not wait.
+        with FileLock(self._locks / "open"):  # Changing the journal mode does not wait.
             mode = file.stat().st_mode if file.exists() else None
             database = Database(file, wal=wal)
         if mode and mode != file.stat().st_mode:  # It was made private. Units hold its secrets too.
@@ -95,28 +96,24 @@ class Workspace:
     def serving(self) -> AbstractContextManager[None]:
         self.refuse_if_read_only()
         taken = f"Another process is serving {self.path}."
-        return locks.holding(self.path / "locks" / "server", taken)
+        return locks.holding(self._locks / "server", taken)
 
     def is_served(self) -> bool:
-        return locks.is_held(self.path / "locks" / "server")
+        return locks.is_held(self._locks / "server")
 
     def keeping_blobs(self) -> AbstractContextManager[object]:
         """Keep clean-up from removing any blob, with no wait for those who write."""
-        return contextlib.nullcontext() if self.read_only else FileLock(self._backup_lock)
+        return contextlib.nullcontext() if self.read_only else FileLock(self._locks / "backup")
 
     def keeps_blobs(self) -> bool:
-        return locks.is_held(self._backup_lock)
+        return locks.is_held(self._locks / "backup")
 
     def refuse_if_read_only(self) -> None:
         if self.read_only:
             raise read_only_error(self.path)
 
-    @property
-    def _backup_lock(self) -> Path:
-        return self.path / "locks" / "backup"
-
     def _lock(self, study: str) -> Path:
-        return self.path / "locks" / f"{folder_name(study)}.lock"
+        return self._locks / f"{folder_name(study)}.lock"
 
     def __enter__(self) -> Self:
         return self

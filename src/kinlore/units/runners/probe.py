@@ -29,9 +29,11 @@ class Probe(Record):
 
 
 def answer(job: dict[str, Any], control: Control) -> Any:
-    """Do what `worker.alone` asks of a slot, other than a unit."""
+    """Do what `worker.standalone` asks of a slot, other than a unit."""
     if job["call"] == "pytorch":
-        return check_pytorch(job["on_gpu"])
+        from kinlore.learn import device
+
+        return device.try_first_gpu() if job["on_gpu"] else device.self_test(device.CPU)
     settings, source = Settings(**job["settings"]), Source(**job["source"])
     opened_files()
     with in_its_folder(source):
@@ -94,9 +96,3 @@ def check_device(recipe: EnvRecipe, control: Control) -> None:
             choose(recipe, recipe.settings.population.group_size)
         except WorkError as error:
             raise InputError(str(error)) from None
-
-
-def check_pytorch(on_gpu: bool) -> str | None:
-    from kinlore.learn import device
-
-    return device.try_first_gpu() if on_gpu else device.self_test(device.CPU)
