@@ -77,14 +77,14 @@ CAUSES = {
         "of range. The GPU is sound, and its later errors follow from this one. Run on the CPU, or "
         "with CUDA_LAUNCH_BLOCKING=1, to see the line.",
     ),
-    "env_error": Cause("unit", "Mend the environment, wrapper or encoder, and resume the study."),
+    "env_error": Cause("unit", "Fix the environment, wrapper or encoder, and resume the study."),
     ENV_DIFFERS: Cause(
         "none", "Get the researcher's version of the environment and its data, and start again."
     ),
     "diverged": Cause(
         "unit", "Lower learner.lr, or check the size of the rewards and observations."
     ),
-    "bad_input": Cause("unit", "Mend what the message names, and resume the study."),
+    "bad_input": Cause("unit", "Fix what the message names, and resume the study."),
     "false_result": Cause(
         "host",
         "The host sent a result that its unit cannot have made. Undo any overclocking, test the "

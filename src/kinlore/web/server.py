@@ -39,7 +39,7 @@ _CONNECTIONS_SHARE = 0.25
 
 def create_app(workspace: Workspace, **project: Any) -> FastAPI:
     """`project` has what the operator says of the BOINC project."""
-    app, rate = FastAPI(openapi_url=None), RateLimit()  # Its own pages load scripts from elsewhere.
+    app, rate = _new_app(), RateLimit()
     workers.add_routes(app, workspace, rate)
 
     @app.get("/healthz")
@@ -59,24 +59,23 @@ def create_app(workspace: Workspace, **project: Any) -> FastAPI:
     Dashboard(workspace, public=True, has_home=has_extra("boinc")).add_routes(app)
     # Each of a claim's queries lets go of the interpreter, and must soon get it back from a page.
     sys.setswitchinterval(_SWITCH_SECONDS)
-    return _refusing_in_json(app)
+    return app
 
 
 def create_dashboard(workspace: Workspace, *, public: bool) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+    app = _new_app()
     app.add_route("/", _to_studies)
     Dashboard(workspace, public=public).add_routes(app)
-    return _refusing_in_json(app)
+    return app
 
 
 async def _to_studies(request: Request) -> Response:
     return RedirectResponse("studies")
 
 
-def _refusing_in_json(app: FastAPI) -> FastAPI:
-    for kind in (Refusal, KinloreError, OSError):
-        app.add_exception_handler(kind, _refuse)
-    return app
+def _new_app() -> FastAPI:
+    handlers: Any = dict.fromkeys((Refusal, KinloreError, OSError), _refuse)
+    return FastAPI(openapi_url=None, exception_handlers=handlers)  # Its docs load outside scripts.
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -40,7 +40,7 @@ def past_its_trial(settings=WIDE):
 )
 def test_a_host_that_does_not_fit_gets_the_reason_and_so_does_status(settings, profile, reason):
     served = Served(settings=NO_CORPUS | settings)
-    assert served.status.fleet.why_none_fits == ("no lent host is online",)
+    assert served.status.fleet.why_none_fits == ("no volunteer host is online",)
     assert reason in served.host(**profile).ask().reason
     assert reason in served.status.fleet.why_none_fits[0]
     assert served.host(gpus=[Gpu(**CARD)]).claim().conf.needs == served.status.fleet.needs

@@ -97,8 +97,6 @@ def identify(
     return caller, row
 
 
-def note_apps(connection: Connection, host_id: int, versions: set[int]) -> None:
+def note_apps(connection: Connection, host: int, versions: set[int]) -> None:
     """These have been sent, so the host already has the room for them."""
-    connection.execute(
-        boinc_hosts.update().filter_by(host_id=host_id).values(apps=sorted(versions))
-    )
+    connection.execute(boinc_hosts.update().filter_by(host_id=host).values(apps=sorted(versions)))

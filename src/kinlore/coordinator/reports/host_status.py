@@ -69,7 +69,7 @@ def read_fleet(study: Study) -> FleetStatus:
         f"{problem} (hosts: {count:,})" for problem, count in problems.most_common(_MOST_REASONS)
     ]
     if study.row.served and not online_count:
-        why = ["no lent host is online"]
+        why = ["no volunteer host is online"]
     return FleetStatus(
         can_keep_busy=math.ceil(population.size / (1 if scouts else population.group_size)),
         needs=view.needs(kind),

@@ -36,16 +36,9 @@ _SPEED = Prepared(
         study_id=bindparam("study_id"), host_id=bindparam("host_id"), kind=bindparam("kind")
     )
 )
+_MEAN = (speeds.c.steps_per_second + insert(speeds).excluded.steps_per_second) / 2
 _NOTE_SPEED = Prepared(
-    insert(speeds).on_conflict_do_update(
-        list(speeds.primary_key),
-        set_={
-            "steps_per_second": (
-                speeds.c.steps_per_second + insert(speeds).excluded.steps_per_second
-            )
-            / 2
-        },
-    )
+    insert(speeds).on_conflict_do_update(speeds.primary_key, set_={"steps_per_second": _MEAN})
 )
 
 
@@ -75,7 +68,7 @@ class Caller:
 def register(connection: Connection, caller: Caller, profile: Profile, now: float) -> HostRow:
     news: dict[str, Any] = {"profile": profile.model_dump_json(), "seen_at": now}
     news["differs"] = None
-    if caller.reports:  # Restarting its worker is how an owner says that a fault was mended.
+    if caller.reports:  # Restarting its worker is how an owner says that a fault was fixed.
         news["rests_until"] = 0
     try:
         update(connection, find(connection, caller).id, **news)

@@ -1,7 +1,5 @@
 """The tables as they are now. `migrations/` creates them, and a test holds the two equal."""
 
-from typing import Any
-
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -20,15 +18,9 @@ from sqlalchemy import (
     text,
 )
 
+from kinlore.coordinator.store.columns import owner, zero
+
 metadata = MetaData()
-
-
-def _owner(table: str, name: str) -> Column[int]:
-    return Column(name, Integer, ForeignKey(f"{table}.id", ondelete="CASCADE"), nullable=False)
-
-
-def _zero(name: str, kind: type[Boolean | Integer | Float[Any]]) -> Column[Any]:
-    return Column(name, kind, nullable=False, server_default="0")
 
 
 def _counter(name: str) -> Column[int]:
@@ -68,18 +60,18 @@ studies = Table(
     Column("best_agent_id", Integer),
     Column("time_spent", JSON, nullable=False, server_default="{}"),  # By kind of unit, and phase.
     Column("device", Text),  # That it last learned on.
-    _zero("served", Boolean),  # Whether `serve` runs it, and not `train`.
+    zero("served", Boolean),  # Whether `serve` runs it, and not `train`.
     Column("secret", Text),  # It is mixed into the seeds that rank a served study's agents.
     Column("measures", JSON, nullable=False, server_default="{}"),
-    _zero("lent_seconds", Float),  # The study with the fewest is next to get a host.
-    _zero("late_steps", BigInteger),
+    zero("lent_seconds", Float),  # The study with the fewest is next to get a host.
+    zero("late_steps", BigInteger),
     Column("enlarge_to", Integer),
-    _zero("round_units", Integer),  # That the open round began with.
-    _zero("round_steps", BigInteger),  # That its agents learn for in the open round.
-    _zero("round_began_at", Float),
+    zero("round_units", Integer),  # That the open round began with.
+    zero("round_steps", BigInteger),  # That its agents learn for in the open round.
+    zero("round_began_at", Float),
     Column("round_closes_at", Float),  # Set once most of its units are done.
     Column("fingerprint", JSON),  # How its environment behaves.
-    _zero("outdated", Boolean),  # Whether its environment has changed since.
+    zero("outdated", Boolean),  # Whether its environment has changed since.
     Column("played", LargeBinary),  # A few episodes of its newest evaluation.
     sqlite_autoincrement=True,  # A deleted study's id names its blobs, so it is never reused.
 )
@@ -88,7 +80,7 @@ notices = Table(
     "notices",
     metadata,
     Column("id", Integer, primary_key=True),
-    _owner("studies", "study_id"),
+    owner("studies", "study_id"),
     Column("topic", Text, nullable=False),
     Column("text", Text, nullable=False),
     UniqueConstraint("study_id", "topic"),
@@ -99,7 +91,7 @@ agents = Table(
     "agents",
     metadata,
     Column("id", Integer, primary_key=True),
-    _owner("studies", "study_id"),
+    owner("studies", "study_id"),
     Column("name", Text, nullable=False),
     Column("generation", Integer, nullable=False),
     Column("place", Integer, nullable=False),
@@ -118,7 +110,7 @@ discoveries = Table(
     "discoveries",
     metadata,
     Column("id", Integer, primary_key=True),
-    _owner("studies", "study_id"),
+    owner("studies", "study_id"),
     Column("digest", Text, nullable=False),
     Column("seed", BigInteger, nullable=False),
     Column("actions", LargeBinary, nullable=False),  # zlib, of little-endian values.
@@ -130,8 +122,8 @@ discoveries = Table(
     Column("env_version", Text, nullable=False),  # With which it was replayed.
     Column("generation", Integer, nullable=False),
     Column("attempt_id", Integer),  # That claimed it.
-    _zero("imported", Boolean),  # Even if the study had found it already.
-    _zero("imitated_in", Integer),  # The last generation that was given this import.
+    zero("imported", Boolean),  # Even if the study had found it already.
+    zero("imitated_in", Integer),  # The last generation that was given this import.
     UniqueConstraint("study_id", "digest"),
     Index("discoveries_by_origin", "study_id", "origin"),
     Index("discoveries_by_return", "study_id", "total"),
@@ -142,7 +134,7 @@ frontiers = Table(
     "frontiers",
     metadata,
     Column("id", Integer, primary_key=True),
-    _owner("studies", "study_id"),
+    owner("studies", "study_id"),
     Column("scout", Text),  # Whose it is, if the corpus is not shared.
     Column("seed", BigInteger, nullable=False),
     Column("fine", Boolean, nullable=False),
@@ -153,7 +145,7 @@ generations = Table(
     "generations",
     metadata,
     Column("id", Integer, primary_key=True),
-    _owner("studies", "study_id"),
+    owner("studies", "study_id"),
     Column("number", Integer, nullable=False),
     Column("env_steps", BigInteger, nullable=False),
     Column("seconds", Float, nullable=False),
@@ -167,7 +159,7 @@ units = Table(
     "units",
     metadata,
     Column("id", Integer, primary_key=True),
-    _owner("studies", "study_id"),
+    owner("studies", "study_id"),
     Column("round", Integer, nullable=False),
     Column("generation", Integer, nullable=False),
     Column("kind", Text, nullable=False),
@@ -179,10 +171,10 @@ units = Table(
     Column("frozen", Text),  # The digest of its row in `frozen_settings`.
     Column("finder", Text),  # Whose discoveries a scout or verify unit handles.
     Column("manifest", JSON),
-    _zero("shared", Boolean),  # Whether a host that is not trusted may run it.
-    _zero("slice", Integer),  # How many units before it have trained its agents in this round.
-    _zero("leased", Boolean),  # Ever.
-    _zero("copy_at", Float),  # While it runs: from when an idle host may run it too.
+    zero("shared", Boolean),  # Whether a host that is not trusted may run it.
+    zero("slice", Integer),  # How many units before it have trained its agents in this round.
+    zero("leased", Boolean),  # Ever.
+    zero("copy_at", Float),  # While it runs: from when an idle host may run it too.
     Column("shunned", JSON),  # Hosts and accounts that have failed it, and until when they wait.
     Column("done_by", Integer),  # The attempt whose result it took.
     Column("claimed_by", Integer),  # The attempt whose claims a verify unit replays.
@@ -195,7 +187,7 @@ units = Table(
 frozen_settings = Table(
     "frozen_settings",
     metadata,
-    _owner("studies", "study_id"),
+    owner("studies", "study_id"),
     Column("digest", Text, nullable=False),
     Column("document", Text, nullable=False),  # JSON
     PrimaryKeyConstraint("study_id", "digest"),
@@ -205,7 +197,7 @@ attempts = Table(
     "attempts",
     metadata,
     Column("id", Integer, primary_key=True),
-    _owner("units", "unit_id"),
+    owner("units", "unit_id"),
     Column("host", Text, nullable=False),
     Column("slot", Integer, nullable=False),
     Column("state", Text, nullable=False),  # running, done, interrupted or failed
@@ -216,14 +208,14 @@ attempts = Table(
     Column("cause", Text),
     Column("message", Text),
     Column("host_id", Integer),
-    _zero("target_env_steps", BigInteger),  # Short of its unit's, for a slice.
+    zero("target_env_steps", BigInteger),  # Short of its unit's, for a slice.
     Column("expected_seconds", Float),
     # While it runs, when its lease ends; after that, until when a late result is taken.
     Column("deadline", Float),
     Column("heard_at", Float),
-    _zero("memory", BigInteger),
-    _zero("disk", BigInteger),
-    _zero("credit", Float),
+    zero("memory", BigInteger),
+    zero("disk", BigInteger),
+    zero("credit", Float),
     Index("attempts_by_unit", "unit_id"),
     Index("attempts_by_deadline", "state", "deadline"),
     Index("attempts_by_host", "host_id", "state"),
@@ -235,7 +227,7 @@ attempts = Table(
 evidence = Table(
     "evidence",
     metadata,
-    Column("attempt_id", Integer, ForeignKey("attempts.id", ondelete="CASCADE"), primary_key=True),
+    owner("attempts", "attempt_id", primary_key=True),
     Column("record", JSON, nullable=False),
 )
 
@@ -245,8 +237,8 @@ accounts = Table(
     Column("id", Integer, primary_key=True),
     Column("name", Text, nullable=False, unique=True),
     Column("created_at", Float, nullable=False),
-    _zero("strikes", Float),
-    _zero("barred_until", Float),  # A quarantine ends; a ban does not.
+    zero("strikes", Float),
+    zero("barred_until", Float),  # A quarantine ends; a ban does not.
     Column("reason", Text),
     Column("login", Text),  # A keyed hash of the e-mail address that a volunteer signed up with.
     Column("wishes", JSON),
@@ -257,7 +249,7 @@ tokens = Table(
     "tokens",
     metadata,
     Column("digest", Text, primary_key=True),
-    _owner("accounts", "account_id"),
+    owner("accounts", "account_id"),
 )
 
 hosts = Table(
@@ -268,14 +260,14 @@ hosts = Table(
     Column("identity", Text, nullable=False),
     Column("profile", Text, nullable=False),  # JSON
     Column("seen_at", Float, nullable=False),
-    _zero("banned", Boolean),
-    _zero("failures_in_a_row", Integer),
-    _zero("rests_until", Float),
-    _zero("done", Integer),
-    _zero("failed", Integer),
-    _zero("credit", Float),
-    _zero("recent_credit", Float),  # For a day, as of `credited_at`.
-    _zero("credited_at", Float),
+    zero("banned", Boolean),
+    zero("failures_in_a_row", Integer),
+    zero("rests_until", Float),
+    zero("done", Integer),
+    zero("failed", Integer),
+    zero("credit", Float),
+    zero("recent_credit", Float),  # For a day, as of `credited_at`.
+    zero("credited_at", Float),
     Column("differs", Text),  # JSON: the studies whose environment behaves otherwise there.
     UniqueConstraint("identity", "account_id"),
     Index("hosts_by_account", "account_id"),
@@ -284,8 +276,8 @@ hosts = Table(
 speeds = Table(
     "speeds",
     metadata,
-    _owner("studies", "study_id"),
-    _owner("hosts", "host_id"),
+    owner("studies", "study_id"),
+    owner("hosts", "host_id"),
     Column("kind", Text, nullable=False),
     Column("steps_per_second", Float, nullable=False),
     PrimaryKeyConstraint("host_id", "study_id", "kind"),
@@ -295,8 +287,8 @@ speeds = Table(
 shares = Table(
     "shares",
     metadata,
-    _owner("studies", "study_id"),
-    _owner("accounts", "account_id"),
+    owner("studies", "study_id"),
+    owner("accounts", "account_id"),
     Column("round", Integer, nullable=False),
     Column("steps", BigInteger, nullable=False),
     Column("asked_at", Float, nullable=False),
@@ -306,17 +298,16 @@ shares = Table(
 boinc_hosts = Table(
     "boinc_hosts",
     metadata,
-    _owner("hosts", "host_id"),
+    owner("hosts", "host_id", primary_key=True),
     Column("cpid", Text, nullable=False),
     Column("sequence", BigInteger, nullable=False),  # Of its last request.
     Column("apps", JSON),  # The versions that it has been sent.
-    PrimaryKeyConstraint("host_id"),
 )
 
 apps = Table(
     "apps",
     metadata,
     Column("version", Integer, primary_key=True),
-    _zero("withdrawn", Boolean),
+    zero("withdrawn", Boolean),
     Column("build", JSON, nullable=False),
 )

@@ -15,14 +15,9 @@ TERMS = (
     "are kept until you delete your account."
 )
 _LEAST_PASSWORD_LENGTH = 6
-_UNKNOWN, _TAKEN, _BAD_NAME, _BAD_EMAIL, _WRONG_PASSWORD, _CLOSED = (
-    -136,
-    -137,
-    -188,
-    -205,
-    -206,
-    -208,
-)
+# BOINC's error numbers, for making an account and for finding one.
+_TAKEN, _BAD_NAME, _BAD_EMAIL, _CLOSED = -137, -188, -205, -208
+_UNKNOWN, _WRONG_PASSWORD = -136, -206
 
 
 class AccountError(Exception):

@@ -36,14 +36,14 @@ def parse(body: bytes, root: str) -> Element:
     for greedy in (True,) if forged else (False, True):
         with contextlib.suppress(ParseError, DefusedXmlException, ValueError, LookupError):
             document: Element = fromstring(
-                _BARE_AMPERSAND.sub("&amp;", _tame_logs(text, greedy)), True
+                _BARE_AMPERSAND.sub("&amp;", _escape_logs(text, greedy)), True
             )
             if document.tag == root:
                 return document
     raise ValueError(f"The request is not a {root}.")
 
 
-def _tame_logs(text: str, greedy: bool) -> str:
+def _escape_logs(text: str, greedy: bool) -> str:
     pieces, start = [], 0
     while (opens := text.find(_OPENING, start)) >= 0:
         closes = (text.rindex if greedy else text.index)(_CLOSING, opens + len(_OPENING) - 1)

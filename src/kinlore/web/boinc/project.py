@@ -16,8 +16,7 @@ from kinlore.coordinator.store.app_store import BoincFolder
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.web.guards import RateLimit
 
-_FILE_NAME = re.compile(r"kinlore_([0-9]{1,18})_[0-9a-f]{32}_(in|out)")
-_TASK_NAME = re.compile(r"kinlore_([0-9]{1,18})_[0-9a-f]{8}")
+_NAME = re.compile(r"kinlore_([0-9]{1,18})_\w+", re.ASCII)
 _PASSWORDS_PER_SECOND, _PASSWORD_BURST = 2, 60
 
 
@@ -49,7 +48,7 @@ class Project:
         return f"kinlore_{attempt}_{self.seal('task', attempt)[:8]}"
 
     def attempt_of_task(self, name: str) -> int | None:
-        found = _TASK_NAME.fullmatch(name)
+        found = _NAME.fullmatch(name)
         return int(found[1]) if found and name == self.task_name(int(found[1])) else None
 
     def file_name(self, attempt: int, role: str) -> str:
@@ -57,7 +56,7 @@ class Project:
         return f"kinlore_{attempt}_{self.seal(role, attempt)}_{role}"
 
     def attempt_of_file(self, name: str, role: str) -> int | None:
-        found = _FILE_NAME.fullmatch(name)
+        found = _NAME.fullmatch(name)
         is_genuine = found and hmac.compare_digest(name, self.file_name(int(found[1]), role))
         return int(found[1]) if found and is_genuine else None
 

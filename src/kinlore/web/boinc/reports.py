@@ -48,17 +48,15 @@ def settle(
 ) -> Failure | None:
     """Return why it earned nothing, if so."""
     if number(report, "state") != _UPLOADED or number(report, "exit_status"):
-        failure, evidence = _as_the_client_tells(report)
+        failure, evidence = _client_failure(report)
     elif (opened := _open(file, report)) is None:
-        failure = Failure.of(
-            "network", "The client says that it is done, but no whole output came."
-        )
-        evidence = NO_EVIDENCE
+        message = "The client says that it is done, but no whole output came."
+        failure, evidence = Failure.of("network", message), NO_EVIDENCE
     else:
         output, files = opened
         if output.manifest:
-            return _hand_in(coordinator, attempt, output.manifest, output.evidence, files)
-        failure, evidence = _as_the_app_tells(output)
+            return _submit(coordinator, attempt, output.manifest, output.evidence, files)
+        failure, evidence = _app_failure(output)
     coordinator.fail(attempt, failure, evidence)
     return failure
 
@@ -74,7 +72,7 @@ def _open(file: Path, report: Element) -> tuple[_Output, list[bytes]] | None:
     return None
 
 
-def _hand_in(
+def _submit(
     coordinator: WorkspaceCoordinator, attempt: int, manifest: Manifest, evidence: Evidence,
     files: list[bytes],
 ) -> Failure | None:  # fmt: skip
@@ -88,7 +86,7 @@ def _hand_in(
         return failure
 
 
-def _as_the_app_tells(output: _Output) -> tuple[Failure, Evidence]:
+def _app_failure(output: _Output) -> tuple[Failure, Evidence]:
     if output.failure:
         return output.failure, output.evidence
     crash = output.crash or _Crash(exit_status=None, log="")
@@ -99,7 +97,7 @@ def _as_the_app_tells(output: _Output) -> tuple[Failure, Evidence]:
     return Failure.of(find_cause(message)[0], message), Evidence(exit_status=status, log=log)
 
 
-def _as_the_client_tells(report: Element) -> tuple[Failure, Evidence]:
+def _client_failure(report: Element) -> tuple[Failure, Evidence]:
     state, status = number(report, "state"), int(number(report, "exit_status"))
     log = report.findtext("stderr_out") or ""
     if status in _CLIENT_EXITS or state == _ABORTED:
@@ -108,10 +106,8 @@ def _as_the_client_tells(report: Element) -> tuple[Failure, Evidence]:
         cause = "corrupt_file" if _WRONG_FILE.search(log) else "network"
         message = "The client could not download its files, or their signature is wrong."
     else:
-        cause, message = (
-            find_cause(log)[0],
-            f"The client reports an error, with exit status {status}.",
-        )
+        cause = find_cause(log)[0]
+        message = f"The client reports an error, with exit status {status}."
     evidence = Evidence(
         exit_status=status if abs(status) <= 2**32 else None,
         log=log[-MAX_LOG_CHARACTERS:],

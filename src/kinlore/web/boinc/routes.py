@@ -1,6 +1,7 @@
 """The addresses that a BOINC client calls."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -24,13 +25,8 @@ def add_routes(app: FastAPI, project: Project) -> None:
     def configuration(request: Request) -> Response:
         return respond(accounts.configuration(project, project.url(request)))
 
-    @app.get("/create_account.php")
-    async def create_account(request: Request) -> Response:
-        return await _account_call(project, request, accounts.create)
-
-    @app.get("/lookup_account.php")
-    async def look_up_account(request: Request) -> Response:
-        return await _account_call(project, request, accounts.look_up)
+    app.add_route("/create_account.php", partial(_account_call, project, accounts.create))
+    app.add_route("/lookup_account.php", partial(_account_call, project, accounts.look_up))
 
     @app.post("/boinc/scheduler")
     async def schedule(request: Request) -> Response:
@@ -64,7 +60,7 @@ def add_routes(app: FastAPI, project: Project) -> None:
 
 
 async def _account_call(
-    project: Project, request: Request, call: Callable[[Project, Mapping[str, str]], str]
+    project: Project, call: Callable[[Project, Mapping[str, str]], str], request: Request
 ) -> Response:
     project.password_rate.spend(caller_address(request))
     try:

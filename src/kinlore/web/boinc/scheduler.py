@@ -44,14 +44,12 @@ class Exchange:
         self._parts: list[Markup] = []
         self._waits: list[float] = []
         workspace, claimed = project.workspace, int(markup.number(request, "hostid"))
-        cpid, sequence = (
-            markup.text(request, "host_info/host_cpid"),
-            markup.number(request, "rpc_seqno"),
-        )
+        cpid = markup.text(request, "host_info/host_cpid")
+        sequence = int(markup.number(request, "rpc_seqno"))
         with workspace.database.writing() as connection:
             now = workspace.clock()
             caller, self._host = volunteers.identify(
-                connection, account, claimed, cpid, int(sequence), now
+                connection, account, claimed, cpid, sequence, now
             )
             self._owner = volunteers.by_id(connection, account)
             self._apps = app_store.current(connection)
@@ -65,7 +63,7 @@ class Exchange:
         offer = read_offer(self._request, wishes, self._apps, had)
         if offer.profile.model_dump_json() != self._known_profile:
             self._coordinator.register(offer.profile)
-        sent = self._send_work(offer, self._abort_the_needless())
+        sent = self._send_work(offer, self._abort_unneeded())
         workspace = self._project.workspace
         if not had.issuperset(sent):
             with workspace.database.writing() as connection:
@@ -106,7 +104,7 @@ class Exchange:
                 first_line = failure.message.strip().partition("\n")[0][:300]
                 self._parts.append(message(f"Task {name} failed ({cause}). {first_line} {advice}"))
 
-    def _abort_the_needless(self) -> set[int]:
+    def _abort_unneeded(self) -> set[int]:
         """Return the attempts that the host says it still has."""
         held = set()
         for other in itertools.islice(

@@ -7,9 +7,8 @@ from xml.etree.ElementTree import Element
 from sqlalchemy import select
 
 from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
-from kinlore.coordinator.store import host_store
 from kinlore.coordinator.store.host_store import Caller
-from kinlore.coordinator.store.schema import attempts
+from kinlore.coordinator.store.schema import attempts, hosts
 from kinlore.web.boinc import markup
 from kinlore.web.boinc.markup import Markup, tag
 from kinlore.web.boinc.project import Project
@@ -81,9 +80,9 @@ class Upload:
 
 
 def _owner_and_limit(project: Project, attempt: int) -> tuple[int, int]:
+    query = select(hosts).where(hosts.c.id == attempts.c.host_id, attempts.c.id == attempt)
     with project.workspace.database.reading() as connection:
-        host_id = connection.scalar(select(attempts.c.host_id).filter_by(id=attempt))
-        host = host_store.by_id(connection, host_id or 0)
+        host = connection.execute(query).first()
     caller = Caller(host.identity, host.account_id) if host else None
     most = WorkspaceCoordinator(project.workspace, caller).most_uploaded(attempt) if caller else 0
     if not (host and most):

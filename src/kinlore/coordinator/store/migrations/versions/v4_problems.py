@@ -6,18 +6,20 @@ import json
 import sqlalchemy as sa
 from alembic import op
 
+from kinlore.coordinator.store.columns import owner, zero
+
 revision = "4"
 down_revision = "3"
 
 
 def upgrade() -> None:
     op.add_column("studies", sa.Column("fingerprint", sa.JSON))
-    op.add_column("studies", sa.Column("outdated", sa.Boolean, nullable=False, server_default="0"))
+    op.add_column("studies", zero("outdated", sa.Boolean))
     op.add_column("studies", sa.Column("played", sa.LargeBinary))
     op.add_column("hosts", sa.Column("differs", sa.Text))
     op.add_column("agents", sa.Column("ranking", sa.JSON))
-    for name, kind in (("imported", sa.Boolean), ("imitated_in", sa.Integer)):
-        op.add_column("discoveries", sa.Column(name, kind, nullable=False, server_default="0"))
+    op.add_column("discoveries", zero("imported", sa.Boolean))
+    op.add_column("discoveries", zero("imitated_in", sa.Integer))
     op.execute("UPDATE discoveries SET imported = 1 WHERE origin = 'import'")
     op.execute("UPDATE agents SET ranking = scores")
     _recover_rankings()
@@ -46,7 +48,7 @@ def _freeze_units() -> None:
     op.add_column("units", sa.Column("frozen", sa.Text))
     op.create_table(
         "frozen_settings",
-        sa.Column("study_id", sa.Integer, sa.ForeignKey("studies.id", ondelete="CASCADE")),
+        owner("studies", "study_id"),
         sa.Column("digest", sa.Text),
         sa.Column("document", sa.Text, nullable=False),
         sa.PrimaryKeyConstraint("study_id", "digest"),
