@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from sqlalchemy import select
 
 from kinlore.api import app_build, signing
@@ -48,20 +49,19 @@ def bundle(
     say: Callable[[str], None],
 ) -> App | None:  # fmt: skip
     """With `output`, write the app there, signed if there is a key. Otherwise register it."""
-    key_file = _private_key(path, key_file, needed=output is None)
-    if key_file and not output:
-        _check_is_the_projects(path, signing.public_text(signing.read_key(key_file)))
-    elif key_file:
-        signing.read_key(key_file)
+    own = BoincFolder(path).private_key
+    key = _private_key(path, key_file) if key_file or own.exists() or not output else None
+    if key and not output:
+        _check_is_the_projects(path, signing.public_text(key))
     if output:
-        check_output(output, "app", besides=[key_file])
+        check_output(output, "app", besides=[key_file or own])
     app_build.this_platform()
     modules = _modules_of_studies(path) | find_modules(include, "--include")
     if modules:
         say(f"The app will hold your code, which volunteers can read: {', '.join(modules)}.")
     with tempfile.TemporaryDirectory(prefix="kinlore-") as scratch:
         built = app_build.describe(*freeze(Path(scratch), modules, say), modules)
-        built = _signed(built, key_file) if key_file else built
+        built = _signed(built, key) if key else built
         if output is None:
             return _register(path, built)
         app_build.write_bundle(built, output)
@@ -73,7 +73,7 @@ def add(path: Path, file: Path, key_file: Path | None) -> App:
     with tempfile.TemporaryDirectory(prefix="kinlore-") as scratch:
         built = app_build.read_bundle(file, Path(scratch))
         if key_file or not built.public_key:
-            built = _signed(built, _private_key(path, key_file, needed=True))
+            built = _signed(built, _private_key(path, key_file))
         return _register(path, built)
 
 
@@ -94,21 +94,15 @@ def list_apps(path: Path) -> list[tuple[App, bool]]:
         return [(app, app in sent) for app in app_store.every(connection)]
 
 
-def _private_key(path: Path, given: Path | None, *, needed: bool) -> Path | None:
+def _private_key(path: Path, given: Path | None) -> RSAPrivateKey:
     folder = BoincFolder(path)
     if given or folder.private_key.exists():
-        return given or folder.private_key
-    if needed:
-        advice = (
-            "Name it with --key" if folder.public_key.exists() else "Run 'kinlore boinc keygen'"
-        )
-        raise InputError(f"There is no private key in {folder.path} to sign with. {advice}.")
-    return None
+        return signing.read_key(given or folder.private_key)
+    advice = "Name it with --key" if folder.public_key.exists() else "Run 'kinlore boinc keygen'"
+    raise InputError(f"There is no private key in {folder.path} to sign with. {advice}.")
 
 
-def _signed(built: Bundle, key_file: Path | None) -> Bundle:
-    assert key_file
-    key = signing.read_key(key_file)
+def _signed(built: Bundle, key: RSAPrivateKey) -> Bundle:
     files = {role: getattr(built.build, role) for role in ROLES}
     signed = {
         r: f.model_copy(update={"signature": signing.sign(key, f.md5)}) for r, f in files.items()

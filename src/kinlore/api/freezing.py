@@ -15,7 +15,7 @@ from kinlore.base.errors import WorkError
 from kinlore.engines.boinc import frozen, task_file
 
 _SOURCES = Path(frozen.__file__).parent
-_EXE = ".exe" if sys.platform == "win32" else ""
+_PROGRAM = Path(task_file.PROGRAM)
 # These are imported by names that are only text, so PyInstaller cannot find them by itself.
 _BY_NAME = ["gymnasium.envs.classic_control", "gymnasium.envs.toy_text", "gymnasium.wrappers"]
 _BY_NAME += ["kinlore.learn.algorithms", "kinlore.units.runners"]
@@ -39,22 +39,22 @@ def freeze(
     say("Freezing the app with PyInstaller. This takes a few minutes.")
     with ThreadPoolExecutor(1) as pool:
         small = pool.submit(_build, scratch, "launcher", "launcher.py", *_LAUNCHER_OPTIONS)
-        _build(scratch, task_file.PROGRAM, "frozen.py", *_worker_options(modules))
+        _build(scratch, _PROGRAM.stem, "frozen.py", *_worker_options(modules))
         small.result()
-    folder = scratch / "dist" / task_file.PROGRAM
+    folder = scratch / "dist" / _PROGRAM.stem
     for prefix in _LEFT_OUT:
         for file in (folder / prefix).rglob("*"):
             if file.is_file() and "shm_manager" not in file.name:
                 file.unlink()
     say("Trying it, and packing it.")
-    checked = _run([folder / f"{task_file.PROGRAM}{_EXE}", "check", *modules], "The frozen app")
+    checked = _run([folder / task_file.PROGRAM, "check", *modules], "The frozen app")
     archive = scratch / task_file.ARCHIVE_NAME
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
         for file in sorted(folder.rglob("*")):
             # On Linux the links only repeat libraries that are found where they really are.
             if file.is_file() and not (file.is_symlink() and sys.platform == "linux"):
                 packed.write(file, file.relative_to(folder).as_posix())
-    return scratch / "dist" / f"launcher{_EXE}", archive, json.loads(checked.splitlines()[-1])
+    return next(folder.parent.glob("launcher*")), archive, json.loads(checked.splitlines()[-1])
 
 
 def _worker_options(modules: Mapping[str, str | None]) -> list[str]:

@@ -14,15 +14,12 @@ _PATIENCE_SECONDS = 2.0
 
 @contextlib.contextmanager
 def holding(path: Path, if_taken: str) -> Iterator[None]:
-    lock = FileLock(path)
     try:
-        lock.acquire(timeout=_PATIENCE_SECONDS)
+        held = FileLock(path).acquire(timeout=_PATIENCE_SECONDS)
     except Timeout:
         raise InputError(if_taken) from None
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def is_held(path: Path) -> bool:

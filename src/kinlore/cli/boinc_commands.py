@@ -77,10 +77,8 @@ def list_apps(workspace: WorkspaceDir = DEFAULT_WORKSPACE, as_json: AsJson = Fal
     require_extra("boinc", "kinlore boinc")
     from kinlore.api import boinc
 
-    apps, rows = (
-        boinc.list_apps(workspace),
-        [["version", "platform", "state", "download", "modules"]],
-    )
+    apps = boinc.list_apps(workspace)
+    rows = [["version", "platform", "state", "download", "modules"]]
     for app, is_sent in apps:
         state = "sent" if is_sent else "withdrawn" if app.withdrawn else "superseded"
         own = ", ".join(app.build.modules)

@@ -124,18 +124,15 @@ class RemoteCoordinator:
             raise self._refusal(response.status_code, bytes(data))
         return bytes(data)
 
-    def _take_new_identity(self) -> None:
-        headers, identity = self._client.headers, secrets.token_hex(16)
-        self._keep_identity(identity)
-        self._shared_identity, headers[wire.HOST_HEADER] = headers[wire.HOST_HEADER], identity
-
     def _refusal(self, status: int, body: bytes) -> Exception:
         try:
             reason = printable(json.loads(body)["error"])[:1000]
         except (ValueError, LookupError, TypeError, RecursionError):
             return Unreachable(f"{self._url} answered {status}, and not as a kinlore server does.")
         if status == wire.IDENTITY_TAKEN:
-            self._take_new_identity()
+            headers, identity = self._client.headers, secrets.token_hex(16)
+            self._keep_identity(identity)
+            self._shared_identity, headers[wire.HOST_HEADER] = headers[wire.HOST_HEADER], identity
         # A server that was restored from a backup may not know this host.
         if status in (wire.NOT_REGISTERED, wire.IDENTITY_TAKEN) and self._profile:
             profile, self._profile = self._profile, None

@@ -80,7 +80,7 @@ class ResourceMonitor:
         self._gauges: dict[Slot, Gauge] = {}
         self._families: dict[int, list[psutil.Process]] = {}
         self._uses: dict[int, Use] = {}  # By the slot's process id.
-        self._own = resources.use_of([psutil.Process()], with_ended_children=False)
+        self._own = _own_use()
         self._disk_used, self._cpu_unpaid, self._cpu_debt = 0, 0.0, 0.0
         self._pausing, self._paused = threading.Lock(), False
         self._lock, self._closed = threading.Lock(), threading.Event()
@@ -164,21 +164,17 @@ class ResourceMonitor:
         total = self._resident()
         for slot in sorted(held, key=lambda slot: (slot in self._gauges, -held[slot])):
             if total > limit and held[slot]:
-                message = (
-                    f"The worker held {size(total)} of memory, and its limit is {size(limit)}."
-                )
-                self._end_slot(slot, Failure.of("out_of_memory", message))
+                text = f"The worker held {size(total)} of memory, and its limit is {size(limit)}."
+                self._end_slot(slot, Failure.of("out_of_memory", text))
                 total -= held[slot]
 
     def _hold_to_disk(self, limit: int) -> None:
-        if self._disk_used > limit and self._gauges:
+        if (used := self._disk_used) > limit and self._gauges:
             for gauge in self._gauges.values():
                 gauge.peak_disk = max(gauge.peak_disk, resources.folder_size(gauge.folder))
-            message = (
-                f"The worker's files came to {size(self._disk_used)}; its limit is {size(limit)}."
-            )
+            text = f"The worker's files came to {size(used)}; its limit is {size(limit)}."
             largest = max(self._gauges, key=lambda slot: self._gauges[slot].peak_disk)
-            self._end_slot(largest, Failure.of("disk_full", message))
+            self._end_slot(largest, Failure.of("disk_full", text))
 
     def _end_slot(self, slot: Slot, offence: Failure) -> None:
         if gauge := self._gauges.get(slot):
@@ -187,10 +183,7 @@ class ResourceMonitor:
 
     def _hold_to_cores(self, cpus: float, seconds: float) -> None:
         """Pause every process for as long as they have together used too much."""
-        before, self._own = (
-            self._own,
-            resources.use_of([psutil.Process()], with_ended_children=False),
-        )
+        before, self._own = self._own, _own_use()
         with self._lock:
             spent = self._cpu_unpaid + self._own.cpu_seconds - before.cpu_seconds
             self._cpu_unpaid = 0.0
@@ -204,6 +197,10 @@ class ResourceMonitor:
         self._closed.wait(min(self._cpu_debt / cpus, _LONGEST_PAUSE_SECONDS))
         with self._pausing:
             _signal(processes, "suspend" if self._paused else "resume")
+
+
+def _own_use() -> Use:
+    return resources.use_of([psutil.Process()], with_ended_children=False)
 
 
 def _signal(processes: Sequence[psutil.Process], action: str) -> None:

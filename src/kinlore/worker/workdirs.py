@@ -3,9 +3,10 @@
 import contextlib
 import re
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 
 from kinlore.base.files import folder_name, write_atomically
 from kinlore.base.platform.system import shell_line
@@ -25,32 +26,41 @@ class Receipt(Record):
     evidence: Evidence
 
 
-class WorkDir(Protocol):
+class WorkDir(ABC):
     path: Path
 
+    @abstractmethod
     def own_folder(self, slot: int, lease: Lease) -> Path:
         """Return the folder that holds all that the attempt writes."""
 
+    @abstractmethod
     def unit_folder(self, slot: int, lease: Lease) -> UnitFolder: ...
 
-    def variables(self, slot: int) -> dict[str, str]: ...
+    @abstractmethod
+    def tidy(self, slot: int, lease: Lease, outcome: Outcome) -> None: ...
+
+    def variables(self, slot: int) -> dict[str, str]:
+        return {}
 
     def admit(self, conf: UnitConf) -> UnitConf:
         """Return the unit as it will run here, or raise WorkError."""
+        return conf
 
-    def remember(self, slot: int, lease: Lease, evidence: Evidence = NO_EVIDENCE) -> None: ...
+    def remember(self, slot: int, lease: Lease, evidence: Evidence = NO_EVIDENCE) -> None:  # noqa: B027
+        """Needed only where the coordinator outlives the worker."""
 
     def unsent(self, slot: int) -> Receipt | None:
         """Return the finished unit that an earlier worker left in this slot."""
+        return None
 
-    def outgoing(self, folder: UnitFolder, failure: Failure) -> Failure: ...
+    def outgoing(self, folder: UnitFolder, failure: Failure) -> Failure:
+        return failure.model_copy(update={"message": self.redacted(failure.message)})
 
-    def redacted(self, text: str) -> str: ...
+    def redacted(self, text: str) -> str:
+        return text
 
-    def tidy(self, slot: int, lease: Lease, outcome: Outcome) -> None: ...
 
-
-class StudyFolders:
+class StudyFolders(WorkDir):
     """In a workspace: `STUDY/KIND-UNIT`. Failed units stay, and so does the last of each kind."""
 
     def __init__(self, path: Path) -> None:
@@ -66,18 +76,6 @@ class StudyFolders:
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         return UnitFolder(folder)
 
-    def variables(self, slot: int) -> dict[str, str]:
-        return {}
-
-    def admit(self, conf: UnitConf) -> UnitConf:
-        return conf
-
-    def remember(self, slot: int, lease: Lease, evidence: Evidence = NO_EVIDENCE) -> None:
-        """The coordinator ends with this worker, so no result can be left waiting."""
-
-    def unsent(self, slot: int) -> Receipt | None:
-        return None
-
     def outgoing(self, folder: UnitFolder, failure: Failure) -> Failure:
         if folder.path.name.startswith("fit-"):  # Only its script has the model.
             return failure
@@ -85,24 +83,19 @@ class StudyFolders:
         message = f"{failure.message}\n\nTo run just this unit again: {rerun}"
         return failure.model_copy(update={"message": message})
 
-    def redacted(self, text: str) -> str:
-        return text
-
     def tidy(self, slot: int, lease: Lease, outcome: Outcome) -> None:
-        if lease.conf.task.kind == "fit":  # Its data is stored once, on the study's blob store.
-            folder = self.own_folder(slot, lease)
-            shutil.rmtree(
-                folder if outcome == "accepted" else folder / "inputs", ignore_errors=True
-            )
+        folder = self.own_folder(slot, lease)
+        if lease.conf.task.kind == "fit":  # Its data is stored once, in the study's blob store.
+            needless = folder if outcome == "accepted" else folder / "inputs"
+            shutil.rmtree(needless, ignore_errors=True)
         elif outcome == "accepted":
-            folder = self.own_folder(slot, lease)
             last = folder.with_name(f"last-{lease.conf.task.kind}")
             shutil.rmtree(last, ignore_errors=True)
             with contextlib.suppress(FileNotFoundError):  # Its study was deleted meanwhile.
                 folder.replace(last)
 
 
-class SlotFolders:
+class SlotFolders(WorkDir):
     """On another computer: `slot-N/unit` and `slot-N/tmp`, emptied after each attempt."""
 
     def __init__(
@@ -142,9 +135,6 @@ class SlotFolders:
             if receipt.origin == self._origin and self.unit_folder(slot, receipt.lease).is_finished:
                 return receipt
         return None
-
-    def outgoing(self, folder: UnitFolder, failure: Failure) -> Failure:
-        return failure.model_copy(update={"message": self._redact(failure.message)})
 
     def redacted(self, text: str) -> str:
         return self._redact(text)

@@ -21,18 +21,16 @@ ENVIRONMENT = {
 }
 
 
-def start(module: str, stderr: IO[bytes] | None, **variables: str) -> system.Child:
+def start(module: str, stderr: IO[bytes] | None, *arguments: str, **variables: str) -> system.Child:
     # -P keeps the current folder, where a user may have a random.py, off the import path.
     options = [] if getattr(sys, "frozen", False) else ["-P", "-u", "-m"]
-    command = [sys.executable, *options, module]
+    command = [sys.executable, *options, module, *arguments]
     return system.Child(command, os.environ | ENVIRONMENT | variables, stderr)
 
 
 def run(module: str, arguments: Sequence[str], stderr: IO[bytes], seconds: float) -> int:
     """Return its exit status. If it has not ended in time, it is killed with its descendants."""
-    running = system.Child(
-        [sys.executable, "-P", "-m", module, *arguments], os.environ | ENVIRONMENT, stderr
-    )
+    running = start(module, stderr, *arguments)
     try:
         with contextlib.suppress(subprocess.TimeoutExpired):
             running.process.communicate(timeout=seconds)

@@ -19,26 +19,15 @@ class TensorBoardLog:
         # Written anew on each start, so that a kill leaves neither a gap nor a repeat.
         write_atomically(self._file, b"", sync=False)
         self.written = 0
-        self._write([Event(file_version="brain.Event:2")])
+        self._write(Event(file_version="brain.Event:2"))
 
     def add(self, generations: Sequence[GenerationRecord]) -> None:
-        events = []
         for generation in generations:
-            values = [
-                Summary.Value(tag=tag, simple_value=value)
-                for tag, value in generation.scalars.items()
-            ]
-            events.append(
-                Event(
-                    wall_time=generation.closed_at,
-                    step=generation.env_steps,
-                    summary=Summary(value=values),
-                )
-            )
+            values = [Summary.Value(tag=t, simple_value=v) for t, v in generation.scalars.items()]
+            summary, step = Summary(value=values), generation.env_steps
+            self._write(Event(wall_time=generation.closed_at, step=step, summary=summary))
             self.written = generation.number
-        self._write(events)
 
-    def _write(self, events: Sequence[Event]) -> None:
+    def _write(self, event: Event) -> None:
         with self._file.open("ab") as file:
-            for event in events:
-                RecordWriter(file).write(event.SerializeToString())
+            RecordWriter(file).write(event.SerializeToString())

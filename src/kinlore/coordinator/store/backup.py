@@ -42,15 +42,15 @@ def back_up(workspace: Workspace, target: Path) -> Report:
     if target.is_relative_to(workspace.path) or workspace_owning(target / "any"):
         raise InputError(f"{target} is inside a workspace. Back up to a folder outside it.")
     with workspace.keeping_blobs():
-        running = _running(workspace)
+        running = _study_ids(workspace, state="running")
         marker = _claim(target, workspace.path)
         report = copy_workspace(workspace, target)
         if report.lost:
             write_atomically(marker, "\n".join([*report.lost, ""]).encode())
         else:
             marker.unlink()
-    if not workspace.read_only:  # The others clean up after their next generation.
-        for study_id in _existing(workspace, running - _running(workspace)):
+    if not workspace.read_only:  # A running study cleans up after its next generation.
+        for study_id in (running & _study_ids(workspace)) - _study_ids(workspace, state="running"):
             drop_unused_blobs(workspace, study_id)
     return report
 
@@ -65,9 +65,7 @@ def copy_workspace(workspace: Workspace, target: Path, spare: Path | None = None
         if database.exists() and not filecmp.cmp(database, partial, shallow=False):
             raise _exists_error(target)
         copier.copy_files(partial)
-        copy_access(
-            (workspace.path / DATABASE_FILE).stat(), partial, at_least=stat.S_IRUSR | stat.S_IWUSR
-        )
+        copy_access((workspace.path / DATABASE_FILE).stat(), partial, at_least=0o600)
         # Copied over a crashed workspace, this blanks a journal that SQLite would play back.
         create_private(side_file(database, "-journal"))
         partial.replace(database)  # Last, so that a partial backup is no workspace.
@@ -103,17 +101,10 @@ def _exists_error(target: Path) -> InputError:
     return InputError(f"{target} exists already. Back up to a new or empty folder.")
 
 
-def _running(workspace: Workspace) -> set[int]:
+def _study_ids(workspace: Workspace, **having: str) -> set[int]:
     with contextlib.suppress(InputError), workspace.database.reading() as connection:
-        return set(connection.scalars(select(studies.c.id).filter_by(state="running")))
+        return set(connection.scalars(select(studies.c.id).filter_by(**having)))
     return set()  # The database is damaged, as the report will say.
-
-
-def _existing(workspace: Workspace, ids: set[int]) -> list[int]:
-    if not ids:
-        return []
-    with workspace.database.reading() as connection:
-        return list(connection.scalars(select(studies.c.id).where(studies.c.id.in_(ids))))
 
 
 def _copy_database(workspace: Workspace, copy: Path) -> None:

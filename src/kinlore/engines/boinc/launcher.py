@@ -75,15 +75,9 @@ class _Launcher:
             time.sleep(_POLL_SECONDS)
 
     def _supervise(self, folder: Path) -> int:
-        program = folder / (task_file.PROGRAM + (".exe" if sys.platform == "win32" else ""))
         gpu = self._client.fact("gpu_device_num") or "0"
-        command: list[Path | str] = [
-            program,
-            "task",
-            client.resolve(task_file.INPUT_NAME),
-            self._output,
-            gpu,
-        ]
+        files = client.resolve(task_file.INPUT_NAME), self._output
+        command: list[Path | str] = [folder / task_file.PROGRAM, "task", *files, gpu]
         with _LOG.open("wb") as log:
             worker = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=_variables()
@@ -123,12 +117,8 @@ class _Launcher:
 
 def _variables() -> dict[str, str]:
     """The worker is a frozen program of its own, and must not load this one's libraries."""
-    own = {
-        "PYINSTALLER_RESET_ENVIRONMENT": "1",
-        "OMP_NUM_THREADS": "1",
-        "OPENBLAS_NUM_THREADS": "1",
-    }
-    variables = os.environ | own
+    variables = os.environ | {"PYINSTALLER_RESET_ENVIRONMENT": "1"}
+    variables |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     if getattr(sys, "frozen", False):
         variables.pop("LD_LIBRARY_PATH", None)
     return variables

@@ -2,11 +2,12 @@
 
 import itertools
 import json
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 INPUT_NAME, OUTPUT_NAME, ARCHIVE_NAME = "task.in", "task.out", "app.zip"  # As opened in a slot.
-PROGRAM = "kinlore-worker"
+PROGRAM = "kinlore-worker" + ".exe" * (sys.platform == "win32")
 MOST_HEADER_BYTES = 8 * 2**20
 
 
