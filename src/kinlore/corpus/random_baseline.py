@@ -4,7 +4,7 @@ import numpy as np
 
 from kinlore.base.seeds import TRAINING
 from kinlore.base.tensors import Array
-from kinlore.corpus.explore.cells import CellSizes, Sightings
+from kinlore.corpus.explore.cells import CellSizes, ObservationSample
 from kinlore.envs.batch import BatchEnv
 
 BEATS_RANDOM = "beats_random"  # The metric: the share of episodes that were successes.
@@ -35,14 +35,8 @@ class Baseline(CellSizes):
         """Count random play's best as a success, for when scouts could find nothing better."""
         if self.runner_up is None:
             return self
-        return self.model_copy(
-            update={
-                "threshold": self.runner_up,
-                "runner_up": None,
-                "plateau": False,
-                "success_rate": _EASY_SUCCESS_RATE,
-            }
-        )
+        lowered = {"threshold": self.runner_up, "runner_up": None, "plateau": False}
+        return self.model_copy(update=lowered | {"success_rate": _EASY_SUCCESS_RATE})
 
     def is_success(self, total: float) -> bool:
         # The margin keeps rounding in a sum of equal rewards from passing as progress.
@@ -60,16 +54,16 @@ def training_seeds(rng: np.random.Generator, count: int, within: range = TRAININ
 def play_randomly(env: BatchEnv, rng: np.random.Generator, steps: int) -> Baseline:
     env.reset(env.rows, training_seeds(rng, env.size))
     returns: list[float] = []
-    sightings = Sightings(env)
-    sightings.note(env.rows)
+    sample = ObservationSample(env)
+    sample.note(env.rows)
     while (left := steps - env.steps_taken) > 0:
         rows = env.rows[:left]
         outcome = env.step(rows, env.actions.random(rng, len(rows), env.masks_of(rows)))
-        sightings.note(rows)
+        sample.note(rows)
         if len(ended := rows[outcome.ended]):
             returns += env.returns[ended].tolist()
             env.reset(ended, training_seeds(rng, len(ended)))
-    sizes = sightings.sizes().model_dump()
+    sizes = sample.sizes().model_dump()
     if not steps:
         return Baseline(**sizes)
     threshold = np.percentile(returns or env.returns, _SUCCESS_PERCENTILE)

@@ -1,7 +1,7 @@
 """Play discoveries again, many at a time."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class Trace:
     terminated: bool
     ended: bool
     problem: str | None  # Why the replay stopped before the last action.
-    watched: list[Array] = field(default_factory=list)  # Each is [steps + 1, ...].
+    watched: list[Array]  # Each is [steps + 1, ...].
 
     def objection(self, discovery: Discovery, env: BatchEnv) -> str | None:
         """Say why this replay does not prove the discovery, if it does not."""
@@ -34,25 +34,27 @@ def watch_states(env: BatchEnv, rows: Array) -> list[Array]:
     return [env.state_keys(rows)]
 
 
-def replay(
-    env: BatchEnv, discoveries: Sequence[Discovery], watch: Watch | None = None
-) -> list[Trace]:
+def unwatched(env: BatchEnv, rows: Array) -> list[Array]:
+    return []
+
+
+def replay(env: BatchEnv, paths: Sequence[Discovery], watch: Watch = unwatched) -> list[Trace]:
     # Replaying similar lengths together keeps the batches full.
-    order = sorted(range(len(discoveries)), key=lambda index: len(discoveries[index]))
+    order = sorted(range(len(paths)), key=lambda index: len(paths[index]))
     traces: dict[int, Trace] = {}
     for start in range(0, len(order), env.size):
         batch = order[start : start + env.size]
-        played = replay_in_place(env, [discoveries[index] for index in batch], watch)
+        played = replay_in_place(env, [paths[index] for index in batch], watch)
         traces.update(zip(batch, played, strict=True))
-    return [traces[index] for index in range(len(discoveries))]
+    return [traces[index] for index in range(len(paths))]
 
 
 def replay_in_place(
-    env: BatchEnv, discoveries: Sequence[Discovery], watch: Watch | None = None, first_row: int = 0
+    env: BatchEnv, discoveries: Sequence[Discovery], watch: Watch = unwatched, first_row: int = 0
 ) -> list[Trace]:
     """Replay discovery i in row `first_row + i`, and leave each row where its discovery ends."""
     count = len(discoveries)
-    rows = everyone = env.rows[:count]
+    rows = env.rows[:count]
     lengths = np.array([len(discovery) for discovery in discoveries])
     starts = np.cumsum(lengths) - lengths
     actions = np.concatenate([discovery.actions for discovery in discoveries])
@@ -61,33 +63,26 @@ def replay_in_place(
 
     env.reset(rows + first_row, [discovery.seed for discovery in discoveries])
     watched = []
-    if watch:
-        for first in watch(env, rows + first_row):
-            watched.append(np.zeros((len(actions) + count, *first.shape[1:]), first.dtype))
-            watched[-1][starts + rows] = first
+    for first in watch(env, rows + first_row):
+        watched.append(np.zeros((len(actions) + count, *first.shape[1:]), first.dtype))
+        watched[-1][starts + rows] = first
     for step in range(lengths.max()):
         rows = rows[(lengths[rows] > step) & ~ended[rows]]
         if env.masks is not None:
-            masked[rows] = ~env.actions.legal(
-                actions[starts[rows] + step], env.masks[rows + first_row]
-            )
+            wanted = actions[starts[rows] + step]
+            masked[rows] = ~env.actions.legal(wanted, env.masks[rows + first_row])
             rows = rows[~masked[rows]]
         if not len(rows):
             break
         at = starts[rows] + step
         outcome = env.step(rows + first_row, actions[at])
-        rewards[at], terminated[rows], ended[rows] = (
-            outcome.rewards,
-            outcome.terminated,
-            outcome.ended,
-        )
-        for array, values in zip(
-            watched, watch(env, rows + first_row) if watch else [], strict=True
-        ):
+        rewards[at], terminated[rows], _ = outcome
+        ended[rows] = outcome.ended
+        for array, values in zip(watched, watch(env, rows + first_row), strict=True):
             array[at + rows + 1] = values
 
     traces = []
-    for row in everyone:
+    for row in range(count):
         start, played, problem = starts[row], env.lengths[row + first_row], None
         if masked[row]:
             problem = f"action {played + 1} is masked"

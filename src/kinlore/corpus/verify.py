@@ -6,7 +6,7 @@ import numpy as np
 
 from kinlore.base.tensors import Array
 from kinlore.corpus.discovery import Discovery
-from kinlore.corpus.replay import Trace, replay, watch_states
+from kinlore.corpus.replay import Trace, replay, unwatched, watch_states
 from kinlore.envs.batch import BatchEnv
 
 Loop = tuple[int, int]  # The steps from one visit of a state up to a later visit.
@@ -22,7 +22,7 @@ def verify(
     Equal observations need not be equal states, so every cut is confirmed by another replay.
     Where cutting all loops at once fails, `thorough` tries them one at a time.
     """
-    traces = replay(env, claims, watch_states if tighten else None)
+    traces = replay(env, claims, watch_states if tighten else unwatched)
     verdicts: list[Discovery | str] = [
         trace.objection(claim, env) or Discovery(claim.seed, claim.actions, trace.total)
         for claim, trace in zip(claims, traces, strict=True)

@@ -3,6 +3,7 @@
 import random
 from collections import deque
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ def read_attributes(env: Any) -> Attributes:
     digests, cursors, has_hidden = {}, [], False
     for layer in layers(env):
         for name, held in vars(layer).items():
-            values = [value for _, value in zip(range(_MOST_VALUES), _values(held), strict=False)]
+            values = list(islice(_values(held), _MOST_VALUES))
             has_hidden |= any(value is _HIDDEN for value in values)
             label = f"{type(layer).__name__}.{name}"
             cursors += [label] if any(value is _CURSOR for value in values) else []

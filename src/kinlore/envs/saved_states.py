@@ -17,12 +17,10 @@ def saved_states_to_arrays(env: BatchEnv, saved_states: Sequence[SavedState]) ->
         "seeds": np.array([saved_state.seed for saved_state in saved_states], np.int64),
         "returns": np.array([saved_state.total for saved_state in saved_states], np.float64),
         "lengths": np.array([len(saved_state.actions) for saved_state in saved_states], np.int64),
-        "actions": _squeeze(
-            b"".join(saved_state.actions.tobytes() for saved_state in saved_states)
-        ),
+        "actions": _compress(b"".join(state.actions.tobytes() for state in saved_states)),
         "snapshot_format": np.frombuffer(env.snapshot_format.encode(), np.uint8),
         "snapshot_sizes": np.array([len(snapshot) for snapshot in snapshots], np.int64),
-        "snapshots": _squeeze(b"".join(snapshots)),
+        "snapshots": _compress(b"".join(snapshots)),
     }
 
 
@@ -55,12 +53,12 @@ def without_snapshots(
     ):
         raise ValueError("an open episode has an action outside its space")
     return {name: arrays[name] for name in ("seeds", "returns", "lengths")} | {
-        "actions": _squeeze(data),
+        "actions": _compress(data),
         "snapshot_format": np.zeros(0, np.uint8),
         "snapshot_sizes": np.zeros(count, np.int64),
-        "snapshots": _squeeze(b""),
+        "snapshots": _compress(b""),
     }
 
 
-def _squeeze(data: bytes) -> Array:
+def _compress(data: bytes) -> Array:
     return np.frombuffer(zlib.compress(data, level=1), np.uint8)

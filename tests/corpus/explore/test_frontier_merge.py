@@ -26,8 +26,8 @@ def report(recipe, known, seed, steps, most=10**9):
 
 def take(recipe, known, reports):
     env = open_batch(recipe, 4)
-    handover = take_reports(env, known, reports, NO_WIDTHS)
-    return handover, handover.frontier.to_bytes(env), env.steps_taken
+    merged = take_reports(env, known, reports, NO_WIDTHS)
+    return merged, merged.frontier.to_bytes(env), env.steps_taken
 
 
 def paths(frontier):
@@ -42,12 +42,12 @@ def test_later_scouts_go_further_and_every_way_replays_from_its_seed(name):
         reports = {
             f"g{round_}-scout-{i}": report(recipe, known, 2 * round_ + i, 300) for i in (0, 1)
         }
-        handover, known, _ = take(recipe, known, reports)
-        assert handover.objection is None
-        sizes.append(len(handover.frontier.ways))
+        merged, known, _ = take(recipe, known, reports)
+        assert merged.objection is None
+        sizes.append(len(merged.frontier.ways))
     assert sizes[0] < sizes[-1]
-    assert handover.frontier.steps == 1800
-    env, longest = open_batch(recipe, 4), sorted(paths(handover.frontier), key=len)[-8:]
+    assert merged.frontier.steps == 1800
+    env, longest = open_batch(recipe, 4), sorted(paths(merged.frontier), key=len)[-8:]
     assert not any(t.objection(p, env) for p, t in zip(longest, replay(env, longest), strict=True))
 
 
@@ -87,9 +87,9 @@ def test_false_ways_never_join_a_frontier():
     recipe = recipe_for(STAIRS)
     arrays, header = unpack(report(recipe, None, 0, 1000))
     arrays["tails/returns"] = arrays["tails/returns"] + 100
-    handover, _, _ = take(recipe, None, {"liar": pack(arrays, header)})
-    assert "did not replay" in handover.objection
-    assert (handover.record, paths(handover.frontier)) == (None, [])
+    merged, _, _ = take(recipe, None, {"liar": pack(arrays, header)})
+    assert "did not replay" in merged.objection
+    assert (merged.record, paths(merged.frontier)) == (None, [])
 
 
 def test_snapshots_of_another_version_give_way_to_replay():
@@ -100,6 +100,6 @@ def test_snapshots_of_another_version_give_way_to_replay():
     assert not any(
         w.saved_state.snapshot for w in Frontier.from_bytes(open_batch(recipe, 1), old).ways if w
     )
-    handover, _, _ = take(recipe, old, {"b": report(recipe, old, 1, 2000)})
-    assert handover.objection is None
-    assert any(way.root.name == "b" for way in handover.frontier.ways if way)
+    merged, _, _ = take(recipe, old, {"b": report(recipe, old, 1, 2000)})
+    assert merged.objection is None
+    assert any(way.root.name == "b" for way in merged.frontier.ways if way)

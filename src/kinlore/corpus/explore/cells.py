@@ -38,7 +38,7 @@ class CellSizes(Record):
     channel_ranges: dict[str, tuple[tuple[float, float], ...]] = Field(default_factory=dict)
 
 
-class Sightings:
+class ObservationSample:
     """Gathers what `CellSizes` are made from."""
 
     def __init__(self, env: BatchEnv) -> None:

@@ -1,10 +1,8 @@
 """A frontier: the best known way to each cell of one seed, and how often each was seen."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import astuple, dataclass
-from itertools import starmap
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,12 +15,11 @@ _MOST_BYTES = 256 * 2**20
 _BYTES_PER_CELL = 1000  # Apart from its actions and snapshot.
 _PATIENCE_VISITS = 200
 _PATIENCE_VISITS_PER_CHOICE = 6
-_RICHEST_SHARE = 0.85
+_BEST_SHARE = 0.85
 _UNREACHED = (-math.inf, 0)
 
 
-@dataclass(frozen=True, slots=True)
-class Root:
+class Root(NamedTuple):
     """A verified way, whose state a verifier has cached."""
 
     key: int
@@ -50,7 +47,7 @@ class Frontier:
         self.index: dict[int, int] = {}  # From a cell's key to its place in the lists.
         self.visits: list[int] = []
         self.ways: list[Way | None] = []
-        self.richest: Way | None = None  # The shortest way to the highest return.
+        self.best: Way | None = None  # The shortest way to the highest return.
         self._ranks: list[tuple[float, int]] = []
         self._details = np.zeros(DETAILS, bool)  # Untouched pages cost no memory.
         self._bytes = 0
@@ -88,20 +85,18 @@ class Frontier:
         elif rank[0] > max(self._ranks[place][0], 0):
             self.visits[place] = 0  # To arrive with a reward is as good as to find a new place.
         self.ways[place], self._ranks[place] = way, rank
-        if self.richest is None or rank > _rank(self.richest):
-            self.richest = way
+        if self.best is None or rank > _rank(self.best):
+            self.best = way
         return True
 
     def note(self, env: BatchEnv, rows: Array, cells: Cells, roots: list[Root | None]) -> None:
         """Count a visit by each row. `roots` has an entry for every row of the environment."""
         self.visits_since_news += len(rows)
         ranks = zip(env.returns[rows].tolist(), (-env.lengths[rows]).tolist(), strict=True)
-        for index, (row, key, rank) in enumerate(
-            zip(rows.tolist(), cells.keys, ranks, strict=True)
-        ):
+        for index, (row, rank) in enumerate(zip(rows.tolist(), ranks, strict=True)):
             if not self.is_worth_keeping(cells, index):
                 continue
-            if (place := self.index.get(key)) is not None:
+            if (place := self.index.get(key := cells.keys[index])) is not None:
                 self.visits[place] += 1
             elif (place := self.place(key)) is None:
                 continue
@@ -114,8 +109,8 @@ class Frontier:
         weights = np.isfinite(totals) / (1 + np.array(self.visits)) ** 2
         weights /= weights.sum()
         if totals.max() > 0:
-            richest = weights * (totals == totals.max())
-            weights += _RICHEST_SHARE * (richest / richest.sum() - weights)
+            best = weights * (totals == totals.max())
+            weights += _BEST_SHARE * (best / best.sum() - weights)
         chosen = rng.choice(len(weights), count, p=weights).tolist()
         self.visits_since_news += count
         for place in chosen:
@@ -141,26 +136,15 @@ class Frontier:
     def from_bytes(cls, env: BatchEnv, data: bytes) -> Self:
         arrays, header = unpack(data)
         keys, lengths = arrays["keys"][arrays["reached"]].tolist(), arrays["ways/lengths"].tolist()
-        roots = starmap(Root, zip(keys, lengths, header["names"], strict=True))
-        return cls._rebuild(env, arrays, header, roots)
+        roots = zip(keys, lengths, header["names"], strict=True)
+        return cls.from_arrays(env, arrays, header | {"roots": roots})
 
     def to_checkpoint(self, env: BatchEnv) -> tuple[dict[str, Array], dict[str, Any]]:
         """Return all that a search needs to go on as if it had not been cut."""
-        roots = [way.root and astuple(way.root) for way in self.ways if way]
-        richest = next((n for n, way in enumerate(self.ways) if way and way is self.richest), None)
-        exact = {"roots": roots, "richest": richest, "bytes": self._bytes}
+        roots = [way.root for way in self.ways if way]
+        best = next((n for n, way in enumerate(self.ways) if way and way is self.best), None)
+        exact = {"roots": roots, "richest": best, "bytes": self._bytes}
         return self._arrays(env), self.header() | exact
-
-    @classmethod
-    def from_checkpoint(
-        cls, env: BatchEnv, arrays: Mapping[str, Array], header: Mapping[str, Any]
-    ) -> Self:
-        roots = (root and Root(*root) for root in header["roots"])
-        frontier = cls._rebuild(env, arrays, header, roots)
-        frontier._bytes = header["bytes"]
-        if header["richest"] is not None:  # Of equals, it is the first that was found.
-            frontier.richest = frontier.ways[header["richest"]]
-        return frontier
 
     def _arrays(self, env: BatchEnv) -> dict[str, Array]:
         arrays = self.counts() | {"reached": np.array([way is not None for way in self.ways], bool)}
@@ -169,14 +153,11 @@ class Frontier:
         return arrays | prefixed("ways", saved_states_to_arrays(env, saved_states))
 
     @classmethod
-    def _rebuild(
-        cls, env: BatchEnv, arrays: Mapping[str, Array], header: Mapping[str, Any],
-        roots: Iterable[Root | None],
-    ) -> Self:  # fmt: skip
+    def from_arrays(cls, env: BatchEnv, arrays: dict[str, Array], header: dict[str, Any]) -> Self:
         frontier = cls(header["seed"], fine=header["fine"])
         frontier._details[arrays["details"]] = True
         saved_states = saved_states_from_arrays(env, section("ways", arrays))
-        ways = starmap(Way, zip(saved_states, roots, strict=True))
+        ways = map(Way, saved_states, [root and Root(*root) for root in header["roots"]])
         columns = (arrays[name].tolist() for name in ("keys", "visits", "reached"))
         for key, visits, reached in zip(*columns, strict=True):
             if (place := frontier.place(key)) is None:
@@ -185,6 +166,9 @@ class Frontier:
                 frontier.offer(place, next(ways))
             frontier.visits[place] = visits
         frontier.steps, frontier.visits_since_news = header["steps"], header["visits_since_news"]
+        frontier._bytes = header.get("bytes", frontier._bytes)
+        if header.get("richest") is not None:  # Of equals, it is the first that was found.
+            frontier.best = frontier.ways[header["richest"]]
         return frontier
 
 

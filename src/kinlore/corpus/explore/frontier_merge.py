@@ -7,7 +7,7 @@ its cached state of the first, and plays actions that several ways share only on
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,8 +31,7 @@ VERIFYING_SHARE = 0.2  # Of a scout's own steps, the most that verifying its fro
 _MOST_TAIL_BYTES = 32 * 2**20
 
 
-@dataclass(frozen=True, slots=True)
-class _Claim:
+class _Claim(NamedTuple):
     name: str
     total: float
     grew_from: str | None
@@ -67,13 +66,8 @@ def write_report(env: BatchEnv, frontier: Frontier, most_steps: int) -> bytes:
         for way, visits in zip(frontier.ways, frontier.visits, strict=True)
         if way and len(way.saved_state.actions) > way.verified_steps
     ]
-    new.sort(
-        key=lambda pair: (
-            pair[0] is not frontier.richest,
-            -max(pair[0].saved_state.total, 0),
-            pair[1],
-        )
-    )
+    best = frontier.best
+    new.sort(key=lambda pair: (pair[0] is not best, -max(pair[0].saved_state.total, 0), pair[1]))
     trees: dict[Root | None, _Node] = {}
     tails, roots, room = [], [], _MOST_TAIL_BYTES
     for way, _ in new:
@@ -82,7 +76,7 @@ def write_report(env: BatchEnv, frontier: Frontier, most_steps: int) -> bytes:
         cost = tree.steps_missing(actions)
         if cost and not env.snapshot_format:
             cost = len(way.saved_state.actions)
-        if (cost <= max(most_steps, 0) and tail.nbytes <= room) or way is frontier.richest:
+        if (cost <= max(most_steps, 0) and tail.nbytes <= room) or way is best:
             most_steps, room = most_steps - cost, room - tail.nbytes
             tree.grow(actions)
             tails.append(Discovery(frontier.seed, tail, way.saved_state.total))
@@ -112,8 +106,7 @@ def checked_report(data: bytes, action: Leaf, *, longest: int, most_replayed: in
     return kept, {n: header[n] for n in ("seed", "fine", "steps", "visits_since_news", "roots")}
 
 
-@dataclass(frozen=True, slots=True)
-class Handover:
+class Merged(NamedTuple):
     frontier: Frontier
     record: Discovery | None  # The way to a higher return than the frontier had before.
     objection: str | None
@@ -121,24 +114,21 @@ class Handover:
 
 def take_reports(
     env: BatchEnv, known: bytes | None, reports: Mapping[str, bytes], sizes: CellSizes
-) -> Handover:
+) -> Merged:
     """Add to the `known` frontier what replay proves of each named scout's report on it."""
     opened = {name: unpack(report) for name, report in reports.items()}
     _, first = next(iter(opened.values()))
     frontier = (
         Frontier.from_bytes(env, known) if known else Frontier(first["seed"], fine=first["fine"])
     )
-    trees, unproved = _plant(env, frontier, opened)
+    trees, unproved = _claim_trees(env, frontier, opened)
     _add_visits(frontier, list(opened.values()))
-    best_before, record = frontier.richest.saved_state.total if frontier.richest else -np.inf, None
+    best_before, record = frontier.best.saved_state.total if frontier.best else -np.inf, None
     for rows, arrivals in _walk(env, trees):
         cells = find_cells(env, rows, sizes, fine=frontier.fine)
-        for index, (key, (saved_state, claims)) in enumerate(
-            zip(cells.keys, arrivals, strict=True)
-        ):
-            proved = [
-                c for c in claims if same_return(c.total, saved_state.total, env.actions.space)
-            ]
+        for index, (saved_state, claims) in enumerate(arrivals):
+            key, total = cells.keys[index], saved_state.total
+            proved = [c for c in claims if same_return(c.total, total, env.actions.space)]
             unproved -= len(proved)
             if not proved or not frontier.is_worth_keeping(cells, index):
                 continue
@@ -146,14 +136,14 @@ def take_reports(
                 continue
             way = Way(saved_state, Root(key, len(saved_state.actions), proved[0].name))
             frontier.offer(place, way)
-            if way is frontier.richest and saved_state.total > best_before:
-                found = (saved_state.seed, saved_state.actions, saved_state.total)
+            if way is frontier.best and total > best_before:
+                found = (saved_state.seed, saved_state.actions, total)
                 record = Discovery(*found, proved[0].name, proved[0].grew_from)
     objection = f"{unproved} of a scout's paths did not replay to their returns"
-    return Handover(frontier, record, objection if unproved else None)
+    return Merged(frontier, record, objection if unproved else None)
 
 
-def _plant(
+def _claim_trees(
     env: BatchEnv, frontier: Frontier, reports: Mapping[str, Report]
 ) -> tuple[list[tuple[SavedState, _Node]], int]:
     """Return a tree of claims for each state that they start from, and how many there are."""

@@ -22,20 +22,15 @@ _LONG_BURST_CHANCE = 0.1
 _CONTINUOUS_CHOICES = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Search:
-    found: Discovery | None
-    # Exhausted: nothing new was turning up. Unfinished: the steps ran out.
-    ending: Literal["solved", "exhausted", "unfinished"]
-
-
 @dataclass(slots=True)
-class Leg:
-    """A search under way. With its frontier and the random stream, it is the whole state."""
+class Search:
+    """With its frontier and the random stream, this is the whole state of a search."""
 
     began: int  # Both are values of the environment's `steps_taken`.
     limit: int
-    best: Discovery | None = None
+    found: Discovery | None = None
+    # Exhausted: nothing new was turning up. Unfinished: the steps ran out.
+    ending: Literal["solved", "exhausted", "unfinished"] = "unfinished"
 
 
 class Scout:
@@ -43,47 +38,44 @@ class Scout:
         self._env, self._baseline, self._rng = env, baseline, rng
         self._roots: list[Root | None] = []  # Of the way that each row took.
 
-    def begin(self, frontier: Frontier, steps: int) -> Leg:
+    def begin(self, frontier: Frontier, steps: int) -> Search:
         """Start to push a frontier on, for at most this many steps."""
         env, began = self._env, self._env.steps_taken
         env.reset(env.rows[:1], [frontier.seed])
         self._roots = [None]
         self._note(frontier, env.rows[:1])
-        return Leg(began, began + steps)
+        return Search(began, began + steps)
 
-    def go_on(self, frontier: Frontier, leg: Leg, safe_point: Callable[[], None]) -> Search:
-        search = self._search(frontier, leg, safe_point)
-        frontier.steps += self._env.steps_taken - leg.began
+    def go_on(self, frontier: Frontier, search: Search, safe_point: Callable[[], None]) -> Search:
+        env = self._env
+        while env.steps_taken < search.limit and search.ending == "unfinished":
+            safe_point()
+            found = self._explore(frontier, search.limit)
+            # With one start and rewards on the way, a better ending may lie further on.
+            if found and not (self._baseline.same_start and self.earned(frontier)):
+                search.found, search.ending = found, "solved"
+                break
+            if found and (search.found is None or found.total > search.found.total):
+                search.found = found
+            if frontier.is_exhausted(sum(env.actions.choices) or _CONTINUOUS_CHOICES):
+                search.ending = "exhausted"
+        frontier.steps += env.steps_taken - search.began
         return search
 
     def earned(self, frontier: Frontier) -> Discovery | None:
         """Return the frontier's best path, if rewards on the way already make it a success."""
-        way = frontier.richest
+        way = frontier.best
         if way is None or not self._baseline.is_earned(way.saved_state.total):
             return None
         root, end = way.root, way.saved_state
         return Discovery(end.seed, end.actions, end.total, grew_from=root.name if root else None)
-
-    def _search(self, frontier: Frontier, leg: Leg, safe_point: Callable[[], None]) -> Search:
-        env = self._env
-        while env.steps_taken < leg.limit:
-            safe_point()
-            if found := self._explore(frontier, leg.limit):
-                # With one start and rewards on the way, a better ending may lie further on.
-                if not (self._baseline.same_start and self.earned(frontier)):
-                    return Search(found, "solved")
-                if leg.best is None or found.total > leg.best.total:
-                    leg.best = found
-            if frontier.is_exhausted(sum(env.actions.choices) or _CONTINUOUS_CHOICES):
-                return Search(leg.best, "exhausted")
-        return Search(leg.best, "unfinished")
 
     def _explore(self, frontier: Frontier, limit: int) -> Discovery | None:
         """Send every row to a cell, and on from there in a burst of random actions."""
         env, rng, atari = self._env, self._rng, self._env.recipe.facts.atari
         ways = frontier.choose(rng, env.size)
         saved_states, self._roots = [way.saved_state for way in ways], [way.root for way in ways]
-        depths = np.array([len(saved_state.actions) for saved_state in saved_states])
+        depths = np.array([len(state.actions) for state in saved_states])
         bursts = np.full(env.size, _ATARI_BURST_STEPS if atari else _BURST_STEPS)
         if all(saved_state.snapshot for saved_state in saved_states):
             env.restore(env.rows, saved_states)
@@ -91,9 +83,8 @@ class Scout:
             env.reset(env.rows, [saved_state.seed for saved_state in saved_states])
             # Returning by replay is dear, so stay longer; and some rewards come only at the end.
             bursts += depths // 2
-            bursts[rng.random(env.size) < _LONG_BURST_CHANCE] = (
-                env.recipe.settings.max_episode_steps
-            )
+            long = rng.random(env.size) < _LONG_BURST_CHANCE
+            bursts[long] = env.recipe.settings.max_episode_steps
         repeat_chances = rng.choice(_ATARI_REPEAT_CHANCES if atari else _REPEAT_CHANCES, env.size)
         last_steps = depths + bursts
         previous = np.zeros((env.size, env.actions.space.width), env.actions.dtype)

@@ -31,12 +31,10 @@ def _survey(job: Job, task: ScoutTask) -> ScoutResult:
     with open_batch(recipe, copies) as env:
         job.control.count_steps = lambda: env.steps_taken
         baseline = play_randomly(env, rng, steps)
+    found = {name: getattr(check, name) for name in ("has_chance", "same_start", "new_copies")}
     return ScoutResult(
         env_steps=env.steps_taken,
         replay_steps=check.steps,
         episodes_cut=env.episodes_cut,
-        baseline=baseline.model_copy(
-            update={"has_chance": check.has_chance, "same_start": check.same_start}
-            | {"new_copies": check.new_copies}
-        ),
+        baseline=baseline.model_copy(update=found),
     )

@@ -13,7 +13,7 @@ from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discove
 from kinlore.corpus.explore.cells import can_refine
 from kinlore.corpus.explore.frontier import Frontier
 from kinlore.corpus.explore.frontier_merge import VERIFYING_SHARE, write_report
-from kinlore.corpus.explore.go_explore import Leg, Scout, Search
+from kinlore.corpus.explore.go_explore import Scout, Search
 from kinlore.corpus.random_baseline import Baseline, training_seeds
 from kinlore.envs.batch import BatchEnv
 from kinlore.units.kinds.base import DISCOVERIES_FILE, FRONTIER_FILE, checkpoint_file
@@ -29,7 +29,11 @@ class ScoutLoop:
     def __init__(self, job: Job, task: ScoutTask, baseline: Baseline, env: BatchEnv) -> None:
         self._job, self._task, self._env, self._rng = job, task, env, stream(task.seed)
         self._scout = Scout(env, baseline, self._rng)
-        self._frontier = self._first_frontier()
+        if task.frontier:
+            self._frontier = Frontier.from_bytes(env, job.folder.read_input(task.frontier))
+        else:
+            seed = self._new_seed() if task.first_seed is None else task.first_seed
+            self._frontier = Frontier(seed)
         self._found: list[Discovery] = []
         self._dead_ends = 0  # Seeds in a row.
         self._saves = True
@@ -42,8 +46,9 @@ class ScoutLoop:
         while env.steps_taken < steps and len(self._found) != task.wanted and not self._gives_up:
             frontier = self._frontier
             allowed = int(min(steps - env.steps_taken, patience - frontier.steps))
-            leg, resumed = resumed or self._scout.begin(frontier, allowed), None
-            search = self._scout.go_on(frontier, leg, partial(self._safe_point, leg))
+            search, resumed = resumed or self._scout.begin(frontier, allowed), None
+            save = partial(self._save, search)
+            self._scout.go_on(frontier, search, partial(self._job.control.safe_point, save))
             if search.ending == "unfinished" and frontier.steps < patience:
                 self._found += [search.found] if search.found else []
                 report = write_report(env, frontier, int(VERIFYING_SHARE * steps))
@@ -76,30 +81,22 @@ class ScoutLoop:
         # Where only fine cells gave a success, the next seed will need them too.
         self._frontier = Frontier(self._new_seed(), fine=frontier.fine and best is not None)
 
-    def _first_frontier(self) -> Frontier:
-        task = self._task
-        if task.frontier:
-            return Frontier.from_bytes(self._env, self._job.folder.read_input(task.frontier))
-        return Frontier(self._new_seed() if task.first_seed is None else task.first_seed)
-
     def _new_seed(self) -> int:
         return int(training_seeds(self._rng, 1, self._job.conf.assigned_seeds or TRAINING)[0])
 
-    def _safe_point(self, leg: Leg) -> None:
-        self._job.control.safe_point(partial(self._save, leg))
-
-    def _save(self, leg: Leg) -> None:
+    def _save(self, search: Search) -> None:
         """Past the limit, the last checkpoint that fitted stays."""
         if not self._saves:
             return
         with self._job.control.watch.phase("saving"):
             arrays, frontier = self._frontier.to_checkpoint(self._env)
             arrays = prefixed("frontier", arrays)
-            for name, found in (("found", self._found), ("best", [leg.best] if leg.best else [])):
+            best = [search.found] if search.found else []
+            for name, found in (("found", self._found), ("best", best)):
                 arrays[name] = np.frombuffer(pack_discoveries(found), np.uint8)
             header = {
                 "frontier": frontier,
-                "leg": [leg.began, leg.limit],
+                "leg": [search.began, search.limit],
                 "steps_taken": self._env.steps_taken,
                 "dead_ends": self._dead_ends,
                 "stream": self._rng.bit_generator.state,
@@ -108,18 +105,16 @@ class ScoutLoop:
                 _CHECKPOINT, arrays, header, _MOST_CHECKPOINT_BYTES
             )
 
-    def _resume(self) -> Leg | None:
+    def _resume(self) -> Search | None:
         """Return the search that was under way."""
         try:
             arrays, header = self._job.folder.read_checkpoint(_CHECKPOINT)
         except ValueError:  # Then start the unit over.
             return None
         env = self._env
-        self._frontier = Frontier.from_checkpoint(
-            env, section("frontier", arrays), header["frontier"]
-        )
+        self._frontier = Frontier.from_arrays(env, section("frontier", arrays), header["frontier"])
         self._found, best = (unpack_discoveries(arrays[n].tobytes()) for n in ("found", "best"))
         env.steps_taken, self._dead_ends = header["steps_taken"], header["dead_ends"]
         self._rng.bit_generator.state = header["stream"]
         print(f"Resumed from a checkpoint at {env.steps_taken} steps.", file=sys.stderr)
-        return Leg(*header["leg"], *best)
+        return Search(*header["leg"], *best)

@@ -37,8 +37,7 @@ def _verify_reports(job: Job, task: VerifyTask) -> VerifyResult:
     known = folder.read_input(task.frontier) if task.frontier else None
     reports = {name: folder.read_input(blob) for name, blob in task.reports.items()}
     with open_for_search(job.recipe) as env:
-        handover = take_reports(env, known, reports, task.baseline)
-        frontier, best = handover.frontier, handover.record
+        frontier, best, objection = take_reports(env, known, reports, task.baseline)
         files = folder.write_output(FRONTIER_FILE, frontier.to_bytes(env))
         # What joins the corpus is replayed from its seed, in case a cached state misleads.
         records = [best] if best and task.baseline.is_earned(best.total) else []
@@ -46,7 +45,7 @@ def _verify_reports(job: Job, task: VerifyTask) -> VerifyResult:
     proved = [] if objections else records
     return VerifyResult(
         replay_steps=env.steps_taken,
-        objections=(handover.objection, *objections),
+        objections=(objection, *objections),
         left_off=(frontier.seed, frontier.fine),
         record_holder=proved[0].finder if proved else None,
         files=files | folder.write_output(DISCOVERIES_FILE, pack_discoveries(proved)),

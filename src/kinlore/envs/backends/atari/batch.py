@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from ale_py import ALEState
 
 from kinlore.base.tensors import Array
 from kinlore.envs.backends.atari.console import VERSION, Console
@@ -49,20 +50,18 @@ class AtariBatch(BatchEnv):
         return Outcome(rewards, terminated, truncated)
 
     def _snapshot(self, row: int) -> bytes:
-        return self._consoles[row].snapshot() if self.lengths[row] else _START
+        return self._consoles[row].ale.cloneState().serialize() if self.lengths[row] else _START
 
     def _restore(self, rows: Array, snapshots: Sequence[bytes]) -> None:
         for row, snapshot in zip(rows.tolist(), snapshots, strict=True):
             if snapshot == _START:
                 self._console(row).reset()
             else:
-                self._console(row).restore(snapshot)
+                self._console(row).ale.restoreState(ALEState(snapshot))
 
     def _console(self, row: int) -> Console:
         if row not in self._consoles:
-            spares, recipe = self._spares, self.recipe
-            self._consoles[row] = (
-                spares.pop() if spares else Console(recipe.settings, recipe.raised_limit)
-            )
+            spares, settings, limit = self._spares, self.recipe.settings, self.recipe.raised_limit
+            self._consoles[row] = spares.pop() if spares else Console(settings, limit)
             self.recipe.pulse()
         return self._consoles[row]

@@ -68,12 +68,6 @@ class Console:
                 ale.getScreenGrayscale(self._screens[skipped % 2])
         return self._frame(), reward, ale.game_over(with_truncation=False), ale.game_truncated()
 
-    def snapshot(self) -> bytes:
-        return self.ale.cloneState().serialize()
-
-    def restore(self, snapshot: bytes) -> None:
-        self.ale.restoreState(ALEState(snapshot))
-
     def _load(self) -> None:
         ale = self.ale
         rom: Any = roms.get_rom_path(self._kwargs["game"])

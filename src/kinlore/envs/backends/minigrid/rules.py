@@ -27,7 +27,6 @@ class Move:
     first: AnyArray  # The two numbers that `Rules.read` took from the task.
     second: AnyArray
     stride: int
-    square_before: Callable[[AnyArray], AnyArray]
     square: Callable[[AnyArray], AnyArray]
 
     def distances(self, start: AnyArray, end: AnyArray) -> tuple[AnyArray, AnyArray]:
@@ -85,9 +84,8 @@ def _put_near(move: Move) -> tuple[AnyArray, AnyArray]:
 
 
 def _red_then_blue(move: Move) -> tuple[AnyArray, AnyArray]:
-    blue = is_open(move.square(move.second))
-    red_before = is_open(move.square_before(move.first))
-    return blue & red_before, blue & ~red_before
+    red, blue = is_open(move.square(move.first)), is_open(move.square(move.second))
+    return blue & red, blue & ~red
 
 
 def _unlock(move: Move) -> tuple[AnyArray, AnyArray]:

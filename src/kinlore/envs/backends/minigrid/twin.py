@@ -10,7 +10,7 @@ from kinlore.base.tensors import Array
 from kinlore.envs.backends.minigrid import squares
 from kinlore.envs.backends.minigrid.rules import DROP, FORWARD, PICKUP, TOGGLE, Move, rules_for
 from kinlore.envs.backends.minigrid.squares import EMPTY, LOOK
-from kinlore.envs.backends.minigrid.view import Light, headings, view_offsets
+from kinlore.envs.backends.minigrid.view import Visibility, headings, view_offsets
 from kinlore.envs.backends.namespace import NUMPY, AnyArray, Namespace
 from kinlore.envs.backends.twin import State, Twin
 from kinlore.envs.batch import Outcome
@@ -35,7 +35,7 @@ class MiniGridTwin(Twin):
         self._parts = list(real.observation_space)
         self.headings = xp.upload(headings(self._stride).astype(np.int32))
         self._offsets = xp.upload(view_offsets(real.agent_view_size, self._stride))
-        self._light = Light(real.agent_view_size, xp)
+        self._visibility = Visibility(real.agent_view_size, xp)
         self._turns, self._observed = xp.upload(_TURNS), xp.upload(squares.OBSERVED)
         self._effects, self._swing = xp.upload(_effects()), xp.upload(squares.SWING.ravel())
 
@@ -43,9 +43,7 @@ class MiniGridTwin(Twin):
         real, margin = self.real, self._margin
         target, grid = self._rules.target(real), np.full(self._width, squares.GREY_WALL, np.int32)
         inside = grid[:POSITION].reshape(-1, self._stride)[margin:-margin, margin:-margin]
-        inside[:] = np.reshape(
-            [squares.encode(thing, target) for thing in real.grid.grid], inside.shape
-        )
+        inside.flat = [squares.encode(thing, target) for thing in real.grid.grid]
         agent = (self._place(real.agent_pos), real.agent_dir, EMPTY)
         grid[POSITION:] = (*agent, *self._rules.read(real, self._place))
         return [grid, encode_text(real.mission)]
@@ -71,13 +69,11 @@ class MiniGridTwin(Twin):
         grid[rows, POSITION:FIRST] = xp.stack([position, direction, held]).T
 
         if rules.judge:
-            task_won, task_lost = rules.judge(
-                Move(
-                    actions, position, ahead, held_before, held, first, second, self._stride,
-                    lambda place: xp.where(place == ahead, faced, flat[origin + place]),
-                    lambda place: flat[origin + place],
-                )
+            move = Move(
+                actions, position, ahead, held_before, held, first, second, self._stride,
+                lambda place: flat[origin + place],
             )  # fmt: skip
+            task_won, task_lost = rules.judge(move)
             won, lost = won | task_won, lost | task_lost
         limit = self.real.max_steps
         rewards = xp.where(won, 1 - 0.9 * (xp.cast(lengths, "float64") / limit), 0.0)
@@ -90,7 +86,7 @@ class MiniGridTwin(Twin):
         places += (rows * self._width + position)[:, None, None]
         view = xp.cast(xp.take(grid.reshape(-1), places), "uint8")
         if not self.real.see_through_walls:
-            view *= self._light.visible(view)
+            view *= self._visibility.visible(view)
         view[:, view.shape[1] // 2, -1] = xp.cast(held, "uint8")
         parts = {
             "image": xp.take(self._observed, view),

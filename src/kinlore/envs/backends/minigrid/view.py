@@ -6,7 +6,7 @@ from kinlore.base.tensors import Array
 from kinlore.envs.backends.minigrid.squares import TRANSPARENT
 from kinlore.envs.backends.namespace import AnyArray, Namespace
 
-WIDEST_VIEW = 9  # The tables of `Light` have 4 ** side entries.
+WIDEST_VIEW = 9  # The tables of `Visibility` have 4 ** side entries.
 
 
 def headings(stride: int) -> Array:
@@ -22,7 +22,7 @@ def view_offsets(side: int, stride: int) -> Array:
     return ahead * (side - 1 - along) + right * (across - side // 2)
 
 
-class Light:
+class Visibility:
     """For each (lit, clear) pair of bit masks on a line: what is seen, and what lights the next."""
 
     def __init__(self, side: int, xp: Namespace) -> None:
