@@ -21,14 +21,8 @@ from kinlore.engines.remote import check_url
 from kinlore.engines.urls import is_exposed
 from kinlore.engines.volunteer import VolunteerConfig, make_folder
 from kinlore.units.protocol import MAX_SLOTS, Gpu
-from kinlore.worker import gpus
-from kinlore.worker.host_info import (
-    Verdict,
-    describe_system,
-    package_versions,
-    try_pytorch,
-    working_gpus,
-)
+from kinlore.worker import gpus, host_info
+from kinlore.worker.host_info import Verdict, try_pytorch, working_gpus
 from kinlore.worker.limits import Limits
 
 _DEFAULT_DISK = 2 * GB
@@ -53,11 +47,12 @@ class HostReport(Record):
 
 
 def examine(folder: Path) -> HostReport:
-    packages, pytorch, (total, free) = package_versions(), try_pytorch(None), resources.memory()
+    packages, pytorch = host_info.package_versions(), try_pytorch(None)
+    total, free = resources.memory()
     cards = [GpuReport(**gpu.plain(), **try_pytorch(gpu).plain()) for gpu in gpus.list_gpus()]
     existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
     return HostReport(
-        system=describe_system(),
+        system=host_info.describe_system(),
         cpus=system.usable_cores(),
         memory=total,
         free_memory=free,

@@ -33,12 +33,9 @@ def describe_hosts(hosts: Sequence[HostStatus], accounts: Sequence[AccountStatus
         [a.name, a.state, str(a.tokens), str(a.hosts), f"{a.credit:,.1f}", a.reason or ""]
         for a in accounts
     ]
-    return "\n\n".join(
-        [
-            table(rows) if hosts else "No host has worked here yet.",
-            table(people) if accounts else "There is no account. 'kinlore invite NAME' makes one.",
-        ]
-    )
+    of_hosts = table(rows) if hosts else "No host has worked here yet."
+    invite = "There is no account. 'kinlore invite NAME' makes one."
+    return f"{of_hosts}\n\n{table(people) if accounts else invite}"
 
 
 def describe_host_report(report: "HostReport") -> str:

@@ -104,7 +104,7 @@ class _History:
     """Of one node's actors."""
 
     changed_at: float = -math.inf
-    start_seconds: float = field(default_factory=lambda: _START_SECONDS)
+    start_seconds: float = _START_SECONDS
     losses: int = 0
 
 
@@ -207,11 +207,8 @@ class Driver:
         since = self._history[node].changed_at + _SETTLE_SECONDS
         return node in self._free.by_node and self._free.as_of > since
 
-    def _slots(self) -> int:
-        return sum(actor.holds.cpus for actor in self._actors.values())
-
     def _room(self) -> int:
-        return (self.most_slots or sys.maxsize) - self._slots()
+        return (self.most_slots or sys.maxsize) - sum(a.holds.cpus for a in self._actors.values())
 
     def _ask_for_more(self, nodes: Mapping[str, Resources]) -> None:
         needs_gpu = self._workload.needs_gpu
@@ -263,7 +260,9 @@ class Driver:
         actor.has_started = True
         if call.name == "claim" and actor.could_hold and not stop:
             if not self._is_busy(actor):
-                self._grow(actor, actor.could_hold)
+                self._drop(actor, "")  # Ray cannot resize an actor, so an idle one is replaced.
+                cpus = min(actor.could_hold.cpus, self._room())
+                self._start(actor.node, Resources(cpus, min(actor.could_hold.gpus, cpus)))
                 return
             if _is_worth_idling_for(actor.could_hold, actor.holds):
                 actor.call = actor.handle.exchange.remote(Answer(Idle()))
@@ -285,12 +284,6 @@ class Driver:
         query = query.where(self._attempts_of(actor), attempts.c.state == "running")
         with self.workspace.database.reading() as connection:
             return connection.execute(query).first() is not None
-
-    def _grow(self, actor: _Actor, could_hold: Resources) -> None:
-        """Ray cannot resize an actor, so an idle one is replaced."""
-        self._drop(actor, "")
-        cpus = min(could_hold.cpus, self._room())
-        self._start(actor.node, Resources(cpus, min(could_hold.gpus, cpus)))
 
     def _attempts_of(self, actor: _Actor) -> ColumnElement[bool]:
         return (hosts.c.identity == f"ray {actor.node}") & units.c.study_id.in_(self.study_ids)

@@ -2,15 +2,14 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import Field, ValidationError
 
-from kinlore.api.supervised.report import Report, Result
+from kinlore.api.supervised.report import Report
 from kinlore.api.supervised.running import PickledModels, run_fits
 from kinlore.api.training import check_engine, check_workers
 from kinlore.base.errors import InputError, brief
@@ -20,7 +19,6 @@ from kinlore.config.record import Record
 from kinlore.config.resolve import check
 from kinlore.coordinator.dispatch.submission import check_label
 from kinlore.coordinator.dispatch.supervised import Fits
-from kinlore.coordinator.reports.model_status import ModelStatus
 from kinlore.learn.supervised import models
 from kinlore.learn.supervised.data import as_wide_as, rounded_hash
 from kinlore.learn.supervised.datasets import as_it_is_now, read_data
@@ -113,16 +111,19 @@ class DataPipelineManager:
             tasks=self._tasks(examined, content_hash(data), len(data)),
             same_data={name: rounded for name, seen in examined.items() if seen.takes_rounded_data},
         )
-        pickled_models = PickledModels(
-            {name: seen.pickled for name, seen in examined.items()}, self._dataset
-        )
+        pickles = PickledModels({name: seen.pickled for name, seen in examined.items()})
+        pickles.dataset = self._dataset
         study = self._name or f"models-{rounded[:6]}"
         found = run_fits(
-            self._workspace, study, fits, pickled_models, device=device, workers=workers,
-            engine=engine,
+            self._workspace, study, fits, pickles, device=device, workers=workers, engine=engine,
             address=address, quiet=quiet,
         )  # fmt: skip
-        return _report(study, {name: seen.model for name, seen in examined.items()}, found)
+        untrained = {name: seen.model for name, seen in examined.items()}
+        return Report(
+            study,
+            [found[name][0] for name in untrained],
+            lambda name: models.trained_copy(untrained[name], unpack(found[name][1])[0]),
+        )
 
     def _examine(self) -> dict[str, models.Examined]:
         examined, problems = {}, []
@@ -149,10 +150,7 @@ class DataPipelineManager:
                 name=name,
                 data=blob,
                 loss=entry.loss if isinstance(entry.loss, str) else "its own",
-                epochs=entry.epochs,
-                lr=entry.lr,
-                batch_size=entry.batch_size,
-                seed=entry.seed,
+                **entry.model_dump(exclude={"model", "loss"}),
                 structure=seen.structure,
                 first_weights=seen.first_weights,
                 parameters=seen.parameters,
@@ -162,13 +160,3 @@ class DataPipelineManager:
             batches = math.ceil(len(self._pairs[0][0]) / entry.batch_size)
             timed.append((seen.seconds_per_batch * batches * entry.epochs, task))
         return [task for _, task in sorted(timed, key=lambda pair: -pair[0])]
-
-
-def _report(
-    study: str, untrained: Mapping[str, Any], found: Mapping[str, tuple[ModelStatus, bytes]]
-) -> Report:
-    def load(name: str) -> Any:
-        return models.trained_copy(untrained[name], unpack(found[name][1])[0])
-
-    statuses: Sequence[ModelStatus] = [found[name][0] for name in untrained]
-    return Report(study, statuses, [Result(s, partial(load, s.name)) for s in statuses])

@@ -3,10 +3,8 @@
 import csv
 import io
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from pydantic import Field, ValidationError, computed_field
 
@@ -93,11 +91,10 @@ def from_csv(path: Path) -> SuiteRun:
                 f"{path} has lines with different suites or total_seconds. It must hold one run, "
                 "and no line of totals."
             )
-        return SuiteRun(
-            hardware=_pick(rows[0], Hardware.model_fields),
-            models=[_pick(row, Timed.model_fields) for row in rows],
-            **_pick(rows[0], ("suite", "price_usd", "total_seconds")),
-        )
+        hardware = {name: rows[0][name] or None for name in Hardware.model_fields}
+        models = [{name: row[name] or None for name in Timed.model_fields} for row in rows]
+        run = {name: rows[0][name] or None for name in ("suite", "price_usd", "total_seconds")}
+        return SuiteRun(hardware=hardware, models=models, **run)
     except InputError:
         raise
     except KeyError as error:
@@ -110,7 +107,3 @@ def from_csv(path: Path) -> SuiteRun:
             "it needs a line of column names, and then a line for each model with as many cells"
         )
     raise InputError(f"{path} is not a run that 'kinlore bench' saved: {problem}.")
-
-
-def _pick(row: dict[str, str], names: Sequence[str] | dict[str, Any]) -> dict[str, Any]:
-    return {name: row[name] or None for name in names}

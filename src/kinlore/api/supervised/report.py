@@ -11,7 +11,7 @@ from kinlore.coordinator.reports.model_status import ModelStatus
 
 
 class Result:
-    def __init__(self, status: ModelStatus, load: Callable[[], Any]) -> None:
+    def __init__(self, status: ModelStatus, load: Callable[[str], Any]) -> None:
         self._load = load
         self.name, self.parameters, self.bytes = status.name, status.parameters, status.bytes
         self.loss, self.training_loss = status.loss, status.training_loss
@@ -25,7 +25,7 @@ class Result:
             raise WorkError(
                 f"The model '{self.name}' was not trained. {self.error}", self.cause or "unknown"
             )
-        return self._load()
+        return self._load(self.name)
 
     def __repr__(self) -> str:
         outcome = f"failed: {self.cause}" if self.error else f"loss {number(self.loss)}"
@@ -36,10 +36,10 @@ class Report(Mapping[str, Result]):
     """Each model's result by its name, in the order in which they were added."""
 
     def __init__(
-        self, study: str, statuses: Sequence[ModelStatus], results: Sequence[Result]
+        self, study: str, statuses: Sequence[ModelStatus], load: Callable[[str], Any]
     ) -> None:
         self.study, self._statuses = study, statuses
-        self._results = {result.name: result for result in results}
+        self._results = {status.name: Result(status, load) for status in statuses}
 
     def __getitem__(self, name: str) -> Result:
         if name not in self._results:

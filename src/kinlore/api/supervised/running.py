@@ -2,7 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections import UserDict
+from functools import partial
 from pathlib import Path
 
 from kinlore.base.errors import InputError, WorkError, brief
@@ -19,20 +20,13 @@ from kinlore.units.kinds.fit import MODEL_FILE
 from kinlore.worker.host_info import package_versions, working_gpus
 
 
-class PickledModels(Mapping[str, bytes]):
+class PickledModels(UserDict[str, bytes]):
     """What travels to each model's slot. A Dataset that all of them need is held only once."""
 
-    def __init__(self, models: Mapping[str, bytes], dataset: bytes) -> None:
-        self._models, self._dataset = models, dataset
+    dataset = b""
 
     def __getitem__(self, name: str) -> bytes:
-        return self._models[name] + self._dataset
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._models)
-
-    def __len__(self) -> int:
-        return len(self._models)
+        return self.data[name] + self.dataset
 
 
 def run_fits(
@@ -60,7 +54,7 @@ def run_fits(
                 f"Training {brief(redrawn)} from the start, since the first weights have changed. "
                 "To resume a script, call torch.manual_seed before it makes its models."
             )
-        report = _Announcer(workspace, study_id, quiet).report
+        report = partial(_announce, workspace, study_id, quiet, set())
         if engine == "ray":
             Driver(
                 workspace=workspace, study_ids=[study_id], archive=pack_code((), ()), models=models,
@@ -90,22 +84,17 @@ def _outcomes(study: Study) -> dict[str, tuple[ModelStatus, bytes]]:
     return found
 
 
-class _Announcer:
-    def __init__(self, workspace: Workspace, study_id: int, quiet: bool) -> None:
-        self._workspace, self._study_id, self._quiet = workspace, study_id, quiet
-        self._told: set[str] = set()
-
-    def report(self) -> None:
-        with self._workspace.database.reading() as connection:
-            models = read_models(Study.by_id(self._workspace, connection, self._study_id))
-        for model in models:
-            if model.name not in self._told and model.state in ("done", "failed"):
-                self._told.add(model.name)
-                place = f"[{len(self._told)}/{len(models)}] {model.name}"
-                if model.error:
-                    _say(f"{place} failed ({model.cause}). {model.error}")
-                elif not self._quiet:
-                    _say(f"{place}: loss {number(model.loss)}, in {number(model.seconds)} s")
+def _announce(workspace: Workspace, study_id: int, quiet: bool, told: set[str]) -> None:
+    with workspace.database.reading() as connection:
+        models = read_models(Study.by_id(workspace, connection, study_id))
+    for model in models:
+        if model.name not in told and model.state in ("done", "failed"):
+            told.add(model.name)
+            place = f"[{len(told)}/{len(models)}] {model.name}"
+            if model.error:
+                _say(f"{place} failed ({model.cause}). {model.error}")
+            elif not quiet:
+                _say(f"{place}: loss {number(model.loss)}, in {number(model.seconds)} s")
 
 
 def _say(line: str) -> None:

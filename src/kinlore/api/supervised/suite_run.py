@@ -40,7 +40,5 @@ def run_suite(price: float | None, device: str, workers: int | None, quick: bool
         hardware=hardware,
         price_usd=price,
         total_seconds=seconds,
-        models=[
-            Timed(**{key: getattr(r, key) for key in Timed.model_fields}) for r in report.values()
-        ],
+        models=[Timed.model_validate(result, from_attributes=True) for result in report.values()],
     )

@@ -1,8 +1,10 @@
 """Batches of the stored data, ready before they are needed, or of a Dataset that is read anew."""
 
-import queue
-import threading
-from collections.abc import Iterable, Iterator
+import itertools
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -26,8 +28,12 @@ def stored_batches(pair: Pair, order: Tensor, batch_size: int) -> Iterator[Batch
     parts = as_tensors(pair)
     row_bytes = sum(part[0].nbytes for part in parts)
     rows = batch_size * max(1, _BYTES_AT_ONCE // (batch_size * row_bytes))
-    for pieces in _ahead([part[chosen] for part in parts] for chosen in order.split(rows)):
-        yield from zip(*(piece.split(batch_size) for piece in pieces), strict=True)
+    with ThreadPoolExecutor(1) as loader:
+        loads = (loader.submit(list, map(itemgetter(some), parts)) for some in order.split(rows))
+        ahead = deque(itertools.islice(loads, _BATCHES_AHEAD))
+        while ahead:
+            ahead.extend(itertools.islice(loads, 1))
+            yield from zip(*(p.split(batch_size) for p in ahead.popleft().result()), strict=True)
 
 
 def drawn_batches(dataset: Any, order: Tensor, batch_size: int) -> Iterator[Batch]:
@@ -49,29 +55,3 @@ def without_lone_row(batches: Iterator[Batch]) -> Iterator[Batch]:
             yield held
             held = batch
     yield held
-
-
-def _ahead(items: Iterable[list[Tensor]]) -> Iterator[list[Tensor]]:
-    ready: queue.Queue[list[Tensor] | Exception | None] = queue.Queue(_BATCHES_AHEAD)
-    abandoned = threading.Event()
-
-    def load() -> None:
-        try:
-            for item in items:
-                ready.put(item)
-                if abandoned.is_set():
-                    return
-            ready.put(None)
-        except Exception as error:
-            ready.put(error)
-
-    threading.Thread(target=load, daemon=True).start()
-    try:
-        while (item := ready.get()) is not None:
-            if isinstance(item, Exception):
-                raise item
-            yield item
-    finally:
-        abandoned.set()
-        while not ready.empty():
-            ready.get()

@@ -44,12 +44,6 @@ def as_it_is_now(data: Any) -> Any:
     return data
 
 
-def _items_of(dataset: Any) -> Iterator[Any]:
-    if isinstance(dataset, IterableDataset):
-        return iter(dataset)
-    return map(dataset.__getitem__, range(len(dataset)))
-
-
 def stacked(items: Iterable[Any], count: int, what: str) -> Iterator[Pair]:
     """Return the items, `count` at a time."""
     copies = (_copy_item(item, what) for item in items)
@@ -100,8 +94,9 @@ def _join(join: Any, pairs: list[Pair], what: str) -> Pair:
 
 def _read(dataset: Any, what: str) -> Any:
     def limited() -> Iterator[Pair]:
-        total = 0
-        for count, item in enumerate(_items_of(dataset)):
+        total, is_stream = 0, isinstance(dataset, IterableDataset)
+        items = dataset if is_stream else map(dataset.__getitem__, range(len(dataset)))
+        for count, item in enumerate(items):
             pair = _copy_item(item, what)
             check_size(total := total + pair[0].nbytes + pair[1].nbytes, what)
             if count == _MOST_STREAMED_ITEMS and not hasattr(dataset, "__len__"):

@@ -23,11 +23,12 @@ class Fitting:
     def __init__(
         self, pickled_models: bytes, lr: float, batch_size: int, seed: int, device: str
     ) -> None:
-        """The parcels hold a model, its loss, its plan, and the Dataset if that is random."""
+        """The pickles hold a model, its loss, its plan, and the Dataset if that is random."""
         model, loss, plan, *random_dataset = unpickle(pickled_models)
         self.plan: Plan = plan
         self._dataset = random_dataset[0] if random_dataset else None
-        self._loss = loss.to(device) if isinstance(loss, nn.Module) else loss
+        self._loss = loss
+        self._loss_state = loss.to(device) if isinstance(loss, nn.Module) else nn.Module()
         self._device, self._batch_size, self._seed = torch.device(device), batch_size, seed
         self._model = model.to(self._device)
         start_training(model)
@@ -85,21 +86,17 @@ class Fitting:
             for index, own in self._optimiser.state_dict()["state"].items()
             for name, tensor in own.items()
         }
-        streams = {
+        return {
+            **prefixed("model", self.weights()),
+            **prefixed("optimiser", moments),
+            **prefixed("loss", state_of(self._loss_state)),
             "order": self._order.get_state().numpy(),
             "stream": torch.get_rng_state().numpy(),
         }
-        of_loss = prefixed(
-            "loss", state_of(self._loss) if isinstance(self._loss, nn.Module) else {}
-        )
-        return (
-            prefixed("model", self.weights()) | prefixed("optimiser", moments) | of_loss | streams
-        )
 
     def load_state(self, arrays: Mapping[str, Array]) -> None:
         load_state(self._model, section("model", arrays))
-        if isinstance(self._loss, nn.Module):
-            load_state(self._loss, section("loss", arrays))
+        load_state(self._loss_state, section("loss", arrays))
         moments: dict[int, dict[str, Tensor]] = {}
         for key, array in section("optimiser", arrays).items():
             index, _, name = key.partition("/")

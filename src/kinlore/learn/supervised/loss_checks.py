@@ -1,6 +1,5 @@
 """Refuse a loss that PyTorch would compute, although it means nothing for these outputs."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -76,17 +75,13 @@ class CheckedTrace(LossTrace):
                 and one.requires_grad != other.requires_grad
                 and one.ndim != other.ndim
                 and one.shape[:1] == other.shape[:1] == self._targets.shape[:1]
-                and _broadcast_size(one, other) > max(one.numel(), other.numel())
+                and torch.broadcast_tensors(one, other)[0].numel() > max(one.numel(), other.numel())
             )
         if is_wrong:
             raise Misshapen(
                 f"it would broadcast {tuple(one.shape)} against {tuple(other.shape)}, and so "
                 "compare values that do not belong together"
             )
-
-
-def _broadcast_size(one: Tensor, other: Tensor) -> int:
-    return math.prod(torch.broadcast_shapes(one.shape, other.shape))
 
 
 def _check_targets(term: Term, targets: Array, batch_shape: Sequence[int]) -> None:

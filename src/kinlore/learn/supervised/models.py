@@ -1,6 +1,7 @@
 """A user's model: make it ready for a slot, and give it back trained."""
 
 import hashlib
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from kinlore.learn.supervised.batches import as_tensors
 from kinlore.learn.supervised.data import Pair
 from kinlore.learn.supervised.datasets import own_random_streams
 from kinlore.learn.supervised.fingerprint import bytes_of, fingerprint, hash_of
+from kinlore.learn.supervised.loss_trace import bytes_in
 from kinlore.learn.supervised.losses import LOSSES, Loss
 from kinlore.learn.supervised.pickling import copy_of, copy_together, pickle_for_slot
 from kinlore.learn.supervised.scoring import MOST_JOINED_BYTES
@@ -28,7 +30,7 @@ _OUTPUT_COPIES = 6  # As batches, joined, and inside the loss.
 @dataclass(frozen=True, slots=True)
 class Examined:
     model: nn.Module  # The user's own, unless it makes layers in its first call.
-    pickled: bytes  # The model, its loss and its plan, pickled. It is never written down.
+    pickled: bytes  # The model, its loss and its plan. It is never stored.
     structure: str  # A hash of its layers and its code.
     first_weights: str
     parameters: int
@@ -64,7 +66,8 @@ def examine(
     except Exception as error:
         raise _unsendable(name, error) from None
     trial = Trial(name, tried, tried_loss, pairs, batch_size)
-    with own_random_streams(seed):
+    # It would warn of the types and shapes that are tried and dropped.
+    with own_random_streams(seed), warnings.catch_warnings(action="ignore"):
         plan = trial.run()
     if len(list(tried.parameters())) > len(list(model.parameters())):  # Adam must know them all.
         model, loss = copy_together(model, loss)
@@ -85,9 +88,7 @@ def examine(
     except Exception as error:
         raise _unsendable(name, error) from None
     saved = tensors_of(tried).keys() & tried.state_dict().keys()
-    weight_bytes = sum(
-        t.numel() * t.element_size() for n, t in tensors_of(tried).items() if n in saved
-    )
+    weight_bytes = bytes_in([t for name, t in tensors_of(tried).items() if name in saved])
     joined_bytes = min(trial.output_bytes_per_row * len(pairs[-1][0]), MOST_JOINED_BYTES)
     types = {plan.input_type, plan.training.target_type, plan.scoring.target_type}
     return Examined(

@@ -56,7 +56,7 @@ def pickle_for_slot(*things: Any) -> bytes:
 
 
 def unpickle(pickled_models: bytes) -> list[Any]:
-    """Return the things of all the parcels. They come from this slot's own caller, and never from
+    """Return the objects of all the pickles. They come from this slot's own caller, and never from
     a file or an untrusted host.
     """
     file, found = io.BytesIO(pickled_models), []
@@ -90,7 +90,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(thing, ModuleType) and thing in self._used:
             # Only what is read of it, and as its state, since a package and its parts form a ring.
             place = {n: v for n, v in vars(thing).items() if n in ("__file__", "__package__")}
-            return _new_module, (thing.__name__,), self._used[thing] | place
+            return ModuleType, (thing.__name__,), self._used[thing] | place
         if isinstance(thing, functools._lru_cache_wrapper) and is_users(thing.__module__):
             return _cached, (thing.__wrapped__, thing.cache_parameters())
         if isinstance(thing, nn.UninitializedBuffer | nn.UninitializedParameter):
@@ -109,10 +109,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             plain: Any = parametrize.type_before_parametrizations(thing)
             return object.__new__, (type(thing),), plain.__getstate__(thing)
         return super().reducer_override(thing)
-
-
-def _new_module(name: str) -> ModuleType:
-    return ModuleType(name)
 
 
 def _cached(function: Any, options: dict[str, Any]) -> Any:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from kinlore.learn.supervised.loss_trace import BINARY, LossTrace, tensors_in
+from kinlore.learn.supervised.loss_trace import BINARY, LossTrace, bytes_in, tensors_in
 from kinlore.learn.supervised.losses import Loss
 from kinlore.learn.supervised.plan import Plan
 
@@ -21,7 +21,8 @@ def score(batches: Iterable[Scored], loss: Loss, plan: Plan) -> dict[str, float]
     total = weights = 0.0
     right = counted = 0
     are_labels = True
-    for outputs, given in _joined(batches) if plan.joins_batches else batches:
+    joined = (tree_map(lambda *parts: torch.cat(parts), *group) for group in _groups(batches))
+    for outputs, given in joined if plan.joins_batches else batches:
         targets = plan.scoring.targets(given)
         with LossTrace(targets) as trace:
             value = plan.scoring(loss, outputs, targets).item()
@@ -54,22 +55,18 @@ def _hits(trace: LossTrace, targets: Tensor) -> tuple[Tensor | None, bool]:
     return (scores.argmax(1) == classes)[(classes >= 0) & (classes < scores.shape[1])], False
 
 
-def _joined(batches: Iterable[Scored]) -> Iterator[Scored]:
+def _groups(batches: Iterable[Scored]) -> Iterator[list[Scored]]:
     group: list[Scored] = []
     size = 0
     for batch in batches:
         is_other = bool(group) and _row_shapes(batch) != _row_shapes(group[0])
         if size > MOST_JOINED_BYTES or is_other:
-            yield _join(group)
+            yield group
             group, size = [], 0
         group.append(tree_map(torch.clone, batch))  # A view would keep a whole layer's output.
-        size += sum(tensor.nbytes for tensor in tensors_in(batch))
-    yield _join(group)
+        size += bytes_in(batch)
+    yield group
 
 
 def _row_shapes(batch: Scored) -> list[torch.Size]:
     return [tensor.shape[1:] for tensor in tensors_in(batch)]
-
-
-def _join(group: list[Scored]) -> Scored:
-    return tree_map(lambda *parts: torch.cat(parts), *group)

@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -21,7 +20,7 @@ from kinlore.learn.supervised.batches import as_tensors
 from kinlore.learn.supervised.data import Pair, lost_in_float32
 from kinlore.learn.supervised.fingerprint import hash_of
 from kinlore.learn.supervised.loss_checks import CheckedTrace, Meaningless, Misshapen
-from kinlore.learn.supervised.loss_trace import Term, name_of, tensors_in
+from kinlore.learn.supervised.loss_trace import Term, bytes_in, name_of, tensors_in
 from kinlore.learn.supervised.losses import LOSSES, Loss
 from kinlore.learn.supervised.plan import LossCall, Plan, start_training
 
@@ -41,12 +40,8 @@ class Trial:
         self._inputs, self._targets = (part[:batch_size] for part in as_tensors(pairs[0]))
         self._type = self._inputs.dtype
 
+    @torch.enable_grad()
     def run(self) -> Plan:
-        with warnings.catch_warnings(), torch.enable_grad():
-            warnings.simplefilter("ignore")  # Of the types and shapes that are tried and dropped.
-            return self._run()
-
-    def _run(self) -> Plan:
         model, loss = self._model, self._loss
         start_training(model)
         modes = {module: module.training for module in model.modules()}
@@ -64,7 +59,7 @@ class Trial:
         parts = tensors_in(trained) if has_extras else []
         main = next((i for i, part in enumerate(parts) if part.shape == evaluated.shape), None)
         training, trace = self._choose_call(trained, main, learns=True)
-        takes_one_row = self._works(training, 1)
+        takes_one_row = self._takes_one_row(training)
         model.eval()
         if has_extras:
             own = [term for term in trace.terms if main is not None and term.outputs is parts[main]]
@@ -72,7 +67,7 @@ class Trial:
         else:
             scoring, trace = self._choose_call(self._outputs(self._inputs), None, learns=False)
         self.terms = trace.terms
-        joins_batches, is_sum = self._double(scoring)
+        joins_batches, is_sum = self._try_rows_twice(scoring)
         can_resume = isinstance(loss, nn.Module) or hash_of(loss, model) == state
         return Plan(self._type, training, scoring, takes_one_row, joins_batches, is_sum, can_resume)
 
@@ -117,7 +112,7 @@ class Trial:
             for module in self._model.modules():
                 if not isinstance(module, torch.jit.ScriptModule):
                     hooks.enter_context(
-                        module.register_forward_hook(lambda _, __, out: sizes.append(_bytes(out)))
+                        module.register_forward_hook(lambda _, __, out: sizes.append(bytes_in(out)))
                     )
             for _ in range(3):
                 sizes.clear()
@@ -126,7 +121,7 @@ class Trial:
                 seconds.append(time.perf_counter() - began)
         self.seconds_per_batch = min(seconds)
         self.activation_bytes = sum(sizes)
-        self.output_bytes_per_row = _bytes(outputs) // len(self._inputs)
+        self.output_bytes_per_row = bytes_in(outputs) // len(self._inputs)
 
     def _outputs_in_training(self, evaluated: Any) -> Any:
         try:
@@ -226,15 +221,15 @@ class Trial:
             raise ValueError("the loss must be one number")
         return value, trace
 
-    def _works(self, call: LossCall, rows: int) -> bool:
+    def _takes_one_row(self, call: LossCall) -> bool:
         try:
-            value, _ = self._call(call, self._outputs(self._inputs[:rows]), self._targets[:rows])
+            value, _ = self._call(call, self._outputs(self._inputs[:1]), self._targets[:1])
         except _FAILURES:
             return False
         return math.isfinite(value.item())  # The deviation of one row is NaN.
 
-    def _double(self, call: LossCall) -> tuple[bool, bool]:
-        """Give the loss some rows twice. Return whether batches can join, and whether it sums."""
+    def _try_rows_twice(self, call: LossCall) -> tuple[bool, bool]:
+        """Return whether batches can be joined, and whether the loss sums."""
         half = (len(self._inputs) + 1) // 2
         inputs, targets = self._inputs[:half], self._targets[:half]
         try:
@@ -281,10 +276,6 @@ def _check_gradient(value: Tensor, outputs: Any) -> None:
         raise Meaningless("the loss has no gradient, so nothing would be learned")
     if parts := [part for part in tensors_in(outputs) if part.requires_grad]:
         torch.autograd.grad(value, parts, allow_unused=True, retain_graph=True)
-
-
-def _bytes(value: Any) -> int:
-    return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(value))
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:

@@ -1,6 +1,5 @@
 """What a host lends, from its request, its owner's wishes, and the apps that can run on it."""
 
-import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -15,7 +14,6 @@ from kinlore.web.boinc.markup import number, text
 # Each task's launcher and worker, beside its slot.
 TASK_MEMORY, TASK_DISK = 128 * MB, 64 * MB
 _CARD = "coprocs/coproc_cuda/"
-_PREFERENCE = "working_global_preferences/global_preferences/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +52,8 @@ def read_offer(
     # More tasks than can ever fit would only set memory aside for their launchers.
     slots = max(1, min(slots, memory // (4 * TASK_MEMORY), disk // (2 * TASK_DISK)))
     builds = [app.build for app in chosen.values()]
+    packages = {name: version for build in builds for name, version in build.packages.items()}
+    modules = builds[0].modules if builds else ()
     profile = Profile(
         name=text(request, "host_info/domain_name") or "unnamed",
         system=f"BOINC on {text(request, 'host_info/os_name', 100)}",
@@ -63,25 +63,17 @@ def read_offer(
         gpus=(card,) * min(cards, slots) if card else (),
         gpu_slots=min(cards, slots),
         studies=wishes.studies,
-        packages={
-            n: v
-            for b in builds
-            for n, v in b.packages.items()
-            if all(n in o.packages for o in builds)
-        },
-        allowed_modules=[
-            m for b in builds[:1] for m in b.modules if all(m in o.modules for o in builds)
-        ],
+        packages={n: v for n, v in packages.items() if all(n in b.packages for b in builds)},
+        allowed_modules=[m for m in modules if all(m in build.modules for build in builds)],
     )
     return Offer(profile, chosen.get(""), chosen.get("cuda"), problems)
 
 
 def wants_work(request: Element, *, on_gpu: bool) -> bool:
-    if on_gpu:
-        return any(number(request, _CARD + name) > 0 for name in ("req_secs", "req_instances"))
-    if request.find("cpu_req_secs") is None:
+    if not on_gpu and request.find("cpu_req_secs") is None:
         return number(request, "work_req_seconds") > 0
-    return any(number(request, name) > 0 for name in ("cpu_req_secs", "cpu_req_instances"))
+    prefix = _CARD if on_gpu else "cpu_"
+    return any(number(request, prefix + name) > 0 for name in ("req_secs", "req_instances"))
 
 
 def _choose(
@@ -94,9 +86,7 @@ def _choose(
         kind = "GPU" if plan_class else "CPU"
         return f"This project has no {kind} app for {own or 'your platform'}."
     problems = [_why_it_would_crash(request, app.build, card) for app in found]
-    return next(
-        (app for app, problem in zip(found, problems, strict=True) if not problem), None
-    ) or str(problems[0])
+    return found[problems.index(None)] if None in problems else str(problems[0])
 
 
 def _why_it_would_crash(request: Element, build: Build, card: Gpu | None) -> str | None:
@@ -131,9 +121,8 @@ def _card(request: Element) -> Gpu | None:
 
 
 def _preference(request: Element, name: str) -> float:
-    return number(request, _PREFERENCE + name) or number(
-        request, f"working_global_preferences/{name}"
-    )
+    path = "working_global_preferences/"
+    return number(request, f"{path}global_preferences/{name}") or number(request, path + name)
 
 
 def _memory(request: Element) -> int:
@@ -158,5 +147,5 @@ def _disk(request: Element) -> int:
 
 def _roughly(amount: int) -> int:
     """Round down to a few bits, so that a host's record does not change with every request."""
-    step = 2 ** max(0, int(math.log2(amount)) - 5) if amount > 0 else 1
-    return max(amount, 0) // step * step
+    shift = max(0, amount.bit_length() - 6)
+    return max(amount, 0) >> shift << shift
