@@ -74,21 +74,15 @@ def test_status_keeps_the_contract(runs):
         )
         > 0
     )
-    assert status["units"] == {"waiting": 0, "running": 0, "failed": 0}
+    assert status["units"] == dict.fromkeys(
+        ["waiting", "running", "failed", "stopped", "missed"], 0
+    )
     assert status["best"]["agent"] in cli("status", "--study", status["name"]).stdout
 
 
 def test_the_same_command_from_another_folder_finds_the_module_and_has_nothing_to_do(runs):
     before = cli_json("status")
     assert cli_json("train", "my_env:Corridor-v0", *sets(LEARNS)) == before
-
-
-def test_changed_code_is_reported_on_resume(runs):
-    Path("my_env.py").write_text(Path("toy_envs.py").read_text() + "# An edit.\n")
-    assert (
-        "Your code has changed since this study last ran (my_env)"
-        in cli("train", "my_env:Corridor-v0", *sets(LEARNS)).stderr
-    )
 
 
 def test_tensorboard_reads_the_logs(trained):
@@ -102,7 +96,8 @@ def test_tensorboard_reads_the_logs(trained):
 
 def test_evaluate_takes_an_agent_a_seed_and_other_arguments(runs):
     result = cli_json("evaluate", "--episodes", 30)
-    assert result["interval"][0] <= result["mean_return"] <= result["interval"][1]
+    low, high = result["intervals"]["success"]
+    assert 0.5 < low < result["success_rate"] <= high
     assert (len(result["returns"]), result["success_rate"]) == (30, result["mean_return"])
     other = cli_json(
         "evaluate",

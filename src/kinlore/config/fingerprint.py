@@ -36,6 +36,7 @@ class Fingerprint(Record):
     # float32 [episodes, 2, SUMS] in base 64: fixed episodes, summed up early and at their end.
     # NaN where one did not get so far. Empty if they do not repeat.
     sums: str = ""
+    steps: int = 0  # That taking it cost.
 
     @property
     def episodes(self) -> Array:
@@ -67,6 +68,11 @@ class Fingerprint(Record):
             return {name: file.digest for name, file in of.files.items()}, of.packages, of.arguments
 
         return makings(self) == makings(other)
+
+    def is_from_here(self, source: Source) -> bool:
+        """Whether it was taken of these very files, and not of copies."""
+        found = ((find_file(name, source), file) for name, file in self.files.items())
+        return all(path and _stamp(path) == file.stamp for path, file in found)
 
     def edited_files(self, source: Source) -> list[str]:
         """Name the files that this computer has in another version."""

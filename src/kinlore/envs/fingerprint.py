@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import itertools
 import json
 import os
 import platform
@@ -69,11 +70,16 @@ def take_fingerprint(
 ) -> Fingerprint:
     fingerprint = fingerprint_files(settings, source, facts)
     most = len(_LENGTHS) if fingerprint.files else _STOCK_EPISODES
-    first = play_fixed(settings, source, facts, pulse, _LENGTHS[:most], _SECONDS)
+    steps = itertools.count()
+
+    def counted() -> None:
+        next(steps)
+        pulse()
+
+    first = play_fixed(settings, source, facts, counted, _LENGTHS[:most], _SECONDS)
     fingerprint = fingerprint_files(settings, source, facts).having(first)
-    if differs_in_play(fingerprint, settings, source, facts, pulse):
-        return fingerprint.model_copy(update={"sums": ""})
-    return fingerprint
+    repeats = not differs_in_play(fingerprint, settings, source, facts, counted)
+    return fingerprint.model_copy(update={"steps": next(steps), "sums": fingerprint.sums * repeats})
 
 
 def differs_in_play(
@@ -146,7 +152,8 @@ def play_fixed(
         # A study reports a crash better, and mending one changes no episode that ended.
         with contextlib.suppress(Exception, SystemExit), _seeded_globals(seed):
             for step, (sums, ended) in enumerate(_play(env, facts, seed)):
-                pulse()
+                if step:
+                    pulse()
                 if step == _EARLY_STEPS or (ended and step < _EARLY_STEPS):
                     marks[0] = sums
                 if ended or (step == length > _EARLY_STEPS):

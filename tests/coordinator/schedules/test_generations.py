@@ -209,7 +209,9 @@ def test_a_claim_that_fails_replay_ends_the_corpus_unless_the_code_changed(code_
     lease = bench.run(until=lambda lease: lease.conf.task.kind == "verify")
     if code_changed:
         with bench.workspace.database.writing() as connection:
-            connection.execute(studies.update().values(code={"my_env": "an older hash"}))
+            connection.execute(
+                studies.update().values(fingerprint={"files": {"my_env.py": {"digest": "older"}}})
+            )
         bench = Bench("CartPole-v1", settings)
         lease = bench.claim()
     rejected = bench.compute(lease).model_copy(update={"objections": ("it is false",)})

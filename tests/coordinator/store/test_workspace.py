@@ -72,7 +72,8 @@ def test_over_a_hundred_generations_only_the_records_grow():
     bench = Bench(
         settings={"population.generations": 100, "env_steps": 8000, "population.eval_episodes": 1}
     )
-    counts = []
+    Workspace(Path("empty"), create=True).close()
+    counts, empty = [], Path("empty/kinlore.db").stat().st_size
     while lease := bench.claim():
         bench.finish(lease)
         counts.append(len(list(Path("runs/blobs").glob("*/*"))))
@@ -80,7 +81,8 @@ def test_over_a_hundred_generations_only_the_records_grow():
     assert max(counts[len(counts) // 10 :]) <= 16
     checkpoint = max(file.stat().st_size for file in Path("runs/blobs").glob("*/*"))
     bench.workspace.database.close()
-    assert Path("runs/kinlore.db").stat().st_size / 100 < checkpoint / 10
+    grown = Path("runs/kinlore.db").stat().st_size - empty
+    assert grown / 100 < checkpoint / 10
 
 
 def test_every_checkpoint_can_be_kept():

@@ -120,12 +120,12 @@ def test_claimed_times_metrics_and_snapshots_go_no_further():
     served, host, lease, manifest, files = learning(env="MiniGrid-Empty-5x5-v0")
     assert unpack(files[WEIGHTS])[0]["episodes/snapshot_sizes"].all()
     lies = {"seconds": 1e9, "phases": {"learning": 1e9, "<b>": 1}, "device_remark": "\x1b[2J"}
-    lies["metrics"] = {"g1-a0": {"length": 0.0, "return": np.inf, "a3c/processes": 1, "x": 1}}
+    lies["metrics"] = {"g1-a0": {"length": 0.0, "return": np.inf, "ppo/entropy": 1, "x": 1}}
     served.now += 2
     assert host.hand_in(lease, manifest.model_copy(update=lies), files) is None
     stored = served.rows(units, id=lease.unit)[0].manifest
     assert stored["phases"] == {"learning": pytest.approx(2)}
-    assert stored["metrics"] == {"g1-a0": {"length": 1, "a3c/processes": 1}}
+    assert stored["metrics"] == {"g1-a0": {"length": 1, "ppo/entropy": 1}}
     episodes = section(
         "episodes", unpack(served.workspace.blobs(1).get(stored["files"][WEIGHTS]))[0]
     )

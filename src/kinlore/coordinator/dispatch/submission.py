@@ -89,6 +89,7 @@ def submit_study(
             facts=submission.probe.facts.plain(),
             code=submission.probe.code,
             fingerprint=submission.problem.fingerprint.plain(),
+            replay_steps=submission.problem.fingerprint.steps,
             versions=submission.versions,
             # It joins the queue for hosts level with the others, not ahead of them.
             lent_seconds=connection.scalar(_LEAST_LENT) or 0,

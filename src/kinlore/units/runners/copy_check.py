@@ -31,7 +31,7 @@ def check_copy(conf: UnitConf, pulse: Callable[[], None]) -> None:
     installed = package_versions(tuple(expected.packages))
     others = [f"{name} {v}" for name, v in installed.items() if v != expected.packages[name]]
     made_with = f" with {', '.join(others)}" if others else ""
-    may_differ = conf.replays and (others or expected.files)
+    may_differ = conf.replays and (others or not expected.is_from_here(conf.source))
     if may_differ and differs_in_play(expected, conf.settings, conf.source, conf.facts, pulse):
         raise _differs(conf, f"the same episodes play differently{made_with}")
     recipe = EnvRecipe(conf.settings, conf.source, conf.facts, pulse=pulse)
