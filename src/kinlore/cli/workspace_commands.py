@@ -1,7 +1,7 @@
 """`status`, `results`, `delete`, `backup`, `restore`, `corpus` and `unit`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -95,13 +95,9 @@ def backup(
 
     with Workspace(workspace) as opened:
         report = back_up(opened, folder)
-    emit(
-        {"backup": str(folder), **_findings(report)},
-        f"Copied {'what is sound' if report.lost else 'the workspace'} to {folder}. Use it with "
-        "-w, or put it back with 'kinlore restore'.",
-        as_json,
-    )
-    _complain(report, "The backup is incomplete")
+    text = f"Copied {'what is sound' if report.lost else 'the workspace'} to {folder}."
+    text += " Use it with -w, or put it back with 'kinlore restore'."
+    _report(report, {"backup": str(folder)}, text, "The backup is incomplete", as_json)
 
 
 def restore(
@@ -116,20 +112,17 @@ def restore(
     text = f"Restored {workspace} from {folder}."
     if aside:
         text += f" What was there is now in {aside}, which you may open with -w or delete."
-    replaced = str(aside) if aside else None
-    emit({"workspace": str(workspace), "replaced": replaced, **_findings(report)}, text, as_json)
-    _complain(report, "The rest is restored, but the backup was incomplete")
+    fields = {"workspace": str(workspace), "replaced": str(aside) if aside else None}
+    _report(report, fields, text, "The rest is restored, but the backup was incomplete", as_json)
 
 
-def _findings(report: "Report") -> dict[str, list[str]]:
-    return {"studies": report.studies, "lost": report.lost, "warnings": report.warnings}
-
-
-def _complain(report: "Report", heading: str) -> None:
+def _report(report: "Report", fields: dict[str, Any], text: str, if_lost: str, json: bool) -> None:
+    findings = {"studies": report.studies, "lost": report.lost, "warnings": report.warnings}
+    emit(fields | findings, text, json)
     for warning in report.warnings:
         say(f"Warning: {warning}")
     if report.lost:
-        raise WorkError("\n  ".join([f"{heading}:", *report.lost]), "corrupt_file")
+        raise WorkError("\n  ".join([f"{if_lost}:", *report.lost]), "corrupt_file")
 
 
 def corpus_export(

@@ -126,10 +126,8 @@ def _leaf(space: Any, role: str) -> Leaf:
     leaf = Leaf(
         space=name, shape=space.shape, dtype=str(space.dtype), low=_flat(low), high=_flat(high)
     )
-    if not leaf.continuous and name != "MultiBinary" and sum(leaf.choices()) > MAX_CHOICES:
-        raise InputError(
-            f"The {role} space has {sum(leaf.choices()):,} choices; the limit is {MAX_CHOICES:,}."
-        )
+    if name.endswith("Discrete") and (choices := sum(leaf.choices())) > MAX_CHOICES:
+        raise InputError(f"The {role} space has {choices:,} choices; the limit is {MAX_CHOICES:,}.")
     return leaf
 
 

@@ -17,12 +17,7 @@ from kinlore.config.environment import Registration, Source
 from kinlore.config.presets import PRESETS
 from kinlore.config.settings import EnvSettings
 from kinlore.config.values import decode
-from kinlore.envs.imports import (
-    import_callable,
-    import_module,
-    split_name,
-    user_code,
-)
+from kinlore.envs.imports import import_callable, import_module, split_name, user_code
 from kinlore.envs.time_limit import raise_limit
 
 Env = gymnasium.Env[Any, Any]

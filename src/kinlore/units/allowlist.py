@@ -1,4 +1,4 @@
-"""What a lent computer runs without its owner's leave: stock environments, plain arguments."""
+"""What a volunteer's host runs without --allow-env: stock environments, plain arguments."""
 
 import re
 from collections.abc import Collection, Mapping

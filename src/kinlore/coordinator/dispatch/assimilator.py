@@ -1,7 +1,6 @@
-"""Take an attempt's result: check it, store it, count it, and pay for it once."""
+"""Take an attempt's result: check it, store it, count it, and grant its credit once."""
 
 from collections import Counter
-from typing import Any
 
 from kinlore.base.errors import WorkError
 from kinlore.coordinator.dispatch import slices, transitioner
@@ -47,7 +46,7 @@ def take(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> Failure | 
         return refusal
     for data in files.values():
         study.blobs.put(data)
-    _reward(attempt, manifest, evidence)
+    _grant_credit(attempt, manifest, evidence)
     if attempt.unit.state in ("waiting", "running"):
         _complete_unit(attempt, manifest)
     else:
@@ -67,22 +66,19 @@ def _uploaded(attempt: Attempt, manifest: Manifest) -> dict[str, bytes]:
     return {name: by_blob[blob] for name, blob in manifest.files.items()}
 
 
-def _reward(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> None:
+def _grant_credit(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> None:
     study, kind, host, steps = attempt.study, attempt.unit.kind, attempt.host, manifest.env_steps
-    credit = 0.0
+    conf, now, credit = attempt.conf, study.workspace.clock(), 0.0
     if attempt.account is not None:
-        credit = attempt.conf.task.credit(
-            attempt.conf.settings, steps, study.measures.network_bytes
-        )
+        credit = conf.task.credit(conf.settings, steps, study.measures.network_bytes)
         accounts.forgive_a_little(study.connection, attempt.account)
     attempt.update(
-        state="done", ended_at=study.workspace.clock(), env_steps=steps, credit=credit,
+        state="done", ended_at=now, env_steps=steps, credit=credit,
         deadline=None, blame=None, cause=None, message=None,
     )  # fmt: skip
     attempt.keep(evidence, succeeded=True)
     if host:
         totals = {"done": host.done + 1, "credit": host.credit + credit, "failures_in_a_row": 0}
-        now = study.workspace.clock()
         totals |= {"recent_credit": host_store.recent_credit(host, now, credit), "credited_at": now}
         host_store.update(study.connection, host.id, **totals)
     # The survey and the founder are too unlike the rest of their kinds to measure them.
@@ -100,19 +96,16 @@ def _complete_unit(attempt: Attempt, manifest: Manifest) -> None:
         rest = slices.rest(LearnTask(**unit.task), manifest)
         study.add_unit(rest, start=target, target=unit.target_env_steps, slice_=unit.slice + 1)
     study.count_time()
+    spent = study.row.time_spent
+    phases = Counter[str](spent.get(unit.kind))
+    phases.update(manifest.phases)
     study.update(
         env_steps=study.row.env_steps + manifest.env_steps,
         scout_steps=study.row.scout_steps + manifest.env_steps * (unit.kind == "scout"),
         replay_steps=study.row.replay_steps + manifest.replay_steps,
         eval_steps=study.row.eval_steps + manifest.eval_steps,
-        time_spent=_with_time(study.row.time_spent, unit.kind, manifest),
+        time_spent=spent | {unit.kind: {name: round(part, 4) for name, part in phases.items()}},
         device=manifest.device if manifest.device and manifest.env_steps else study.row.device,
     )
     if manifest.device_remark:
         study.notify("device", manifest.device_remark)
-
-
-def _with_time(spent: dict[str, Any], kind: str, manifest: Manifest) -> dict[str, Any]:
-    phases = Counter[str](spent.get(kind))
-    phases.update(manifest.phases)
-    return spent | {kind: {phase: round(seconds, 4) for phase, seconds in phases.items()}}

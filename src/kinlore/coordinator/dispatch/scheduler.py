@@ -21,7 +21,7 @@ TRIAL_HOSTS, TRIAL_RESULTS = 3, 2
 _CANDIDATES = 16
 _SHORTEST_WAIT, _LONGEST_WAIT, _WAIT_SHARE = 0.25, 60.0, 0.05  # Of a unit's length.
 _WAIT_FOR_A_STUDY = 2.0
-_SHORTEST_WISH = 5.0  # For so many seconds at least, an account that asked still wants work.
+_SHORTEST_DEMAND = 5.0  # For so many seconds at least, an account that asked still wants work.
 
 _OF_STUDY = units.c.study_id == bindparam("study_id")
 _READY = Prepared(
@@ -104,7 +104,8 @@ class Scheduler:
         if not self.caller.trusted:
             waits = self._waits_for_trial(view, unit.kind)
             if agents:
-                had = self._steps_had(view)
+                share = _SHARE.first(self.connection, **self._share_key(view))
+                had = share.steps if share and share.round == view.row.round else 0
                 waits = waits or self._has_its_share(view, had, steps)
                 self._note_share(view, had if waits else had + steps)
             if waits:
@@ -151,13 +152,9 @@ class Scheduler:
         """The account with the least always gets more, so that a round cannot be stuck."""
         if not had or had + steps <= view.row.round_steps / 2:
             return False
-        since = self.now - max(_SHORTEST_WISH, 3 * _wait(view))
+        since = self.now - max(_SHORTEST_DEMAND, 3 * _wait(view))
         wanted = {"since": since, "round": view.row.round, "steps": had} | self._share_key(view)
         return _OTHER_WITH_LESS.first(self.connection, **wanted) is not None
-
-    def _steps_had(self, view: StudyView) -> int:
-        share = _SHARE.first(self.connection, **self._share_key(view))
-        return share.steps if share and share.round == view.row.round else 0
 
     def _note_share(self, view: StudyView, steps: int) -> None:
         news = {"round": view.row.round, "steps": steps}

@@ -28,14 +28,9 @@ _ALL: Select[Any] = select(
     *(studies.c[name] for name in _PLAIN),
     *(type_coerce(studies.c[name], Text).label(name) for name in _PARSED),
 )
-_RUNNING = Prepared(
-    _ALL.where(studies.c.state == "running").order_by(studies.c.lent_seconds, studies.c.id)
-)
-_FROZEN = Prepared(
-    select(frozen_settings.c.document).filter_by(
-        study_id=bindparam("study_id"), digest=bindparam("digest")
-    )
-)
+_RUNNING = Prepared(_ALL.filter_by(state="running").order_by(*studies.c["lent_seconds", "id"]))
+_DOCUMENTS = select(frozen_settings.c.document).filter_by(study_id=bindparam("study_id"))
+_FROZEN = Prepared(_DOCUMENTS.filter_by(digest=bindparam("digest")))
 _BY_ID = Prepared(_ALL.where(studies.c.id == bindparam("study_id")))
 
 
@@ -49,7 +44,7 @@ class StudyView:
 
     @classmethod
     def of_running(cls, connection: Connection) -> list[Self]:
-        """The study that has been lent the least time comes first."""
+        """The study that has had the least volunteer time comes first."""
         return [cls(row) for row in _RUNNING.all(connection)]
 
     @property
@@ -62,7 +57,7 @@ class StudyView:
 
     @property
     def shared(self) -> sharing.Shared:
-        """What a lent computer is told."""
+        """What an untrusted host is told."""
         return _shared(self.row.settings, self.row.source)
 
     @property
@@ -82,7 +77,9 @@ class StudyView:
     ) -> UnitConf:
         """Return the unit as far as `target`. An untrusted host gets only what may be shared."""
         row, steps = self.row, target - unit.start_env_steps
-        frozen = _thaw(_FROZEN.scalar(connection, study_id=row.id, digest=unit.frozen), trusted)
+        frozen = _parse_frozen(
+            _FROZEN.scalar(connection, study_id=row.id, digest=unit.frozen), trusted
+        )
         fields = {
             "study": row.name,
             "generation": unit.generation,
@@ -100,7 +97,7 @@ class StudyView:
 
 
 @lru_cache(maxsize=1024)
-def _thaw(document: str, trusted: bool) -> dict[str, Any]:
+def _parse_frozen(document: str, trusted: bool) -> dict[str, Any]:
     fields = json.loads(document)
     settings, source = Settings(**fields["settings"]), Source(**fields["source"])
     if not trusted:

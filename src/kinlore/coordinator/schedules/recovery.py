@@ -197,9 +197,7 @@ class _Recovery:
 
     def _mend_learning(self) -> None:
         study = self._study
-        invalidation.drop_barred(
-            study, [unit for unit in study.round_units() if unit.state == "done"]
-        )
+        invalidation.drop_barred(study, [u for u in study.round_units() if u.state == "done"])
         for *earlier, unit in self._slices_by_group():
             while unit.slice and self._lacks_parent(unit) and not self._has_result(unit):
                 self._drop([unit])
@@ -231,9 +229,7 @@ class _Recovery:
             target=sum(spec.target_env_steps for spec in specs),
             slice_=unit.slice,
         )
-        if not all(
-            spec.parent for spec in specs
-        ):  # An untrusted host's result is checked against it.
+        if not all(spec.parent for spec in specs):  # Untrusted results are checked against it.
             newest = self._study.round_units()[-1]
             self._execute(units.update().filter_by(id=newest.id).values(shared=False))
 
@@ -251,7 +247,9 @@ class _Recovery:
         weights = changes.get("weights", spec.weights)
         lost = spec.parent or spec.weights
         if lost and self._is_lost(lost):
-            other = self._stand_in(lost)
+            if not self._sound_parents:
+                raise self._give_up(lost, "no other agent's checkpoint is sound")
+            other = self._sound_parents[0]
             self._tell(lost, f"{spec.name} goes on from {other.name} instead.")
             changes |= {"parent": other.checkpoint, "start_env_steps": other.steps_lived}
             changes["target_env_steps"] = other.steps_lived + steps
@@ -276,11 +274,6 @@ class _Recovery:
                 checkpoint = unit.manifest["files"][checkpoint_file(sibling.name)]
                 found.append(_Parent(sibling.id, sibling.name, checkpoint, lived))
         return found
-
-    def _stand_in(self, lost: str) -> _Parent:
-        if not self._sound_parents:
-            raise self._give_up(lost, "no other agent's checkpoint is sound")
-        return self._sound_parents[0]
 
     def _mend(self, unit: Unit) -> None:
         if unit.state not in (*_OPEN, "done"):

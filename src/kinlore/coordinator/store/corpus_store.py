@@ -29,37 +29,32 @@ def add(
     attempt: int | None = None,
 ) -> int:
     """Return how many were new."""
-    rows = []
-    for discovery in found:
-        actions = _stored_actions(study, discovery)
-        rows.append(
-            {
-                "study_id": study.id,
-                "digest": _digest(discovery.seed, actions),
-                "seed": discovery.seed,
-                "actions": zlib.compress(actions),
-                "length": len(discovery),
-                "total": discovery.total,
-                "origin": origin,
-                "finder": finder,
-                "attempt_id": attempt,
-                "grew_from": discovery.grew_from,
-                "env_version": study.facts.version,
-                "generation": study.open_generation,
-            }
-        )
-    return (
-        study.connection.execute(insert(discoveries).on_conflict_do_nothing(), rows).rowcount
-        if rows
-        else 0
-    )
+    rows = [
+        {
+            "study_id": study.id,
+            "digest": digest_of(study, discovery),
+            "seed": discovery.seed,
+            "actions": zlib.compress(_stored_actions(study, discovery)),
+            "length": len(discovery),
+            "total": discovery.total,
+            "origin": origin,
+            "finder": finder,
+            "attempt_id": attempt,
+            "grew_from": discovery.grew_from,
+            "env_version": study.facts.version,
+            "generation": study.open_generation,
+        }
+        for discovery in found
+    ]
+    adding = insert(discoveries).on_conflict_do_nothing()
+    return study.connection.execute(adding, rows).rowcount if rows else 0
 
 
 def add_imports(study: Study, found: Sequence[Discovery]) -> int:
     """Return how many were new. One that the study had found itself is kept as an import too."""
     new = add(study, found, "import", finder=None)
     marked = discoveries.update().filter_by(study_id=study.id, digest=bindparam("of"))
-    if digests := [{"of": _digest(d.seed, _stored_actions(study, d))} for d in found]:
+    if digests := [{"of": digest_of(study, d)} for d in found]:
         study.connection.execute(marked.values(imported=True), digests)
     return new
 
@@ -127,11 +122,8 @@ def to_imitate(
     scouted = list(_read(study, newest.filter_by(origin="scout").limit(_MOST_SCOUTED)))
     played = list(_read(study, newest.filter_by(origin="agent").limit(recent)))
     room = min(room, max(1, fitting - sum(map(len, imported))))
-    return (
-        imported
-        + within(scouted, _MOST_SCOUTED, room)
-        + within(played, recent, min(steps, fitting))
-    )
+    scouted = within(scouted, _MOST_SCOUTED, room)
+    return imported + scouted + within(played, recent, min(steps, fitting))
 
 
 def _next_imports(study: Study, steps: int, most_steps: int) -> list[Discovery]:
@@ -187,18 +179,12 @@ def _imports(study: Study) -> Select[Any]:
 def _read(study: Study, query: Select[Any]) -> Iterator[Discovery]:
     for row in study.connection.execute(query):
         actions = np.frombuffer(zlib.decompress(row.actions), _stored_dtype(study))
-        yield Discovery(
-            row.seed,
-            actions.reshape(row.length, -1),
-            row.total,
-            row.finder,
-            row.grew_from,
-            row.env_version,
-        )
+        actions = actions.reshape(row.length, -1)
+        yield Discovery(row.seed, actions, row.total, row.finder, row.grew_from, row.env_version)
 
 
-def _digest(seed: int, actions: bytes) -> str:
-    return content_hash(seed.to_bytes(8, "little") + actions)[:24]
+def digest_of(study: Study, found: Discovery) -> str:
+    return content_hash(found.seed.to_bytes(8, "little") + _stored_actions(study, found))[:24]
 
 
 def _stored_actions(study: Study, discovery: Discovery) -> bytes:

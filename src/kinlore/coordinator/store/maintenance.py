@@ -37,9 +37,8 @@ def blobs_in_use(study: Study) -> set[str]:
         blobs.update(unit.manifest["files"].values() if unit.manifest else ())
     # A late result is checked against its unit's inputs.
     unended = select(attempts.c.unit_id).where(_unended(study.workspace))
-    for unit in study.connection.execute(select(units).where(units.c.id.in_(unended))):
-        if unit.study_id == study.id:
-            blobs.update(read_task(unit.task).inputs())
+    tasks = select(units.c.task).filter_by(study_id=study.id).where(units.c.id.in_(unended))
+    blobs.update(blob for t in study.connection.scalars(tasks) for blob in read_task(t).inputs())
     return blobs - {None}
 
 
@@ -80,9 +79,7 @@ def delete_study(workspace: Workspace, name: str) -> None:
             connection.execute(studies.delete().filter_by(id=study_id))
         with workspace.database.writing() as connection:
             # Every blob store without a study goes, in case an earlier deletion was killed here.
-            kept = {
-                workspace.blobs(other).path for other in connection.scalars(select(studies.c.id))
-            }
+            kept = {workspace.blobs(id_).path for id_ in connection.scalars(select(studies.c.id))}
             own = workspace.blobs(study_id).path
             for blobs in {own, *own_files.blob_stores_in(own.parent)} - kept:
                 own_files.remove(own_files.blobs_in(blobs), blobs)
