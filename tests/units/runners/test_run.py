@@ -95,7 +95,7 @@ def test_a_lost_parent_is_an_error_and_never_a_fresh_start(folder, damage):
 
 def test_a_newer_unit_is_refused_by_name(folder):
     conf = folder.path / "conf.yaml"
-    conf.write_text(conf.read_text().replace("format: 2", "format: 99"))
+    conf.write_text(conf.read_text().replace("format: 3", "format: 99"))
     with pytest.raises(InputError, match="format version 99"):
         run_unit(folder.path, Control())
 
@@ -106,7 +106,7 @@ def test_scouting_and_verifying_need_no_pytorch(kind):
     folder = bench.lay_out(bench.run(until=lambda lease: lease.conf.task.kind == kind))
     program = f"""
 import pathlib, sys
-from kinlore.units.run import Control, run_unit
+from kinlore.units.runners.run import Control, run_unit
 run_unit(pathlib.Path({str(folder.path)!r}), Control())
 print("torch" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", program]) == b"False\n"
