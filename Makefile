@@ -2,9 +2,11 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# Where this is set, each of the tests' processes compiles kinlore anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test test-lowest test-boinc lint bench bench-fleet bench-learning
-.PHONY: system-test system-boinc browser
+.PHONY: demo install test test-lowest test-boinc test-windows lint bench bench-fleet bench-learning
+.PHONY: system-test system-boinc system-windows browser
 # What the system lacks is named before the minutes that PyTorch takes to install.
 .NOTPARALLEL:
 
@@ -16,7 +18,7 @@ demo: install
 
 install: $(VENV)/.installed
 
-test: system-test browser
+test: system-test browser $(VENV)/nginx/usr/sbin/nginx
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-lowest: $(VENV)/lowest/.installed
@@ -25,7 +27,10 @@ test-lowest: $(VENV)/lowest/.installed
 test-boinc: system-boinc $(VENV)/boinc/usr/bin/boinc $(VENV)/.installed-dev
 	$(BIN)/pytest -m bundle
 
-system-test system-boinc: system-%:
+test-windows: system-windows $(VENV)/wine/.installed
+	$(BIN)/pytest -m wine tests/windows
+
+system-test system-boinc system-windows: system-%:
 	@sh scripts/system_packages.sh $*
 
 browser: $(VENV)/.installed-dev
@@ -36,13 +41,24 @@ $(VENV)/lowest/.installed: $(VENV)/.installed-dev scripts/install_lowest.py
 	$(BIN)/python scripts/install_lowest.py $(@D)
 	@touch $@
 
-# Debian's own client, unpacked and not installed, which would start a service. With package lists
-# of its own, apt needs no root.
+$(VENV)/wine/.installed: $(VENV)/.installed-dev scripts/install_wine.py
+	$(BIN)/python scripts/install_wine.py $(@D)
+	@touch $@
+
+# Debian's own programs, unpacked and not installed, which would start a service. With package
+# lists of its own, apt needs no root.
 APT := apt-get -qq -o Dir::State::Lists="$$PWD/lists" -o Dir::Cache="$$PWD/cache"
+define unpack
+mkdir -p $(1)/lists/partial $(1)/cache/archives/partial
+cd $(1) && { $(APT) update || true; } && $(APT) download $(2) && \
+	for package in *.deb; do dpkg -x $$package .; done && rm -rf lists cache
+endef
+
 $(VENV)/boinc/usr/bin/boinc: | $(BIN)/python
-	mkdir -p $(VENV)/boinc/lists/partial $(VENV)/boinc/cache/archives/partial
-	cd $(VENV)/boinc && { $(APT) update || true; } && $(APT) download boinc-client libboinc7 libxss1 && \
-		for package in *.deb; do dpkg -x $$package .; done && rm -rf lists cache
+	$(call unpack,$(VENV)/boinc,boinc-client libboinc7 libxss1)
+
+$(VENV)/nginx/usr/sbin/nginx: | $(BIN)/python
+	$(if $(shell PATH=$$PATH:/usr/sbin command -v nginx),,$(call unpack,$(VENV)/nginx,nginx))
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

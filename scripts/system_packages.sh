@@ -1,6 +1,6 @@
 #!/bin/sh
 # Get what a make target needs of the system, or say at once what is missing and how to get it.
-# Usage: system_packages.sh python|test|boinc
+# Usage: system_packages.sh python|test|boinc|windows
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 missing=
@@ -55,6 +55,14 @@ if [ "$1" = python ]; then
 fi
 
 [ "$(uname)" = Linux ] || refuse "The tests need Linux."
+if [ "$1" = windows ]; then
+    [ "$(uname -m)" = x86_64 ] || refuse "Wine needs an x86-64 processor."
+    command -v micromamba >/dev/null || refuse "Install micromamba, which fetches Python for Windows."
+    program wine "wine wine64"
+    program x86_64-w64-mingw32-ld binutils-mingw-w64-x86-64
+    install_missing
+    exit
+fi
 program git git
 program unshare util-linux
 program mount mount

@@ -1,6 +1,7 @@
 """Naming files, and writing them whole or not at all."""
 
 import contextlib
+import filecmp
 import hashlib
 import os
 import re
@@ -12,8 +13,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from kinlore.base.platform.system import sync_folder
+from kinlore.base.platform.windows import once_closed
 
 PACKAGE_ROOT = Path(__file__).parent.parent
+_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|(com|lpt)[0-9¹²³])(\.|$)")  # To Windows.
 
 
 def content_hash(data: bytes) -> str:
@@ -21,10 +24,31 @@ def content_hash(data: bytes) -> str:
 
 
 def folder_name(name: str) -> str:
-    """Return a name as it is if any system allows it for a folder, else a unique likeness."""
+    """Return a name as it is if a folder may have its characters, else a unique likeness."""
     likeness = re.sub(r"[^\w.-]+", "-", name).strip("-.")
     likeness = likeness.encode()[:120].decode(errors="ignore")
     return name if likeness == name else f"{likeness}~{content_hash(name.encode())[:8]}"
+
+
+def study_path(parent: Path, study: str, suffix: str = "") -> Path:
+    """Return where in `parent` a study's own folder or file is, or is to be made.
+
+    A new one avoids what Windows or macOS would take for a device, or for another study's.
+    """
+    plain = folder_name(study) + suffix
+    likeness = folder_name(study).partition("~")[0].replace(".", "-")
+    marked = f"{likeness}~{content_hash(study.encode())[:8]}{suffix}"
+    taken = {entry.name for entry in parent.glob("*")}
+    is_usable = plain in taken or not (
+        _DEVICE.match(plain) or plain.casefold() in map(str.casefold, taken)
+    )
+    return parent / (plain if is_usable and marked not in taken else marked)
+
+
+def discard(file: Path) -> None:
+    """Remove what is no longer needed. On Windows it stays if another program has it open."""
+    with contextlib.suppress(OSError):
+        file.unlink()
 
 
 def write_atomically(path: Path, data: bytes, *, sync: bool = True, private: bool = False) -> None:
@@ -49,11 +73,22 @@ def replacing(
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
-        partial.replace(path)
+        once_closed(lambda: _replace(partial, path))
     finally:
-        partial.unlink(missing_ok=True)
+        discard(partial)
     if sync:
         sync_folder(path.parent)
+
+
+def _replace(new: Path, old: Path) -> None:
+    try:
+        new.replace(old)
+    except PermissionError as error:
+        if not hasattr(error, "winerror") or not old.is_file():
+            raise
+        if not filecmp.cmp(new, old, shallow=False):
+            reason = "The file is read-only, or open in another program"
+            raise PermissionError(error.errno, reason, str(old)) from None
 
 
 def copy_access(source: os.stat_result, target: Path, at_least: int = 0) -> None:

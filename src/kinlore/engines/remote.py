@@ -8,13 +8,14 @@ from typing import TypeVar
 
 import httpx
 from pydantic import ValidationError
+from socksio import SOCKSError
 
 from kinlore.base.errors import InputError, WorkError, brief, printable
 from kinlore.base.files import content_hash
 from kinlore.base.sizes import MB, size
 from kinlore.config.record import Record
 from kinlore.engines import wire
-from kinlore.engines.urls import is_local_http
+from kinlore.engines.urls import transport_to
 from kinlore.units.kinds.base import Manifest
 from kinlore.units.protocol import (
     MAX_LOG_CHARACTERS,
@@ -55,9 +56,11 @@ class RemoteCoordinator:
         headers |= {wire.VERSION_HEADER: str(PROTOCOL_VERSION), "accept-encoding": "identity"}
         headers |= {wire.SESSION_HEADER: secrets.token_hex(16)}
         self._client = httpx.Client(
-            base_url=url + wire.PREFIX, headers=headers, timeout=_TIMEOUT,
-            trust_env=not is_local_http(url),  # A proxy would see the token.
-        )  # fmt: skip
+            base_url=url + wire.PREFIX,
+            headers=headers,
+            timeout=_TIMEOUT,
+            transport=transport_to(url),
+        )
 
     def register(self, profile: Profile) -> None:
         message = wire.Registration(
@@ -96,6 +99,11 @@ class RemoteCoordinator:
     def put_blob(self, attempt: int, data: bytes) -> None:
         self._call("PUT", f"attempts/{attempt}/blobs/{content_hash(data)}", data)
 
+    def leave(self) -> None:
+        """Tell the server that this host is stopping, if it answers at once."""
+        with contextlib.suppress(httpx.HTTPError, SOCKSError):
+            self._client.post("leave", content=b"{}", timeout=2)
+
     def close(self) -> None:
         self._client.close()
 
@@ -116,7 +124,7 @@ class RemoteCoordinator:
                     data += piece
                     if len(data) > most:
                         raise WorkError(f"The server sent more than {size(most)}.", "disk_full")
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, SOCKSError) as error:
             raise Unreachable(
                 f"Cannot reach {self._url}: {error or 'no answer in time'}."
             ) from None

@@ -74,6 +74,7 @@ def lend(config: VolunteerConfig, listener: Listener, report: Callable[[Worker],
                     report(worker)
             finally:
                 worker.stop()
+                coordinator.leave()
 
 
 def _first_contact(coordinator: RemoteCoordinator, profile: Profile, signals: list[int]) -> None:

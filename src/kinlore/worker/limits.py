@@ -4,7 +4,6 @@ It has a thread of its own, so that the limits hold while the worker waits for a
 """
 
 import contextlib
-import itertools
 import shutil
 import threading
 import time
@@ -82,7 +81,8 @@ class ResourceMonitor:
         self._uses: dict[int, Use] = {}  # By the slot's process id.
         self._own = _own_use()
         self._disk_used, self._cpu_unpaid, self._cpu_debt = 0, 0.0, 0.0
-        self._pausing, self._paused = threading.Lock(), False
+        self._pausing, self._paused, self._throttled = threading.Lock(), False, False
+        self._suspended: set[psutil.Process] = set()
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._thread.start()
@@ -98,10 +98,8 @@ class ResourceMonitor:
             self._gauges.pop(slot, None)
 
     def set_paused(self, paused: bool) -> None:
-        with self._pausing:
-            self._paused = paused
-            families = resources.families([pid for slot in self._slots if (pid := slot.pid)])
-            _signal(list(itertools.chain(*families.values())), "suspend" if paused else "resume")
+        self._paused = paused
+        self._suspend_or_resume()
 
     def close(self) -> None:
         self._closed.set()
@@ -112,7 +110,7 @@ class ResourceMonitor:
         while not self._closed.wait(_LIMITED_SECONDS if limits else _UNLIMITED_SECONDS):
             if self._paused:
                 continue
-            families = resources.families([pid for slot in self._slots if (pid := slot.pid)])
+            families = self._find_families()
             self._disk_used = resources.folder_size(self._workdir) if limits else 0
             with self._lock:
                 self._families = families
@@ -125,6 +123,19 @@ class ResourceMonitor:
             seconds = -looked_at + (looked_at := time.monotonic())
             if limits:
                 self._hold_to_cores(limits.cpus, seconds)
+
+    def _find_families(self) -> dict[int, list[psutil.Process]]:
+        return resources.families([pid for slot in self._slots if (pid := slot.pid)])
+
+    def _suspend_or_resume(self) -> None:
+        """Windows counts suspensions, so a process gets one at a time, whatever the reasons."""
+        with self._pausing:
+            families = self._find_families() if self._paused or self._throttled else {}
+            wanted = {process for family in families.values() for process in family}
+            for process in wanted ^ self._suspended:
+                with contextlib.suppress(psutil.Error):
+                    (process.suspend if process in wanted else process.resume)()
+            self._suspended = wanted
 
     def _read(self, slot: Slot) -> None:
         use, spent = Use(), 0.0
@@ -190,20 +201,14 @@ class ResourceMonitor:
         self._cpu_debt = max(self._cpu_debt + spent - cpus * seconds, -_CPU_SLACK_SECONDS)
         if self._cpu_debt < _CPU_SLACK_SECONDS:
             return
-        processes = [process for family in self._families.values() for process in family]
         if spent > _BURST * cpus * seconds:
-            resources.confine(processes, cpus)
-        _signal(processes, "suspend")
+            resources.confine([each for family in self._families.values() for each in family], cpus)
+        self._throttled = True
+        self._suspend_or_resume()
         self._closed.wait(min(self._cpu_debt / cpus, _LONGEST_PAUSE_SECONDS))
-        with self._pausing:
-            _signal(processes, "suspend" if self._paused else "resume")
+        self._throttled = False
+        self._suspend_or_resume()
 
 
 def _own_use() -> Use:
     return resources.use_of([psutil.Process()], with_ended_children=False)
-
-
-def _signal(processes: Sequence[psutil.Process], action: str) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            getattr(process, action)()

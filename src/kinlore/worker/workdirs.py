@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from kinlore.base.files import folder_name, write_atomically
+from kinlore.base.files import discard, study_path, write_atomically
 from kinlore.base.platform.system import shell_line
 from kinlore.config.record import Record
 from kinlore.units.conf import UnitConf
@@ -68,7 +68,7 @@ class StudyFolders(WorkDir):
         path.mkdir(exist_ok=True)
 
     def own_folder(self, slot: int, lease: Lease) -> Path:
-        return self.path / folder_name(lease.conf.study) / f"{lease.conf.task.kind}-{lease.unit}"
+        return study_path(self.path, lease.conf.study) / f"{lease.conf.task.kind}-{lease.unit}"
 
     def unit_folder(self, slot: int, lease: Lease) -> UnitFolder:
         folder = self.own_folder(slot, lease)
@@ -91,8 +91,10 @@ class StudyFolders(WorkDir):
         elif outcome == "accepted":
             last = folder.with_name(f"last-{lease.conf.task.kind}")
             shutil.rmtree(last, ignore_errors=True)
-            with contextlib.suppress(FileNotFoundError):  # Its study was deleted meanwhile.
+            try:
                 folder.replace(last)
+            except OSError:  # Its study was deleted, or on Windows one of the two is open.
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 class SlotFolders(WorkDir):
@@ -141,7 +143,7 @@ class SlotFolders(WorkDir):
 
     def tidy(self, slot: int, lease: Lease, outcome: Outcome) -> None:
         """A stopped unit keeps its checkpoints, in case it comes back."""
-        self._receipt(slot).unlink(missing_ok=True)
+        discard(self._receipt(slot))
         for name in ("tmp",) if outcome == "stopped" else ("tmp", "unit"):
             shutil.rmtree(self._slot(slot) / name, ignore_errors=True)
         with contextlib.suppress(OSError):

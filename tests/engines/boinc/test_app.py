@@ -60,7 +60,7 @@ class Slot:
     def wait(self, process):
         wait_until(lambda: self.poll() and process.poll() is not None)
         self.poll()
-        self.errors = process.communicate()[1].decode()
+        assert not process.communicate()[1]
         return process.returncode, (self.path / "boinc_finish_called").exists()
 
 
@@ -133,7 +133,8 @@ def test_trap_3_a_failure_is_a_successful_task_with_the_cause_in_its_output(app,
         task.upload(output)
         pc.call(report(task.name))
     assert site.served.rows(attempts, id=task.attempt)[0].cause == cause
-    assert not re.search(r"[<>\x00-\x09]", slot.errors)
+    if cause != "env_error":  # The worker reports that one itself.
+        assert re.fullmatch(r"[^<>\x00-\x09]+\n", (slot.path / "stderr.txt").read_text())
     assert str(slot.path).encode() not in output
 
 

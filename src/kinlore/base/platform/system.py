@@ -6,13 +6,14 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import psutil
 
-from kinlore.base.platform import cgroups
+from kinlore.base.platform import cgroups, windows
 
 _LIFELINE = "KINLORE_LIFELINE"
 _NETWORK_FILE_SYSTEMS = {
@@ -29,9 +30,10 @@ class Child:
     ) -> None:
         env = dict(env)
         inherited: tuple[int, ...] = ()
-        self._lifeline: int | None = None
+        self._let_go: Callable[[], object] | None = None
         if sys.platform == "linux":
-            child_end, self._lifeline = os.pipe()
+            child_end, lifeline = os.pipe()
+            self._let_go = partial(os.close, lifeline)
             inherited, env[_LIFELINE] = (child_end,), str(child_end)
         try:
             # A group of its own keeps the terminal's Ctrl-C from it: the parent stops it in order.
@@ -48,6 +50,8 @@ class Child:
         finally:
             for descriptor in inherited:
                 os.close(descriptor)
+        if sys.platform == "win32":
+            self._let_go = windows.tie_to_this_process(self.process.pid)
         if sys.platform == "linux" and (niceness := os.nice(0)) > 0:
             # Linux may share the cores equally among sessions, whatever their processes' priority.
             with contextlib.suppress(OSError):
@@ -58,9 +62,9 @@ class Child:
         if self.process.returncode is None:
             kill_family(self.process.pid)
         status = self.process.wait()
-        if self._lifeline is not None:
-            os.close(self._lifeline)
-            self._lifeline = None
+        let_go, self._let_go = self._let_go, None
+        if let_go:
+            let_go()
         return status
 
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from kinlore.base.files import discard
+
 EVENTS_FILE = "events.out.tfevents.kinlore"
 _BLOB = r"[0-9a-f]{64}|\.[0-9a-f]{48,64}\.[0-9a-f]{8}\.partial"
 _TASK_FILE = r"[0-9]+\.(in|out)|\.[0-9]+\.in\.[0-9a-f]{8}\.partial"
@@ -51,8 +53,7 @@ def numbered_files(workspace: Path) -> list[Path]:
 def remove(files: Iterable[Path], folder: Path) -> None:
     """Remove files, and then their folder if they were all that it held."""
     for file in files:
-        with contextlib.suppress(OSError):
-            file.unlink()
+        discard(file)
     with contextlib.suppress(OSError):
         folder.rmdir()
 

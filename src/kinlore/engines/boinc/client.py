@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+from kinlore.base.platform import windows
+
 _CHANNEL_BYTES, _CHANNELS = 1024, 8
 _CONTROL, _HEARTBEAT, _STATUS = 0, 4, 5
 _SILENCE_SECONDS = 30.0
@@ -60,7 +62,7 @@ class Client:
         start = channel * _CHANNEL_BYTES
         if self._memory is None or not self._memory[start]:
             return ""
-        text = self._memory[start + 1 : start + _CHANNEL_BYTES].partition(b"\0")[0]
+        text = bytes(self._memory[start + 1 : start + _CHANNEL_BYTES]).partition(b"\0")[0]
         self._memory[start] = 0
         return text.decode(errors="replace")
 
@@ -81,12 +83,21 @@ def come_back_later(seconds: int, reason: str) -> None:
     Path("boinc_temporary_exit").write_text(f"{seconds}\n{reason}\n")
 
 
-def _shared_memory(name: str) -> mmap.mmap | None:
-    with contextlib.suppress(OSError, ValueError):  # Someone is running it by hand.
-        if sys.platform == "win32":
-            return mmap.mmap(-1, _CHANNELS * _CHANNEL_BYTES, f"shm_{name}") if name else None
-        with Path("boinc_mmap_file").open("r+b") as file:
-            return mmap.mmap(file.fileno(), _CHANNELS * _CHANNEL_BYTES)
+def log(text: str) -> None:
+    """The client sends this file to the server, but on Windows does not point stderr at it."""
+    with Path("stderr.txt").open("a") as file:
+        # It is pasted into the client's request as it is, so it must not look like XML.
+        print(re.sub(r"[^ -~\n]|[<>&]", " ", text), file=file)
+
+
+def _shared_memory(name: str) -> memoryview | None:
+    """There is none if someone runs the app by hand."""
+    size = _CHANNELS * _CHANNEL_BYTES
+    if sys.platform == "win32":  # A client that is installed as a service uses the global name.
+        names = (f"{scope}shm_{name}" for scope in ("Global\\", ""))
+        return next(filter(None, (windows.open_shared_memory(each, size) for each in names)), None)
+    with contextlib.suppress(OSError, ValueError), Path("boinc_mmap_file").open("r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), size))
     return None
 
 

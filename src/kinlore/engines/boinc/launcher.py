@@ -6,7 +6,6 @@ It is frozen by itself, so it imports none of kinlore's large libraries.
 import contextlib
 import json
 import os
-import re
 import subprocess
 import sys
 import threading
@@ -53,13 +52,14 @@ class _Launcher:
             status = self._supervise(unpacked(archive, self._pulse))
             log = _LOG.read_bytes()[-_LOG_BYTES:].decode(errors="replace")
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            archive.unlink()  # So that the client fetches it again.
+            with contextlib.suppress(OSError):  # On Windows, another task may have it open.
+                archive.unlink()  # So that the client fetches it again.
             status, log = None, f"The file {archive.name} is damaged: {error}"
         except OSError as error:
             status, log = None, f"{type(error).__name__}: {error}"
         if not self._output.is_file():
             log = redactor_for({archive.parent: "<project>", Path.cwd(): "<slot>"})(log)
-            _say(log)
+            client.log(log)
             self._output.write_bytes(task_file.seal({"crash": {"exit_status": status, "log": log}}))
 
     def _pulse(self) -> None:
@@ -124,11 +124,6 @@ def _variables() -> dict[str, str]:
     return variables
 
 
-def _say(text: str) -> None:
-    """The client pastes this into its request as it is, so it must not look like XML."""
-    print(re.sub(r"[^ -~\n]|[<>&]", " ", text), file=sys.stderr, flush=True)
-
-
 def main() -> None:
     lock = FileLock("boinc_lockfile")
     try:
@@ -139,7 +134,7 @@ def main() -> None:
     try:
         _Launcher().run()
     except Exception as error:
-        _say(f"{type(error).__name__}: {getattr(error, 'strerror', None) or error}")
+        client.log(f"{type(error).__name__}: {getattr(error, 'strerror', None) or error}")
         sys.exit(1)
 
 
