@@ -11,9 +11,9 @@ import numpy as np
 from gymnasium.utils.seeding import np_random
 
 from kinlore.base.errors import WorkError
+from kinlore.base.seeds import TRAINING
 from kinlore.base.tensors import Array
 from kinlore.corpus.discovery import Discovery, record
-from kinlore.corpus.random_baseline import training_seeds
 from kinlore.corpus.replay import replay_in_place
 from kinlore.envs.attributes import read_attributes
 from kinlore.envs.backends.gymnasium_batch import GymnasiumBatch, stream_state
@@ -55,12 +55,14 @@ class _Difference(NamedTuple):
         return f"seed {self.seed} gave another observation at step {self.step}"
 
 
-def check_replay(recipe: EnvRecipe, rng: np.random.Generator) -> ReplayCheck:
+def check_replay(
+    recipe: EnvRecipe, rng: np.random.Generator, seeds: Sequence[int] = TRAINING
+) -> ReplayCheck:
     """Play episodes one after another in one copy, then each again in a new, real copy.
 
     That catches randomness from outside the seed, and state that survives a reset.
     """
-    return _Checker(replace(recipe, replays=False), rng).run()
+    return _Checker(replace(recipe, replays=False), rng, seeds).run()
 
 
 def with_new_copies(recipe: EnvRecipe) -> EnvRecipe:
@@ -68,9 +70,13 @@ def with_new_copies(recipe: EnvRecipe) -> EnvRecipe:
 
 
 class _Checker:
-    def __init__(self, recipe: EnvRecipe, rng: np.random.Generator) -> None:
-        self._recipe, self._rng, self._steps = recipe, rng, 0
-        self._seeds = training_seeds(rng, _EPISODES).tolist()
+    def __init__(self, recipe: EnvRecipe, rng: np.random.Generator, seeds: Sequence[int]) -> None:
+        self._recipe, self._rng, self._allowed_seeds, self._steps = recipe, rng, seeds, 0
+        self._seeds = self._draw_seeds(_EPISODES)
+
+    def _draw_seeds(self, count: int) -> list[int]:
+        allowed = self._allowed_seeds
+        return [allowed[index] for index in self._rng.integers(len(allowed), size=count).tolist()]
 
     def run(self) -> ReplayCheck:
         with self._counted(open_batch(self._recipe, 1)) as env:
@@ -86,7 +92,7 @@ class _Checker:
     def _check_engine(self, env: GymnasiumBatch) -> _Difference | None:
         if not read_attributes(env.instance(0)).has_hidden:
             return None
-        seeds = training_seeds(self._rng, _ENGINE_EPISODES).tolist()
+        seeds = self._draw_seeds(_ENGINE_EPISODES)
         return _difference(env, self._play(env, seeds, _ENGINE_STEPS)[::-1])
 
     def _find_cause(self, used: GymnasiumBatch, difference: _Difference) -> ReplayCheck:
