@@ -173,7 +173,7 @@ def test_one_account_is_slowed_down_and_another_is_not():
     rate = RateLimit(clock=lambda: now[0])
     for _ in range(BURST):
         rate.spend(1)
-    with pytest.raises(Refusal, match="requests a second"):
+    with pytest.raises(Refusal, match="requests a minute"):
         rate.spend(1)
     rate.spend(2)
     now[0] += 0.011

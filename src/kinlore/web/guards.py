@@ -1,6 +1,8 @@
 """Limits on what a request may cost, and the form of a refusal."""
 
 import asyncio
+import contextlib
+import ipaddress
 import time
 from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
@@ -42,11 +44,17 @@ class RateLimit:
         if len(self._buckets) > _MOST_CALLERS:
             del self._buckets[next(iter(self._buckets))]
         if tokens < 1:
-            raise Refusal(429, f"One caller may make {self._per_second:g} such requests a second.")
+            most = f"{60 * self._per_second:,g} such requests a minute"
+            raise Refusal(429, f"One caller may make {most}. Wait a moment, and try again.")
 
 
 def caller_address(request: Request) -> str:
-    return request.client.host if request.client else ""
+    """One subscriber has a whole /64 of IPv6, so that counts as one caller."""
+    host = request.client.host if request.client else ""
+    with contextlib.suppress(ValueError):
+        address = ipaddress.IPv6Address(host)
+        return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
+    return host
 
 
 def declared_length(request: Request) -> int:

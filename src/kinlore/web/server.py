@@ -6,11 +6,14 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import JSONResponse, RedirectResponse
+from starlette.exceptions import HTTPException
 
 from kinlore.base.errors import InputError, KinloreError, WorkError, brief
 from kinlore.base.extras import has_extra
@@ -24,6 +27,7 @@ from kinlore.web import workers
 from kinlore.web.connections import Connections
 from kinlore.web.dashboard.routes import Dashboard
 from kinlore.web.guards import RateLimit, Refusal
+from kinlore.web.templating import page, root_of
 
 _STATUSES = {
     OverLimit: 400,
@@ -75,7 +79,15 @@ async def _to_studies(request: Request) -> Response:
 
 def _new_app() -> FastAPI:
     handlers: Any = dict.fromkeys((Refusal, KinloreError, OSError), _refuse)
+    handlers |= {HTTPException: _refuse_route}
     return FastAPI(openapi_url=None, exception_handlers=handlers)  # Its docs load outside scripts.
+
+
+async def _refuse_route(request: Request, error: HTTPException) -> Response:
+    if not _wants_page(request):
+        return await http_exception_handler(request, error)
+    reason = "There is no page at this address. It may be mistyped, or out of date."
+    return await _refuse(request, Refusal(error.status_code, reason))
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
@@ -85,8 +97,18 @@ async def _refuse(request: Request, error: Exception) -> Response:
     elif status is None:  # It is the server's own trouble, and may name the server's folders.
         logging.getLogger("uvicorn.error").error(reason)
         status, reason = 503, "The server cannot do that just now. Its operator has the reason."
-    headers = {"retry-after": "1"} if status == 429 else None
-    return JSONResponse({"error": reason}, status, headers)
+    response: Response = JSONResponse({"error": reason}, status)
+    if _wants_page(request):
+        title = HTTPStatus(status).phrase.capitalize()
+        response = page("error.html", status, root=root_of(request), title=title, problem=reason)
+    if status == 429:
+        response.headers["retry-after"] = "1"
+    return response
+
+
+def _wants_page(request: Request) -> bool:
+    is_api = request.scope["path"].startswith("/api/")
+    return "text/html" in request.headers.get("accept", "") and not is_api
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -15,7 +15,7 @@ from kinlore.base.files import content_hash
 from kinlore.base.sizes import MB
 from kinlore.config.record import Record
 from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
-from kinlore.coordinator.store import accounts
+from kinlore.coordinator.store import accounts, host_store
 from kinlore.coordinator.store.host_store import Caller, NotRegistered
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.engines import wire
@@ -37,7 +37,7 @@ def add_routes(app: FastAPI, workspace: Workspace, rate: RateLimit) -> None:
 
     def add(method: str, path: str, handler: _Handler) -> None:
         async def endpoint(request: Request) -> Response:
-            caller = _caller(request, workspace, rate)
+            request.state.caller = caller = _caller(request, workspace, rate)
             session = request.headers.get(wire.SESSION_HEADER, "")[:64]
             # A restarted worker registers, and the one before it is never heard from again.
             if handler is not _register and sessions.get(caller, session) != session:
@@ -54,6 +54,7 @@ def add_routes(app: FastAPI, workspace: Workspace, rate: RateLimit) -> None:
     add("POST", "/claim", _claim)
     add("POST", "/attempts/{attempt}/progress", _progress)
     add("POST", "/register", _register)
+    add("POST", "/leave", _leave)
     add("POST", "/attempts/{attempt}/result", _result)
     add("POST", "/attempts/{attempt}/failure", _failure)
     add("GET", "/attempts/{attempt}/blobs/{blob}", _download)
@@ -64,7 +65,7 @@ def _caller(request: Request, workspace: Workspace, rate: RateLimit) -> Caller:
     headers = request.headers
     with workspace.database.glancing() as connection:  # A reader does not wait for writers.
         token = headers.get("authorization", "").removeprefix("Bearer ")
-        account = accounts.authenticate(connection, token)
+        account = accounts.authenticate(connection, token, or_weak=True)
     if account is None:
         raise Refusal(401, "The token is unknown or revoked. Ask the operator for another.")
     rate.spend(account)
@@ -106,6 +107,15 @@ async def _register(request: Request, coordinator: WorkspaceCoordinator) -> Reco
         with contextlib.suppress(NotRegistered):  # A restored backup may not know it.
             news = await run_in_threadpool(coordinator.part_from, shared, registration.attempts)
             logging.getLogger("uvicorn.error").error(news)
+    return Record()
+
+
+async def _leave(request: Request, coordinator: WorkspaceCoordinator) -> Record:
+    def sign_off() -> None:
+        with request.app.state.workspace.database.writing() as connection:
+            host_store.sign_off(connection, request.state.caller)
+
+    await run_in_threadpool(sign_off)
     return Record()
 
 

@@ -38,6 +38,7 @@ class HostStatus(Record):
 
 class AccountStatus(Record):
     name: str
+    public_name: str | None
     state: str  # good, quarantined or banned
     reason: str | None
     tokens: int
@@ -61,7 +62,7 @@ def read_fleet(study: Study) -> FleetStatus:
     kind = "scout" if scouts else "learn"
     problems: Counter[str | None] = Counter()
     if study.row.served:
-        online = hosts.c.seen_at > now - ONLINE_SECONDS, hosts.c.account_id.is_not(None)
+        online = host_store.is_online(now), hosts.c.account_id.is_not(None)
         for host in connection.execute(host_store.WITH_STANDING.where(*online)):
             problems[_problem(view, kind, host, now)] += 1
     fitting, online_count = problems[None], problems.total()
@@ -125,6 +126,7 @@ def read_accounts(connection: Connection, now: float) -> list[AccountStatus]:
     return [
         AccountStatus(
             name=row.name,
+            public_name=row.public_name,
             state=_standing(row.barred_until, now) or "good",
             reason=row.reason if row.barred_until > now else None,
             tokens=row.tokens,
@@ -153,6 +155,6 @@ def _standing(barred_until: float, now: float) -> str | None:
 def _state(host: HostRow, now: float) -> str:
     if barred := "banned" if host.banned else _standing(host.barred_until, now):
         return barred
-    if host.seen_at <= now - ONLINE_SECONDS:
+    if host.seen_at + host.online_seconds <= now:
         return "away"
     return "resting" if host.rests_until > now else "online"

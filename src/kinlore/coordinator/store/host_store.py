@@ -1,17 +1,18 @@
 """The computers that run units, and how fast each is."""
 
 import json
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from kinlore.base.errors import InputError
 from kinlore.coordinator.store import accounts as account_store
+from kinlore.coordinator.store import deletions
 from kinlore.coordinator.store.compiled_sql import Prepared
+from kinlore.coordinator.store.credit import Credit
 from kinlore.coordinator.store.schema import accounts, hosts, speeds
 from kinlore.units.protocol import Profile
 
@@ -19,6 +20,7 @@ HostRow = Row[Any]
 # The hosts of `train` and of a script's models, which have no other to send a failed unit to.
 LOCAL, LOCAL_MODELS = "local", "local models"
 MOST_HOSTS_OF_AN_ACCOUNT = 10_000
+_WORKER_ONLINE_SECONDS = 150.0  # An idle worker calls at least once a minute.
 
 BARRED_UNTIL = func.coalesce(accounts.c.barred_until, 0).label("barred_until")
 WITH_STANDING = select(
@@ -66,10 +68,11 @@ class Caller:
 
 
 def register(connection: Connection, caller: Caller, profile: Profile, now: float) -> HostRow:
-    news: dict[str, Any] = {"profile": profile.model_dump_json(), "seen_at": now}
-    news["differs"] = None
+    if caller.account is not None:
+        profile = _with_chosen_studies(profile, account_store.by_id(connection, caller.account))
+    news: dict[str, Any] = {"profile": profile.model_dump_json(), "seen_at": now, "differs": None}
     if caller.reports:  # Restarting its worker is how an owner says that a fault was fixed.
-        news["rests_until"] = 0
+        news |= {"rests_until": 0, "online_seconds": _WORKER_ONLINE_SECONDS}
     try:
         update(connection, find(connection, caller).id, **news)
     except NotRegistered:
@@ -77,8 +80,36 @@ def register(connection: Connection, caller: Caller, profile: Profile, now: floa
         if connection.execute(others).scalar_one() >= MOST_HOSTS_OF_AN_ACCOUNT:
             raise OverLimit(f"An account may have {MOST_HOSTS_OF_AN_ACCOUNT:,} hosts.") from None
         names = {"identity": caller.identity, "account_id": caller.account}
+        news |= {"id": deletions.next_id(connection, hosts), "created_at": now}
+        news["banned"] = not caller.trusted and bool(
+            deletions.take_ban(connection, caller.identity)
+        )
         connection.execute(hosts.insert(), news | names)
     return find(connection, caller)
+
+
+def apply_chosen_studies(connection: Connection, account: int) -> None:
+    """A running worker does not register again when its account's choice changes."""
+    owner = account_store.by_id(connection, account)
+    for host in connection.execute(select(hosts).filter_by(account_id=account)).all():
+        profile = _with_chosen_studies(read_profile(host.profile), owner)
+        update(connection, host.id, profile=profile.model_dump_json())
+
+
+def _with_chosen_studies(profile: Profile, account: Row[Any]) -> Profile:
+    if not account.wishes:
+        return profile
+    chosen = account.wishes.get("studies")
+    return profile.model_copy(update={"studies": None if chosen is None else tuple(chosen)})
+
+
+def sign_off(connection: Connection, caller: Caller) -> None:
+    """It is away from now until it registers again."""
+    update(connection, find(connection, caller).id, online_seconds=0)
+
+
+def is_online(now: float) -> ColumnElement[bool]:
+    return hosts.c.seen_at + hosts.c.online_seconds > now
 
 
 def find(connection: Connection, caller: Caller) -> HostRow:
@@ -116,9 +147,7 @@ def why_it_differs(host: HostRow, study_id: int, now: float) -> str | None:
 
 
 def recent_credit(host: HostRow, now: float, more: float = 0.0) -> float:
-    """Return its credit for a day, where older credit fades by half each week, as in BOINC."""
-    weeks = max(now - host.credited_at, 0) / (7 * 24 * 3600)
-    return host.recent_credit * 0.5**weeks + more * math.log(2) / 7
+    return (Credit.of(host) + Credit.earned(more, now)).recent
 
 
 def speed(connection: Connection, study_id: int, host_id: int, kind: str) -> float | None:

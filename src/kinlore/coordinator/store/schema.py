@@ -1,5 +1,7 @@
 """The tables as they are now. `migrations/` creates them, and a test holds the two equal."""
 
+import secrets
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -102,6 +104,7 @@ agents = Table(
     Column("metrics", JSON),  # Of its learning.
     Column("scores", JSON),  # To show: of its own generation's ranking, or a winner's fresh ones.
     Column("ranking", JSON),  # To compare: of the latest ranking that it played in.
+    Column("corpus", Text),  # The hash of what it was given to imitate. Empty: none. None: unknown.
     UniqueConstraint("study_id", "name"),
     Index("agents_by_generation", "study_id", "generation"),
 )
@@ -127,6 +130,7 @@ discoveries = Table(
     UniqueConstraint("study_id", "digest"),
     Index("discoveries_by_origin", "study_id", "origin"),
     Index("discoveries_by_return", "study_id", "total"),
+    Index("discoveries_by_seed", "study_id", "seed"),
 )
 
 # The part of the corpus that scouts go on from: seeds whose search is unfinished.
@@ -235,13 +239,22 @@ accounts = Table(
     "accounts",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("name", Text, nullable=False, unique=True),
+    Column("name", Text, nullable=False, unique=True),  # The operator's. It never changes.
     Column("created_at", Float, nullable=False),
     zero("strikes", Float),
     zero("barred_until", Float),  # A quarantine ends; a ban does not.
     Column("reason", Text),
     Column("login", Text),  # A keyed hash of the e-mail address that a volunteer signed up with.
     Column("wishes", JSON),
+    Column("public_name", Text),  # Once its owner has confirmed one.
+    Column("address", Text),  # Encrypted. Unknown for an older account, until it signs in.
+    Column("salt", Text),  # New with each password.
+    Column("password", Text),  # The digest of the token that the password gives, if known.
+    Column("cpid", Text, default=lambda: secrets.token_hex(16)),  # BOINC's internal one.
+    zero("exported", Boolean),  # Whether its owner consents to the statistics export.
+    zero("shows_hosts", Boolean),  # Whether that may say which hosts are its own.
+    Column("team_id", Integer),
+    Column("joined_with", JSON),  # Its credit when it joined, which is not the team's.
     Index("accounts_by_login", "login", unique=True),
 )
 
@@ -250,6 +263,8 @@ tokens = Table(
     metadata,
     Column("digest", Text, primary_key=True),
     owner("accounts", "account_id"),
+    Column("weak_digest", Text),  # Of its weak key, once that has been shown.
+    Index("tokens_by_weak_digest", "weak_digest"),
 )
 
 hosts = Table(
@@ -269,6 +284,9 @@ hosts = Table(
     zero("recent_credit", Float),  # For a day, as of `credited_at`.
     zero("credited_at", Float),
     Column("differs", Text),  # JSON: the studies whose environment behaves otherwise there.
+    zero("created_at", Float),
+    # For how long after `seen_at` it counts as online.
+    Column("online_seconds", Float, nullable=False, server_default="660"),
     UniqueConstraint("identity", "account_id"),
     Index("hosts_by_account", "account_id"),
 )
@@ -302,6 +320,7 @@ boinc_hosts = Table(
     Column("cpid", Text, nullable=False),
     Column("sequence", BigInteger, nullable=False),  # Of its last request.
     Column("apps", JSON),  # The versions that it has been sent.
+    Column("hardware", JSON),  # Under the names that the statistics export uses.
 )
 
 apps = Table(
@@ -310,4 +329,112 @@ apps = Table(
     Column("version", Integer, primary_key=True),
     zero("withdrawn", Boolean),
     Column("build", JSON, nullable=False),
+)
+
+# Who found the discoveries in an agent's `corpus`. It outlasts both them and their file.
+corpus_finders = Table(
+    "corpus_finders",
+    metadata,
+    owner("studies", "study_id"),
+    Column("corpus", Text, nullable=False),
+    Column("discoveries", Integer, nullable=False),
+    Column("finders", JSON, nullable=False),
+    PrimaryKeyConstraint("study_id", "corpus"),
+)
+
+# A design study's problems, each with its best discovery.
+design_problems = Table(
+    "design_problems",
+    metadata,
+    owner("studies", "study_id"),
+    Column("seed", BigInteger, nullable=False),
+    Column("name", Text),
+    zero("solved", Boolean),
+    Column("discovery_id", Integer),
+    Column("record_id", Integer),
+    Column("drawing", LargeBinary),  # zlib, of SVG.
+    zero("steps", BigInteger),  # That units have been given for it.
+    PrimaryKeyConstraint("study_id", "seed"),
+)
+
+# Each discovery that was its problem's best when it was replayed.
+design_records = Table(
+    "design_records",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    owner("studies", "study_id"),
+    Column("seed", BigInteger, nullable=False),
+    Column("total", Float, nullable=False),
+    Column("solved", Boolean, nullable=False),
+    Column("solution", Text),
+    Column("finder", Text),
+    Column("attempt_id", Integer),
+    Column("generation", Integer, nullable=False),
+    Column("env_steps", BigInteger, nullable=False),
+    Column("seconds", Float, nullable=False),
+    Index("design_records_by_problem", "study_id", "seed"),
+)
+
+# What a design study has learned of which edits pay.
+design_models = Table(
+    "design_models",
+    metadata,
+    owner("studies", "study_id", primary_key=True),
+    Column("arrays", LargeBinary, nullable=False),
+)
+
+teams = Table(
+    "teams",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("folded_name", Text, nullable=False, unique=True),  # Names differ in more than case.
+    Column("description", Text, nullable=False),
+    Column("url", Text, nullable=False),
+    Column("is_open", Boolean, nullable=False),
+    Column("founder_id", Integer),
+    Column("created_at", Float, nullable=False),
+    zero("credit", Float),  # These three are what its former members earned for it.
+    zero("recent_credit", Float),
+    zero("credited_at", Float),
+    sqlite_autoincrement=True,
+)
+
+# A browser that is signed in. It ends with the token that began it.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("token", Text, ForeignKey("tokens.digest", ondelete="CASCADE"), nullable=False),
+    Column("expires_at", Float, nullable=False),
+    Index("sessions_by_token", "token"),
+)
+
+# Accounts and hosts that statistics sites should drop. Their ids are never used again.
+deletions = Table(
+    "deletions",
+    metadata,
+    Column("kind", Text, primary_key=True),  # accounts or hosts
+    Column("id", Integer, primary_key=True),
+    Column("cpid", Text),  # If it was exported.
+    Column("deleted_at", Float, nullable=False),
+)
+
+# The bans and quarantines of deleted accounts and hosts, until those come back.
+bans = Table(
+    "bans",
+    metadata,
+    Column("digest", Text, primary_key=True),  # Of an account's login, or a host's identity.
+    Column("barred_until", Float, nullable=False),
+    Column("reason", Text),
+)
+
+news = Table(
+    "news",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("title", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("created_at", Float, nullable=False),
+    sqlite_autoincrement=True,
 )

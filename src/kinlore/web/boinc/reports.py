@@ -113,5 +113,8 @@ def _client_failure(report: Element) -> tuple[Failure, Evidence]:
         log=log[-MAX_LOG_CHARACTERS:],
         cpu_seconds=min(abs(number(report, "final_cpu_time")), 1e12),
         wall_seconds=min(abs(number(report, "final_elapsed_time")), 1e12),
+        peak_resident=int(abs(number(report, "final_peak_working_set_size"))),
+        peak_committed=int(abs(number(report, "final_peak_swap_size"))),
+        peak_disk=int(abs(number(report, "final_peak_disk_usage"))),
     )
     return Failure.of(cause, message), evidence

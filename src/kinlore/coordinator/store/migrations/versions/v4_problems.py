@@ -1,4 +1,4 @@
-"""Which environment a study's scores are of, rankings apart from fresh scores, and imports."""
+"""Fingerprints, rankings apart from fresh scores, imports, design studies, and the community."""
 
 import hashlib
 import json
@@ -24,6 +24,9 @@ def upgrade() -> None:
     op.execute("UPDATE agents SET ranking = scores")
     _recover_rankings()
     _freeze_units()
+    _add_study_tables()
+    _add_community_columns()
+    _add_community_tables()
 
 
 def _recover_rankings() -> None:
@@ -61,3 +64,117 @@ def _freeze_units() -> None:
         digest = hashlib.sha256(document.encode()).hexdigest()[:16]
         run("INSERT INTO frozen_settings VALUES (?, ?, ?)", (row["id"], digest, document))
         run("UPDATE units SET frozen = ? WHERE study_id = ?", (digest, row["id"]))
+
+
+def _add_study_tables() -> None:
+    op.add_column("agents", sa.Column("corpus", sa.Text))
+    op.create_index("discoveries_by_seed", "discoveries", ["study_id", "seed"])
+    op.create_table(
+        "corpus_finders",
+        owner("studies", "study_id"),
+        sa.Column("corpus", sa.Text, nullable=False),
+        sa.Column("discoveries", sa.Integer, nullable=False),
+        sa.Column("finders", sa.JSON, nullable=False),
+        sa.PrimaryKeyConstraint("study_id", "corpus"),
+    )
+    op.create_table(
+        "design_problems",
+        owner("studies", "study_id"),
+        sa.Column("seed", sa.BigInteger, nullable=False),
+        sa.Column("name", sa.Text),
+        zero("solved", sa.Boolean),
+        sa.Column("discovery_id", sa.Integer),
+        sa.Column("record_id", sa.Integer),
+        sa.Column("drawing", sa.LargeBinary),
+        zero("steps", sa.BigInteger),
+        sa.PrimaryKeyConstraint("study_id", "seed"),
+    )
+    op.create_table(
+        "design_records",
+        sa.Column("id", sa.Integer, primary_key=True),
+        owner("studies", "study_id"),
+        sa.Column("seed", sa.BigInteger, nullable=False),
+        sa.Column("total", sa.Float, nullable=False),
+        sa.Column("solved", sa.Boolean, nullable=False),
+        sa.Column("solution", sa.Text),
+        sa.Column("finder", sa.Text),
+        sa.Column("attempt_id", sa.Integer),
+        sa.Column("generation", sa.Integer, nullable=False),
+        sa.Column("env_steps", sa.BigInteger, nullable=False),
+        sa.Column("seconds", sa.Float, nullable=False),
+        sa.Index("design_records_by_problem", "study_id", "seed"),
+    )
+    op.create_table(
+        "design_models",
+        owner("studies", "study_id", primary_key=True),
+        sa.Column("arrays", sa.LargeBinary, nullable=False),
+    )
+
+
+def _add_community_columns() -> None:
+    """No name that is stored so far has been confirmed by its owner."""
+    for name in ("public_name", "address", "salt", "password", "cpid"):
+        op.add_column("accounts", sa.Column(name, sa.Text))
+    op.add_column("accounts", zero("exported", sa.Boolean))
+    op.add_column("accounts", zero("shows_hosts", sa.Boolean))
+    op.add_column("accounts", sa.Column("team_id", sa.Integer))
+    op.add_column("accounts", sa.Column("joined_with", sa.JSON))
+    op.execute("UPDATE accounts SET cpid = lower(hex(randomblob(16)))")
+    op.add_column("tokens", sa.Column("weak_digest", sa.Text))
+    op.create_index("tokens_by_weak_digest", "tokens", ["weak_digest"])
+    op.add_column("hosts", zero("created_at", sa.Float))
+    op.execute(
+        "UPDATE hosts SET created_at ="
+        " coalesce((SELECT min(started_at) FROM attempts WHERE host_id = hosts.id), seen_at)"
+    )
+    online = sa.Column("online_seconds", sa.Float, nullable=False, server_default="660")
+    op.add_column("hosts", online)
+    op.add_column("boinc_hosts", sa.Column("hardware", sa.JSON))
+
+
+def _add_community_tables() -> None:
+    op.create_table(
+        "teams",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("folded_name", sa.Text, nullable=False, unique=True),
+        sa.Column("description", sa.Text, nullable=False),
+        sa.Column("url", sa.Text, nullable=False),
+        sa.Column("is_open", sa.Boolean, nullable=False),
+        sa.Column("founder_id", sa.Integer),
+        sa.Column("created_at", sa.Float, nullable=False),
+        zero("credit", sa.Float),
+        zero("recent_credit", sa.Float),
+        zero("credited_at", sa.Float),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "sessions",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column(
+            "token", sa.Text, sa.ForeignKey("tokens.digest", ondelete="CASCADE"), nullable=False
+        ),
+        sa.Column("expires_at", sa.Float, nullable=False),
+        sa.Index("sessions_by_token", "token"),
+    )
+    op.create_table(
+        "deletions",
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("cpid", sa.Text),
+        sa.Column("deleted_at", sa.Float, nullable=False),
+    )
+    op.create_table(
+        "bans",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("barred_until", sa.Float, nullable=False),
+        sa.Column("reason", sa.Text),
+    )
+    op.create_table(
+        "news",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("title", sa.Text, nullable=False),
+        sa.Column("text", sa.Text, nullable=False),
+        sa.Column("created_at", sa.Float, nullable=False),
+        sqlite_autoincrement=True,
+    )
