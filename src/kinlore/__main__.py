@@ -1,17 +1,23 @@
 """The `kinlore` command."""
 
+import gc
 import signal
 import sys
+
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # At Python's 700, collecting takes a tenth of start-up.
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         from kinlore.cli.app import run  # Inside the try, as Ctrl-C may come during the imports.
 
         run()
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.freeze()  # Python would otherwise go over every module's objects as it exits.
 
 
 if __name__ == "__main__":

@@ -5,9 +5,9 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from kinlore.base.files import folder_name
+from kinlore.base.files import study_path
 from kinlore.base.formatting import count, duration, number
 from kinlore.coordinator.reports.status import (
     GenerationRecord,
@@ -20,7 +20,15 @@ from kinlore.coordinator.store import corpus_store
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
 
+if TYPE_CHECKING:
+    from kinlore.coordinator.reports.tensorboard_log import TensorBoardLog
+
 _HEARTBEAT_SECONDS = 15.0
+_EXTENDED_BY = {
+    "env_steps": "A larger env_steps",
+    "stop_at": "A stricter stop_at, or stop_at=null,",
+    "max_seconds": "A larger max_seconds",
+}
 _ACTIVITIES = {
     "survey": "surveying random play",
     "learn": "learning",
@@ -28,6 +36,7 @@ _ACTIVITIES = {
     "evaluate": "evaluating",
     "rescore": "scoring the best agent",
     "score": "scoring the best agent",
+    "confirm": "confirming the best agent's score",
 }
 
 
@@ -73,22 +82,20 @@ class _Speeds:
 
 class Monitor:
     def __init__(self, workspace: Workspace, ids: Sequence[int], where: str, view: View) -> None:
-        from kinlore.coordinator.reports.tensorboard_log import TensorBoardLog
-
         self._workspace, self._view = workspace, view
         self._logs: dict[int, TensorBoardLog] = {}
+        self._shown: dict[int, int] = {}  # The last generation of each study.
         self._speeds: dict[int, _Speeds] = {}
         self._warned: set[str] = set()
         with workspace.database.reading() as connection:
             for study in (Study.by_id(workspace, connection, study_id) for study_id in ids):
-                self._logs[study.id] = TensorBoardLog(workspace.logs / folder_name(study.name))
-                self._logs[study.id].add(read_generations(study))
+                self._shown[study.id] = study.row.generation
                 self._speeds[study.id] = _Speeds(study.row.env_steps)
                 view.begin(read_status(study), where)
 
     def report(self) -> None:
         with self._workspace.database.reading() as connection:
-            own = [Study.by_id(self._workspace, connection, study_id) for study_id in self._logs]
+            own = [Study.by_id(self._workspace, connection, study_id) for study_id in self._shown]
             studies = list(map(self._progress, own))
         for warning in (warning for study in studies for warning in study.status.warnings):
             if warning not in self._warned:
@@ -96,10 +103,19 @@ class Monitor:
                 self._view.warn(warning)
         self._view.show(studies)
 
+    def _log_of(self, study: Study) -> "TensorBoardLog":
+        """TensorBoard is slow to import, so that waits until the slots have work."""
+        from kinlore.coordinator.reports.tensorboard_log import TensorBoardLog
+
+        if study.id not in self._logs:
+            self._logs[study.id] = TensorBoardLog(study_path(self._workspace.logs, study.name))
+        return self._logs[study.id]
+
     def _progress(self, study: Study) -> Progress:
-        status, log = read_status(study), self._logs[study.id]
-        closed = read_generations(study, after=log.written)
-        log.add(closed)
+        status, closed = read_status(study), read_generations(study, after=self._shown[study.id])
+        self._shown[study.id] = status.generation
+        log = self._log_of(study)
+        log.add(read_generations(study, after=log.written))
         steps = status.env_steps + steps_under_way(study)
         searching = study.row.phase in ("survey", "scout", "verify")
         speeds = self._speeds[study.id]
@@ -108,6 +124,9 @@ class Monitor:
         rate = speeds.rate(searching) or speeds.rate(not searching)
         steady_rate = speeds.rate(searching=study.settings.only_scouts)
         left = max(0, status.budget - steps) / steady_rate if steady_rate else None
+        if status.max_seconds is not None:
+            time_left = max(0.0, status.max_seconds - status.seconds)
+            left = time_left if study.settings.open_budget else min(time_left, left or time_left)
         return Progress(status, _activity(study), steps, rate, left, closed)
 
 
@@ -170,7 +189,12 @@ def _print(line: str) -> None:
 
 
 def opening_line(status: Status, where: str) -> str:
-    if status.state == "done":
-        return f"The study {status.name} is done already. A larger env_steps extends it."
+    if status.ended_by:
+        how = _EXTENDED_BY[status.ended_by]
+        return f"The study {status.name} is done already. {how} extends it."
     verb = f"Resuming at {count(status.env_steps)} steps:" if status.env_steps else "Starting"
-    return f"{verb} {status.name}, {status.env} for {count(status.budget)} steps on {where}."
+    length = f"{count(status.budget)} steps"
+    if status.max_seconds is not None:
+        length = f"at most {duration(status.max_seconds)}"
+    until = "" if status.stop_at is None else f", or until it scores {status.stop_at:g}"
+    return f"{verb} {status.name}, {status.env} for {length} on {where}{until}."

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from kinlore.api.callback import Callback, calling_back
 from kinlore.api.demonstrations import read_demonstrations
 from kinlore.api.earlier import given_for
 from kinlore.api.locate import locate
@@ -26,6 +27,7 @@ from kinlore.engines.code_archive import pack_code
 from kinlore.engines.local import run_locally
 from kinlore.envs.batch import EnvRecipe
 from kinlore.worker.host_info import package_versions
+from kinlore.worker.slot_process import keep_spares, spare_processes
 from kinlore.worker.standalone import Prober, check_device_alone, probe_alone
 
 MAX_WORKERS = 1024
@@ -48,25 +50,32 @@ def train(
     quiet: bool = False,
     engine: str = "local",
     address: str | None = None,
+    callback: Callback | None = None,
 ) -> Status:
     """Run a study to its end, and return its status. The same call again resumes it.
 
     `study` is a preset, a Gymnasium id, `module:Id`, `module:function` or a YAML file.
     `settings` may be nested or dotted, `start_from` is an exported agent, and `demonstrations`
-    a corpus file. Raises InputError for a wrong request, and WorkError if the study fails.
-    With `quiet`, only warnings are printed.
+    a corpus file or a policy as `module:function`. With `quiet`, only warnings are printed.
+    `callback` gets the status after each generation, and pauses the study by returning False.
+    Raises InputError for a wrong request, and WorkError if the study fails.
     The engine "ray" uses the cluster that this process has joined, or that at `address`.
     """
     check_engine(engine, address)
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function of the status, not {brief(callback)}.")
     request, view = read_request(study, settings, seed), PlainLines(quiet=quiet)
     if request.notice:
         view.warn(request.notice)
     start, shown = (None if file is None else Path(file) for file in (start_from, demonstrations))
-    submissions = apply(
-        request, Path(workspace), name=name, tags=tags, start_from=start, demonstrations=shown
-    )
+    path = Path(workspace)
     try:
-        (status,) = run_studies(submissions, Path(workspace), workers, view, engine, address)
+        with spare_processes():
+            submissions = apply(
+                request, path, name=name, tags=tags, start_from=start, demonstrations=shown,
+                slots=slots_here(workers, engine),
+            )  # fmt: skip
+            (status,) = run_studies(submissions, path, workers, view, engine, address, callback)
     except KeyboardInterrupt as interruption:
         interruption.add_note("The work so far is kept. The same call resumes it.")
         raise
@@ -84,8 +93,12 @@ def apply(
     seeds: Sequence[int] = (),
     start_from: Path | None = None,
     demonstrations: Path | None = None,
+    slots: int = 0,
 ) -> list[Submission]:
-    """Check a request against its environment, and return a study for each seed. Writes nothing."""
+    """Check a request against its environment, and return a study for each seed. Writes nothing.
+
+    `slots` says how many will run them here, so that their processes can start meanwhile.
+    """
     tags = (tags,) if isinstance(tags, str) else tuple(tags)
     if len(tags) > MAX_TAGS:
         raise InputError(f"A study takes up to {MAX_TAGS} tags, not {len(tags)}.")
@@ -98,9 +111,15 @@ def apply(
     if name is not None:
         check_label("name", name)
     source = locate(unresolved, request.folder, workspace)
+    spares = min(slots, 1 if unresolved.plain_ppo else unresolved.population.size * len(variants))
+    keep_spares(max(spares, 1))
     with Prober() as prober:
         probe, versions = prober.probe(unresolved, source), package_versions()
         problem = identify(prober, unresolved, source, probe, workspace)
+        # The user's own code gets a new process, where no hook notes the files that it opens.
+        if not problem.fingerprint.files:
+            prober.release()
+    keep_spares(spares)
     start = founder.start(probe.facts, unresolved.env) if founder else None
     origin = {"--from": start.blob} if start else {}
     if founder:
@@ -128,6 +147,7 @@ def apply(
                 start=start,
                 demonstrations=shown.discoveries if shown else (),
                 remarks=shown.warnings if shown else (),
+                preset_stop=request.preset_stop,
             )
         )
     return submissions
@@ -169,9 +189,14 @@ def check_workers(workers: int | None) -> None:
         )
 
 
+def slots_here(workers: int | None, engine: str = "local") -> int:
+    check_workers(workers)
+    return (workers or min(system.usable_cores(), MAX_WORKERS)) * (engine == "local")
+
+
 def run_studies(
     submissions: Sequence[Submission], path: Path, workers: int | None, view: View,
-    engine: str = "local", address: str | None = None,
+    engine: str = "local", address: str | None = None, callback: Callback | None = None,
 ) -> list[Status]:  # fmt: skip
     check_workers(workers)
     first = submissions[0]
@@ -189,13 +214,14 @@ def run_studies(
             ids = [study_id for study_id, _ in submitted]
             for remark in dict.fromkeys(remark for _, remarks in submitted for remark in remarks):
                 view.warn(remark)
-            run(workspace, ids)
+            with calling_back(workspace, callback):
+                run(workspace, ids)
         with workspace.database.reading() as connection:
             return [read_status(Study.by_id(workspace, connection, study_id)) for study_id in ids]
 
 
 def _here(first: Submission, workers: int | None, view: View) -> _Run:
-    slots, learner = workers or min(system.usable_cores(), MAX_WORKERS), first.settings.learner
+    slots, learner = slots_here(workers), first.settings.learner
     if learner.device.startswith("cuda"):
         check_device_alone(EnvRecipe(first.settings, first.source, first.probe.facts))
     if learner.processes > slots:

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import charset_normalizer
-
 from kinlore.base.errors import InputError
 
 # What editors and shells write. Among all encodings, a short text in cp1252 is taken for another.
@@ -26,6 +24,8 @@ def read_text(path: Path, max_bytes: int, *, lossy: bool = False) -> str:
     text = data.decode(errors="replace")
     # UTF-8 is taken at its word: by its score, the library reads a row of symbols as cp1252.
     if "\0" in text or text.encode() != data:
+        import charset_normalizer  # Slow to import, and seldom needed.
+
         if match := charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best():
             text = str(match)
         elif not lossy:

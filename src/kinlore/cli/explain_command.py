@@ -63,7 +63,7 @@ def _record_rows(record: "Evidence") -> list[list[str]]:
     rows = [] if record.exit_status is None else [["Its slot", describe_exit(record.exit_status)]]
     rows.append(["Time", f"CPU {record.cpu_seconds:,.1f} s in {record.wall_seconds:,.1f} s"])
     peaks = f"{size(record.peak_resident)} resident, {size(record.peak_committed)} committed"
-    rows.append(["Peak memory", peaks])
+    rows.append(["Peak memory", peaks if record.peak_resident else "not measured"])
     if samples := record.samples:
         least = [f"{size(min(sample.free_memory for sample in samples))} of memory"]
         least.append(f"{size(min(sample.free_disk for sample in samples))} of disk")

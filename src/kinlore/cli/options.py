@@ -56,5 +56,9 @@ StartFrom = Annotated[
     Path | None, Option("--from", metavar="FILE", help="Start from an exported agent.")
 ]
 Demonstrations = Annotated[
-    Path | None, Option(metavar="FILE", help="A corpus file of episodes to imitate.")
+    Path | None,
+    Option(
+        metavar="FILE|MODULE:FUNCTION",
+        help="Episodes to imitate: a corpus file, or your own policy function.",
+    ),
 ]

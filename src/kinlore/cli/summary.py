@@ -23,6 +23,10 @@ def describe_state(status: Status) -> str:
     if status.state == "paused":
         how = "'kinlore resume'" if status.served else "the same train command"
         return f"paused; {how} resumes it"
+    if status.ended_by == "stop_at":
+        return f"done; it reached stop_at, {status.stop_at:g}"
+    if status.ended_by == "max_seconds":
+        return f"done; it reached max_seconds, {status.max_seconds:g}"
     waits = status.state == "running" and status.served and not status.fleet.server_running
     return "running, once 'kinlore serve' is" if waits else status.state
 

@@ -1,6 +1,7 @@
 """`train` and `config`. Like the other commands they import late, so that `--help` is quick."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +24,7 @@ from kinlore.cli.options import (
 from kinlore.cli.output import emit, say
 
 if TYPE_CHECKING:
+    from kinlore.api.progress import View
     from kinlore.coordinator.dispatch.submission import Submission
 
 _MOST_SEEDS = 100
@@ -51,16 +53,19 @@ def train(
 ) -> None:
     """Run a study to its end. The same command again resumes it; a larger env_steps extends it."""
     try:
-        from kinlore.api.training import check_engine, run_studies
-        from kinlore.cli.live import open_view
-        from kinlore.cli.summary import describe_status, next_steps
+        from kinlore.worker.slot_process import spare_processes
 
-        check_engine(engine, address)
-        submissions = read_submissions(
-            study, assignments, seed, seeds, name, tags, start_from, demonstrations, workspace
-        )
-        with open_view() as view:
-            statuses = run_studies(submissions, workspace, workers, view, engine, address)
+        with spare_processes():
+            from kinlore.api.training import check_engine, run_studies, slots_here
+            from kinlore.cli.summary import describe_status, next_steps
+
+            check_engine(engine, address)
+            submissions = read_submissions(
+                study, assignments, seed, seeds, name, tags, start_from, demonstrations, workspace,
+                slots_here(workers, engine),
+            )  # fmt: skip
+            with _open_view() as view:
+                statuses = run_studies(submissions, workspace, workers, view, engine, address)
     except KeyboardInterrupt:
         from kinlore.base.platform.system import shell_line
 
@@ -113,7 +118,7 @@ def config(
 def read_submissions(
     study: str, assignments: list[str] | None, seed: int | None, seeds: str | None,
     name: str | None, tags: list[str] | None, start_from: Path | None,
-    demonstrations: Path | None, workspace: Path,
+    demonstrations: Path | None, workspace: Path, slots: int = 0,
 ) -> "list[Submission]":  # fmt: skip
     from kinlore.api.training import apply
     from kinlore.config.request import parse_assignments, read_request
@@ -132,7 +137,18 @@ def read_submissions(
         seeds=_parse_seeds(seeds),
         start_from=start_from,
         demonstrations=demonstrations,
+        slots=slots,
     )
+
+
+def _open_view() -> "AbstractContextManager[View]":
+    from kinlore.api.progress import PlainLines
+
+    if not (sys.stderr and sys.stderr.isatty()):
+        return nullcontext(PlainLines())
+    from kinlore.cli.live import open_view
+
+    return open_view()
 
 
 def _parse_seeds(text: str | None) -> list[int]:

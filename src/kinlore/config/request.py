@@ -10,7 +10,7 @@ from kinlore.base.errors import InputError, brief, suggestion
 from kinlore.config import pytorchrl
 from kinlore.config.atari import current_id, implied_by_id
 from kinlore.config.keys import add_once, flatten
-from kinlore.config.presets import PRESETS
+from kinlore.config.presets import PRESETS, keeps_own_stop
 from kinlore.config.study_file import read_study_file, read_value
 
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
@@ -23,6 +23,7 @@ class Request:
     folder: Path | None = None  # A study file's folder, where its modules may be too.
     notice: str | None = None  # For a PyTorchRL file: what was left out.
     earlier: dict[str, Any] | None = None  # What `given` was to the release that misread it.
+    preset_stop: bool = False  # Whether `stop_at` is a preset's, and not the user's.
 
 
 def read_request(
@@ -42,7 +43,9 @@ def read_request(
     if seed is not None:
         add_once(overrides, {"seed": seed})
     if study in PRESETS:
-        return Request(study, PRESETS[study] | overrides)
+        kept = keeps_own_stop(study, overrides)
+        preset = {key: value for key, value in PRESETS[study].items() if kept or key != "stop_at"}
+        return Request(study, preset | overrides, preset_stop=kept)
     path = Path(study)
     if path.suffix.lower() in _FILE_SUFFIXES or os.path.isfile(study):  # noqa: PTH113 (never raises)
         return _read_file(path, overrides)

@@ -18,8 +18,8 @@ from kinlore.config.values import untagged
 
 # These may change while a study stays the same study.
 ADJUSTABLE = (
-    *("env_steps", "stall_seconds", "keep_checkpoints", "description"),
-    *("slice_seconds", "lease_seconds", "share_arguments"),
+    *("env_steps", "stop_at", "max_seconds", "open_budget", "stall_seconds", "keep_checkpoints"),
+    *("description", "slice_seconds", "lease_seconds", "share_arguments"),
 )
 
 _EXPECTED = {
@@ -43,6 +43,8 @@ def check(given: Mapping[str, Any]) -> Settings:
 
 def resolve(given: Mapping[str, Any], facts: EnvFacts) -> Settings:
     chosen = defaults.for_environment(facts, given.get("learner.algorithm")) | dict(given)
+    if given.get("max_seconds") is not None and "env_steps" not in given:
+        chosen.setdefault("open_budget", True)
     if check(chosen).plain_ppo:
         chosen |= defaults.PLAIN_PPO
     return check(defaults.from_other_settings(check(chosen)) | chosen)

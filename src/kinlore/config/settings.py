@@ -11,7 +11,9 @@ from pydantic import (
     Strict,
     StrictBool,
     StringConstraints,
+    ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
@@ -26,9 +28,14 @@ Whole = Annotated[int, Strict(), BeforeValidator(numbers.count)]
 Real = Annotated[float, Strict(), AllowInfNan(False), BeforeValidator(numbers.real)]
 Seconds = Annotated[float, Strict(), AllowInfNan(False), BeforeValidator(numbers.seconds)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=300)]
+Seed = Annotated[Whole, Field(ge=0, le=2**63 - 1)]
 
 BUILT_IN_METRICS = ("return", "success", "length")
 MAX_ROLLOUT = 2**22
+MAX_ENV_STEPS, MAX_GENERATIONS, MAX_PROBLEMS = 10**15, 1_000_000, 10_000
+
+_ProblemCount = Annotated[Whole, Field(ge=1, le=MAX_PROBLEMS)]
+_ProblemSeeds = Annotated[tuple[Seed, ...], Field(min_length=1, max_length=MAX_PROBLEMS)]
 
 
 class Hyperparameters(Record):
@@ -152,7 +159,7 @@ def _read_mutation(name: str, given: Any) -> Mutation:
 
 class Population(Record):
     size: Whole = Field(4, ge=1, le=10_000)
-    generations: Whole = Field(1, ge=1, le=1_000_000)
+    generations: Whole = Field(1, ge=1, le=MAX_GENERATIONS)
     selection: StrictBool = True
     merge: StrictBool = True
     replace_fraction: Real = Field(0.25, ge=0, lt=1)
@@ -217,8 +224,13 @@ class EnvSettings(Record):
 
 
 class Settings(EnvSettings):
-    seed: Whole = Field(0, ge=0, le=2**63 - 1)
-    env_steps: Whole = Field(1_000_000, ge=1, le=10**15)
+    seed: Seed = 0
+    objective: Literal["policy", "discovery"] = "policy"
+    problems: _ProblemCount | _ProblemSeeds | None = None
+    env_steps: Whole = Field(1_000_000, ge=1, le=MAX_ENV_STEPS)
+    stop_at: Real | None = None
+    max_seconds: Seconds | None = Field(None, gt=0, le=10**9)
+    open_budget: StrictBool = False
     max_episode_steps: Whole = Field(5000, ge=1, le=10**9)
     info_keys: tuple[Name, ...] = Field((), max_length=100)
     description: str = Field("", max_length=10_000)
@@ -239,6 +251,28 @@ class Settings(EnvSettings):
     @classmethod
     def _may_be_blank(cls, given: Any, info: ValidationInfo) -> Any:
         return cls.model_fields[str(info.field_name)].default if given is None else given
+
+    @field_validator("problems", mode="wrap")
+    @classmethod
+    def _is_count_or_seeds(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError(
+                f"give a count from 1 to {MAX_PROBLEMS:,} or a list of reset seeds, "
+                f"not {brief(given)}"
+            ) from None
+
+    @model_validator(mode="after")
+    def _suits_its_objective(self) -> Self:
+        if self.problems is not None and self.objective != "discovery":
+            raise ValueError("problems needs objective: discovery")
+        by_return = self.population.metric == "return" and not self.population.minimize
+        if self.stop_at is not None and self.only_scouts and not by_return:
+            raise ValueError("stop_at: a study that only scouts can stop only at a high return")
+        if self.population.metric == "success" and not 0 <= (self.stop_at or 0) <= 1:
+            raise ValueError(f"stop_at: success is a rate from 0 to 1, unlike {self.stop_at:g}")
+        return self
 
     @model_validator(mode="after")
     def _metric_is_measured(self) -> Self:

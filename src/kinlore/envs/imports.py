@@ -9,8 +9,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gymnasium.error import DependencyNotInstalled
-
 from kinlore.base.errors import InputError, KinloreError, WorkError, suggestion
 from kinlore.base.files import PACKAGE_ROOT
 from kinlore.config.environment import Source
@@ -86,6 +84,8 @@ def user_failure(doing: str, error: BaseException) -> WorkError:
 
 @contextmanager
 def user_code(doing: str) -> Iterator[None]:
+    from gymnasium.error import DependencyNotInstalled  # `status` imports this module too.
+
     try:
         yield
     except KinloreError:

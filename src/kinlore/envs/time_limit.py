@@ -3,14 +3,15 @@
 import math
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from gymnasium import Env, Wrapper
-from gymnasium.wrappers import TimeLimit
 
 from kinlore.config.environment import EnvFacts
 from kinlore.config.settings import Settings
+
+if TYPE_CHECKING:  # The coordinator asks for limits too, and has no use for Gymnasium.
+    from gymnasium import Env
 
 _USUAL_LIMIT: int = Settings.model_fields["max_episode_steps"].default
 _ALE_MODULE, _ALE_FRAMES = "ale_py.env", "max_num_frames_per_episode"
@@ -18,6 +19,8 @@ _ALE_MODULE, _ALE_FRAMES = "ale_py.env", "max_num_frames_per_episode"
 
 def layers(env: Any) -> Iterator[Any]:
     """Yield each wrapper, from the outside in, and then the environment itself."""
+    from gymnasium import Wrapper
+
     while isinstance(env, Wrapper):
         yield env
         env = env.env
@@ -32,6 +35,8 @@ def is_minigrid(env: Any) -> bool:
 
 def own_limit(env: Any) -> int | None:
     """Ask the wrappers, since an environment from a factory has no spec."""
+    from gymnasium.wrappers import TimeLimit
+
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
     # BabyAI gives each episode a limit of its own, unless it was made with one.
     if is_minigrid(env) and getattr(env.unwrapped, "fixed_max_steps", True):
@@ -55,7 +60,9 @@ def raised_limit(settings: Settings, facts: EnvFacts) -> int | None:
     return limit if limit and limit > (facts.episode_limit or 0) else None
 
 
-def raise_limit(env: Env[Any, Any], limit: int) -> Env[Any, Any]:
+def raise_limit(env: "Env[Any, Any]", limit: int) -> "Env[Any, Any]":
+    from gymnasium.wrappers import TimeLimit
+
     base: Any = env.unwrapped
     if is_minigrid(env) and not getattr(base, "fixed_max_steps", True):
         base.max_steps, base.fixed_max_steps = limit, True

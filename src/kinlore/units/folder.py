@@ -7,13 +7,15 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from kinlore.base.errors import InputError, WorkError, refuse_newer
-from kinlore.base.files import content_hash, write_atomically
+from kinlore.base.files import content_hash, discard, write_atomically
+from kinlore.base.platform.windows import once_closed
 from kinlore.base.tensors import Array, pack, unpack
 from kinlore.base.text import read_text
 from kinlore.config.yaml_text import parse_yaml, to_yaml
@@ -38,20 +40,21 @@ class UnitFolder:
 
     def fill(self, conf: UnitConf, fetch: Callable[[str], bytes]) -> None:
         """Lay the unit out, keeping the checkpoints of an earlier attempt at the same unit."""
-        text = (_HEADING + to_yaml(conf.plain())).encode()
+        entries = (_entry_text(json.dumps({key: value})) for key, value in conf.plain().items())
+        text = (_HEADING + "".join(entries)).encode()
         if not self._conf.is_file() or self._conf_hash() != _identity(text):
             shutil.rmtree(self.path, ignore_errors=True)
         (self.path / "inputs").mkdir(parents=True, exist_ok=True)
         for blob in dict.fromkeys(conf.task.inputs()):
             (self.path / "inputs" / blob).write_bytes(fetch(blob))
         self._conf.write_bytes(text)
-        self.log.unlink(missing_ok=True)
+        discard(self.log)
         self.clear_output()
 
     def read_conf(self) -> UnitConf:
         if not self._conf.is_file():
             raise InputError(f"{self.path} is not a unit: it has no conf.yaml.")
-        document = parse_yaml(read_text(self._conf, _MAX_CONF_BYTES), str(self._conf), own=True)
+        document = _parse_conf(read_text(self._conf, _MAX_CONF_BYTES), str(self._conf))
         found = document.get("format") if isinstance(document, dict) else None
         refuse_newer(f"The unit {self._conf}", found, UNIT_FORMAT)
         try:
@@ -93,7 +96,7 @@ class UnitFolder:
         return _read_checked(self.output / name, manifest.files[name])
 
     def clear_output(self) -> None:
-        self._manifest.unlink(missing_ok=True)
+        once_closed(lambda: self._manifest.unlink(missing_ok=True))
         _remove_own_files(self.output)
         self.output.mkdir(exist_ok=True)
 
@@ -143,6 +146,26 @@ def _remove_own_files(folder: Path) -> None:
                 file.unlink()
     with contextlib.suppress(OSError):
         folder.rmdir()
+
+
+@lru_cache(maxsize=64)
+def _entry_text(entry: str) -> str:
+    """Most of a conf is the same for all units of a study, and YAML is slow to write and read."""
+    return to_yaml(json.loads(entry))
+
+
+@lru_cache(maxsize=8)
+def _parse_common(text: str) -> Any:
+    return parse_yaml(text, "", own=True)
+
+
+def _parse_conf(text: str, origin: str) -> Any:
+    start = text.find("\nsettings:\n") + 1
+    with contextlib.suppress(InputError):  # An edited conf may not come apart there.
+        own, common = parse_yaml(text[:start], origin, own=True), _parse_common(text[start:])
+        if isinstance(own, dict) and isinstance(common, dict) and own.keys().isdisjoint(common):
+            return own | common
+    return parse_yaml(text, origin, own=True)
 
 
 def _identity(conf: bytes) -> str:

@@ -1,6 +1,7 @@
 """Name a failure's cause from the words of a log, as Linux, Windows and the libraries put it."""
 
 import re
+from functools import cache
 
 # Where a line or a log fits several, the first here wins, but for `_BRINGS_ABOUT`.
 _WORDINGS = {
@@ -152,9 +153,6 @@ _BRINGS_ABOUT = {
     "diverged": _OF_THE_GPU,
     "corrupt_file": {"broken_install", "missing_program", "out_of_shared_memory"},
 }
-_SYMPTOMS = {
-    cause: re.compile("|".join(wordings), re.IGNORECASE) for cause, wordings in _WORDINGS.items()
-}
 _WARNING = re.compile(r"^\W*warn(ing)?\b|\w+Warning:|\bRetrying\b", re.IGNORECASE)
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b")
 _FRAME = re.compile(r'\s+File ".*", line \d+')
@@ -180,12 +178,17 @@ def find_cause(log: str) -> tuple[str, str | None]:
     return "unknown", None
 
 
+@cache
+def _symptoms() -> list[tuple[str, re.Pattern[str]]]:
+    return [(cause, re.compile("|".join(each), re.IGNORECASE)) for cause, each in _WORDINGS.items()]
+
+
 def _without_consequences(lines: list[str]) -> dict[str, str]:
     """Return each cause with the first line that shows it."""
     causes: dict[str, str] = {}
     consequences: set[str] = set()
     for line in dict.fromkeys(lines):
-        cause = next((name for name, symptom in _SYMPTOMS.items() if symptom.search(line)), None)
+        cause = next((name for name, symptom in _symptoms() if symptom.search(line)), None)
         if cause and cause not in consequences:
             causes.setdefault(cause, line.strip())
             consequences |= _BRINGS_ABOUT.get(cause, set())

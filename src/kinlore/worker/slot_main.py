@@ -1,7 +1,9 @@
 """The program of a slot: take jobs from the worker, one at a time, until the pipe closes."""
 
 import base64
+import contextlib
 import faulthandler
+import gc
 import json
 import os
 import queue
@@ -25,10 +27,14 @@ class _SlotProgram:
     def __init__(self) -> None:
         self._requests, self._replies = child.take_pipes()
         self._jobs: queue.SimpleQueue[tuple[Message, Control]] = queue.SimpleQueue()
-        self._stall_seconds = 0.0
+        self._stall_seconds, self._modules = 0.0, 0
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
+        with contextlib.suppress(Exception):  # The first job will meet it again, and report it.
+            import kinlore.units.runners.probe
+            import kinlore.units.runners.run  # noqa: F401 (loaded while no job waits)
+        gc.freeze()
         while True:
             job, control = self._jobs.get()
             if "retire" in job:
@@ -46,6 +52,14 @@ class _SlotProgram:
             faulthandler.cancel_dump_traceback_later()
             child.print_to(os.devnull)  # Windows cannot move a folder with an open file in it.
             self._send(reply)
+            self._collect_garbage()
+
+    def _collect_garbage(self) -> None:
+        """Between jobs, and without going over the objects of imported modules again."""
+        gc.collect()
+        if len(sys.modules) > self._modules:
+            self._modules = len(sys.modules)
+            gc.freeze()
 
     def _listen(self) -> None:
         control = Control()

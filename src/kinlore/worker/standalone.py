@@ -41,6 +41,9 @@ class Prober:
         self._slot.close()
         self._scratch.cleanup()
 
+    def release(self) -> None:
+        self._slot.release()
+
     def probe(self, settings: Settings, source: Source) -> Probe:
         job = {"call": "probe", "settings": settings.plain(), "source": source.plain()}
         return Probe(**self.run(job, settings.stall_seconds))

@@ -39,6 +39,8 @@ def tick(workspace: Workspace) -> None:
         is_due = _EXPIRED.first(connection, now=now) is not None
         for study in _served(workspace, connection):
             study.count_time()
+            if study.is_out_of_time:
+                advance(study)
             schedule = schedule_of(study.row, study.settings)
             if study.row.round_closes_at is None and (closes_at := schedule.closes_at(study)):
                 study.update(round_closes_at=closes_at)

@@ -13,7 +13,7 @@ from kinlore.coordinator.dispatch import assimilator, transitioner
 from kinlore.coordinator.dispatch.scheduler import Offer, Scheduler
 from kinlore.coordinator.dispatch.study_view import StudyView
 from kinlore.coordinator.dispatch.transitioner import Attempt
-from kinlore.coordinator.schedules.registry import go_on_after_loss
+from kinlore.coordinator.schedules.registry import advance, go_on_after_loss
 from kinlore.coordinator.store import host_store
 from kinlore.coordinator.store.blobs import LostBlob
 from kinlore.coordinator.store.compiled_sql import Prepared
@@ -22,6 +22,7 @@ from kinlore.coordinator.store.maintenance import drop_unused_blobs
 from kinlore.coordinator.store.schema import attempts, studies, units
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
+from kinlore.units.kinds import read_task
 from kinlore.units.kinds.base import Manifest
 from kinlore.units.protocol import (
     INPUT_LOST,
@@ -148,9 +149,13 @@ class WorkspaceCoordinator:
                     later = {"unit_id": row.unit_id, "copy_at": now + _UNTIMED_OVERDUE_SECONDS}
                     _UPDATE_UNIT.run(connection, **later)
             _UPDATE_ATTEMPT.run(connection, **news)
-            if not view.row.served:
-                Study.by_id(self._workspace, connection, row.study_id).count_time()
-            return True
+            if view.row.served:
+                return True
+            study = Study.by_id(self._workspace, connection, row.study_id)
+            study.count_time()
+            if study.is_out_of_time:
+                advance(study)
+            return study.row.state == "running"
 
     def submit(
         self, attempt: int, manifest: Manifest, evidence: Evidence = NO_EVIDENCE
@@ -173,13 +178,14 @@ class WorkspaceCoordinator:
 
     def get_blob(self, attempt: int, blob: str) -> bytes:
         with self._database.reading() as connection:
-            own = self._load(connection, attempt)
-        if own is None or not own.may_still_end or blob not in own.conf.task.inputs():
+            row = self._unended(connection, attempt)
+            unit = row and _UNIT.first(connection, unit_id=row.unit_id)
+        if row is None or unit is None or blob not in read_task(unit.task).inputs():
             raise WorkError("The attempt is over, or has no such input.", "interrupted")
         with contextlib.suppress(LostBlob):
-            return own.study.blobs.get(blob)
+            return self._workspace.blobs(row.study_id).get(blob)
         with self._database.writing() as connection:
-            go_on_after_loss(Study.by_id(self._workspace, connection, own.study.id))
+            go_on_after_loss(Study.by_id(self._workspace, connection, row.study_id))
             if (own := self._load(connection, attempt)) and own.may_still_end:
                 with contextlib.suppress(LostBlob):
                     return own.study.blobs.get(blob)
@@ -192,9 +198,12 @@ class WorkspaceCoordinator:
 
     def wants_blob(self, attempt: int, length: int, blob: str | None = None) -> bool:
         """Say, before it is read, whether a file is of use. Too large a one ends the attempt."""
+        if self._caller.trusted:
+            with self._database.reading() as connection:
+                return self._unended(connection, attempt) is not None
         uploads = self._workspace.uploads(attempt)
-        if not (most := self.most_uploaded(attempt)) or self._caller.trusted:
-            return bool(most)
+        if not (most := self.most_uploaded(attempt)):
+            return False
         # Each file counts for a block at least, or a host could send millions of tiny ones.
         if length + uploads.size(without=blob, least_each=2**16) <= most:
             return True
@@ -228,6 +237,10 @@ class WorkspaceCoordinator:
     def _held(self, connection: Connection, host: HostRow) -> Sequence[Row[Any]]:
         rows, own = _HELD.all(connection, host_id=host.id), self._caller.studies
         return rows if own is None else [row for row in rows if row.study_id in own]
+
+    def _unended(self, connection: Connection, attempt: int) -> Row[Any] | None:
+        row = _own(connection, host_store.find(connection, self._caller), attempt)
+        return row if row and transitioner.may_still_end(row, self._clock()) else None
 
     def _load(self, connection: Connection, attempt: int) -> Attempt | None:
         row = _own(connection, host_store.find(connection, self._caller), attempt)
@@ -294,6 +307,8 @@ class WorkspaceCoordinator:
         study = attempt.study
         if study.row.generation > generation_before or study.row.state == "done":
             drop_unused_blobs(self._workspace, study.id)
+        if study.row.generation > generation_before:
+            self._workspace.on_generation(study.id)
 
 
 def _own(connection: Connection, host: HostRow, attempt: int) -> Row[Any] | None:

@@ -14,9 +14,9 @@ from kinlore.config.environment import Source
 from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.keys import flatten
 from kinlore.config.resolve import ADJUSTABLE
-from kinlore.config.settings import Settings
+from kinlore.config.settings import MAX_GENERATIONS, Settings
 from kinlore.coordinator.dispatch import admin, transitioner
-from kinlore.coordinator.schedules import next_generation
+from kinlore.coordinator.schedules import limits, next_generation
 from kinlore.coordinator.store import corpus_store, problems
 from kinlore.coordinator.store.schema import studies, units
 from kinlore.coordinator.store.study import FIT_PHASE, Study
@@ -25,6 +25,7 @@ from kinlore.corpus.discovery import Discovery
 from kinlore.units.runners.probe import Probe
 
 _GENERATIONS, _SIZE = "population.generations", "population.size"
+_LIMITS = ("stop_at", "max_seconds", "open_budget")
 _LEAST_LENT = select(func.min(studies.c.lent_seconds)).filter_by(state="running", served=True)
 
 
@@ -60,6 +61,7 @@ class Submission:
     start: Start | None = None
     demonstrations: tuple[Discovery, ...] = ()
     remarks: tuple[str, ...] = ()
+    preset_stop: bool = False  # Whether `stop_at` is a preset's, and not the user's.
 
 
 def check_label(what: str, text: str) -> None:
@@ -118,8 +120,9 @@ def submit_study(
     record_verdicts(workspace, connection, problem, submission.source, probe)
     study = Study.by_id(workspace, connection, study_id)
     _adopt(study, problem, probe)
-    settings = _adjusted(study, submission)
-    extended = settings.env_steps > study.settings.env_steps
+    old, settings = study.settings, _adjusted(study, submission)
+    extended = settings.env_steps > old.env_steps
+    extended |= any(getattr(settings, key) != getattr(old, key) for key in _LIMITS)
     study.update(
         settings=settings.plain(),
         tags=list(dict.fromkeys([*study.row.tags, *submission.tags])),
@@ -130,7 +133,7 @@ def submit_study(
     if grows:
         study.update(enlarge_to=size, identity=study.row.identity | {_SIZE: size})
         remarks.append(f"The population grows to {size:,} once the open generation has closed.")
-        if study.row.state == "done":
+        if _has_finished(study):
             next_generation.enlarge_if_asked(study)
     if submission.start:  # On resuming too, which mends a lost one.
         study.blobs.put(submission.start.weights)
@@ -140,7 +143,13 @@ def submit_study(
             "The study is done, so it takes a larger env_steps to use the demonstrations."
         )
     admin.restart(study, "done" if is_done else "running")
+    study.count_time()
     return study_id, [*submission.remarks, *remarks]
+
+
+def _has_finished(study: Study) -> bool:
+    """One that ran out of time is done too, but may have a generation open."""
+    return study.row.state == "done" and study.row.phase == "score"
 
 
 def _refuse_changes(study: Study, submission: Submission, but: Sequence[str]) -> None:
@@ -214,14 +223,20 @@ def _adjusted(study: Study, submission: Submission) -> Settings:
     """Take the adjustable settings, and fit the number of generations to a new budget."""
     old, new = study.settings, submission.settings
     update = {key: getattr(new, key) for key in ADJUSTABLE} | new.arguments
+    if submission.preset_stop and old.stop_at is None:  # It began without one.
+        update["stop_at"] = None
     extra = new.env_steps - old.env_steps
-    if extra == 0 or (extra < 0 and study.row.state == "done"):
+    # An open budget has grown as far as the time allowed.
+    stays = new.open_budget or limits.ended_by(study) == "env_steps"
+    if extra == 0 or (extra < 0 and stays):
         return old.model_copy(update=update | {"env_steps": old.env_steps})
     generations = math.ceil(old.population.generations * new.env_steps / old.env_steps)
     if extra > 0 and _GENERATIONS not in submission.identity:
         more = from_other_settings(old.model_copy(update={"env_steps": extra}))[_GENERATIONS]
         generations = old.population.generations + more
     # A generation under way was sized for the old budget, so one more must follow it.
-    generations = max(generations, study.open_generation + (study.row.state != "done"))
-    population = old.population.model_copy(update={"generations": min(generations, 1_000_000)})
+    generations = max(generations, study.open_generation + (not _has_finished(study)))
+    population = old.population.model_copy(
+        update={"generations": min(generations, MAX_GENERATIONS)}
+    )
     return old.model_copy(update=update | {"population": population})

@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 from kinlore.config.record import Record
 from kinlore.coordinator.reports.host_status import FleetStatus, read_fleet
 from kinlore.coordinator.reports.model_status import ModelStatus, read_models
+from kinlore.coordinator.schedules import limits
 from kinlore.coordinator.store import agent_store, corpus_store, problems
 from kinlore.coordinator.store.agent_store import AgentRow
 from kinlore.coordinator.store.schema import attempts, generations, notices, units
@@ -57,6 +58,9 @@ class Status(Record):
     generations: int
     env_steps: int
     budget: int
+    stop_at: float | None
+    max_seconds: float | None
+    ended_by: limits.Limit | None
     scout_steps: int
     replay_steps: int
     eval_steps: int
@@ -118,6 +122,9 @@ def read_status(study: Study, most_agents: int | None = None) -> Status:
         generations=settings.population.generations,
         env_steps=row.env_steps,
         budget=settings.env_steps,
+        stop_at=settings.stop_at,
+        max_seconds=settings.max_seconds,
+        ended_by=limits.ended_by(study),
         scout_steps=row.scout_steps,
         replay_steps=row.replay_steps,
         eval_steps=row.eval_steps,

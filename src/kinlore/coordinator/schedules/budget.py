@@ -24,10 +24,10 @@ def generation_steps(settings: Settings, spent: int, closed: int) -> int:
     return (settings.env_steps - spent) // max(1, settings.population.generations - closed)
 
 
-def agent_steps(settings: Settings, spent: int, closed: int) -> int:
+def agent_steps(settings: Settings, spent: int, closed: int, most: int | None = None) -> int:
     """Return each agent's steps: whole rollouts, except that the last generation takes the rest."""
     learner = settings.learner
-    steps = generation_steps(settings, spent, closed) // settings.population.size
+    steps = (most or generation_steps(settings, spent, closed)) // settings.population.size
     if closed + 1 < settings.population.generations and steps >= learner.rollout_size:
         return round(steps / learner.rollout_size) * learner.rollout_size
     return max(1, steps // learner.num_envs) * learner.num_envs

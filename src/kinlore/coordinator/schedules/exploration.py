@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from kinlore.base.seeds import TRAINING, consecutive_seeds, derive_seed
-from kinlore.coordinator.schedules import budget
+from kinlore.coordinator.schedules import budget, limits
 from kinlore.coordinator.store import agent_store, corpus_store, frontier_store
 from kinlore.coordinator.store.study import Study
 from kinlore.corpus.random_baseline import Baseline
@@ -39,6 +39,7 @@ def plan_scouts(study: Study) -> bool:
     teams = [places] if settings.corpus.share else [[place] for place in places]
     if settings.only_scouts:
         steps = max(1, budget.generation_steps(settings, row.env_steps, row.generation))
+        steps = limits.fitting_steps(study, steps, "scout", untimed=_FIRST_STEPS)
         for members, share in zip(teams, budget.divide(steps, len(teams)), strict=True):
             _Team(study, members).send(share, wanted=None)
         return True
@@ -46,6 +47,9 @@ def plan_scouts(study: Study) -> bool:
         return False
     allowance_left = budget.scouting_allowance(settings) - row.scout_steps
     left = max(0, min(allowance_left, settings.env_steps - row.env_steps))
+    if not left or not limits.has_time_to_scout(study):
+        return False
+    left = limits.fitting_steps(study, left, "scout", untimed=_FIRST_STEPS)
     shares = zip(teams, budget.divide(left, len(teams)), strict=True)
     return sum(_Team(study, members).send_if_needed(share) for members, share in shares) > 0
 

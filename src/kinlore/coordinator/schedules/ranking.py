@@ -17,6 +17,7 @@ from kinlore.population.pbt.selection import fitness
 from kinlore.units.kinds.evaluate import EvaluateTask
 
 _FINAL_EPISODES_FACTOR = 4
+_FEWEST_TO_CONFIRM = 16
 _RIVALS = 3
 _RANKING_PHASES = ("screen", "evaluate")
 
@@ -31,6 +32,8 @@ def plan_evaluations(study: Study, *, only_merged: bool = False) -> None:
     if only_merged:  # It plays what its siblings did, even if the budget has changed since.
         contenders = [agent_store.of_generation(study, study.open_generation)[-1]]
         seeds = _last_evaluation(study)[1]
+    elif len(contenders) == 1:  # It wins without playing, and its fresh score is its ranking.
+        return
     # A twin's step costs about the same for several agents, and the longest episode sets the pace.
     together = study.facts.twin and not study.settings.learner.network.encoder
     count = math.ceil(len(contenders) / (max(population.group_size, _RIVALS) if together else 1))
@@ -41,7 +44,8 @@ def plan_evaluations(study: Study, *, only_merged: bool = False) -> None:
 def plan_fresh_score(study: Study) -> None:
     """The score that won a ranking flatters the winner, so the reported one is taken afresh."""
     generation, contenders = study.open_generation, _contenders(study)
-    _check_metric(study, contenders)
+    if len(contenders) > 1:
+        _check_metric(study, contenders)
     seeds = _seeds(study, EVALUATION, _episodes(study, generation), generation)
     if generation >= study.settings.population.generations:
         seeds = _final_seeds(study, generation)
@@ -56,10 +60,19 @@ def plan_final_score(study: Study) -> None:
             _add_evaluation(study, [best], seeds)
 
 
+def plan_confirmation(study: Study) -> None:
+    """The score that reached `stop_at` may have been lucky, so the best agent plays more."""
+    generation = study.row.generation
+    count = max(_episodes(study, generation) * _FINAL_EPISODES_FACTOR, _FEWEST_TO_CONFIRM)
+    seeds = _seeds(study, EVALUATION, count, f"confirm {generation}")
+    _add_evaluation(study, [agent_store.find(study, None)], seeds)
+
+
 def record_scores(study: Study, agent: str, episodes: Mapping[str, Sequence[float]]) -> None:
     scores = {name: fmean(values) for name, values in episodes.items()}
     if study.row.phase not in _RANKING_PHASES:
-        agent_store.update(study, agent, scores=scores)
+        ranked = agent_store.find(study, agent).ranking or scores
+        agent_store.update(study, agent, scores=scores, ranking=ranked)
     elif (best := agent_store.best(study)) and best.name == agent:  # It keeps its fresh scores.
         agent_store.update(study, agent, ranking=scores)
     else:
@@ -72,6 +85,8 @@ def close_generation(study: Study) -> None:
     scalars = {"corpus/discoveries": count} | ({"corpus/best_return": best_return} if count else {})
     best = None
     if living := agent_store.of_generation(study, study.open_generation):
+        if len(_contenders(study)) == 1:
+            _check_metric(study, living)
         merging.credit_best_sibling(study)
         best = _winner(study, _contenders(study))
         scalars |= _means("best", [best.scores]) | _means("ranking", [best.ranking])
@@ -94,6 +109,8 @@ def close_generation(study: Study) -> None:
 
 def _winner(study: Study, contenders: Sequence[AgentRow]) -> AgentRow:
     """The first of equals wins, so an older best must beat the living outright."""
+    if len(contenders) == 1:
+        return contenders[0]
     return max(contenders, key=lambda agent: fitness(agent.ranking, study.settings.population))
 
 

@@ -4,6 +4,7 @@
                        ^              |     ^                                       |
                        +--------------+     +---------------------------------------+
 
+A score that reaches `stop_at` is followed by `confirm`, which may end the study.
 A served study screens its agents before it merges them, and then evaluates the merged one.
 Results are taken in the order in which their units were made, so timing decides nothing.
 """
@@ -16,7 +17,7 @@ from sqlalchemy import Row
 
 from kinlore.base.errors import WorkError
 from kinlore.config.settings import Settings
-from kinlore.coordinator.schedules import exploration, merging, next_generation, ranking
+from kinlore.coordinator.schedules import exploration, limits, merging, next_generation, ranking
 from kinlore.coordinator.store import agent_store, corpus_store, frontier_store, problems
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.trust import invalidation
@@ -74,32 +75,34 @@ class Synchronous:
         elif phase == "evaluate":
             ranking.plan_fresh_score(study)
             study.update(phase="rescore")
-        elif phase == "score" and _is_spent(study):
-            study.update(state="done")
+        elif phase == "confirm" and any(_confirms(study, unit) for unit in finished):
+            study.update(state="done", phase="score")
         else:
             if phase == "rescore" or (phase == "verify" and study.settings.only_scouts):
                 ranking.close_generation(study)
                 next_generation.enlarge_if_asked(study)
             study.update(phase=_plan_work(study))
-
-    def closes_at(self, study: Study) -> float | None:
-        return None
-
-    def take_late(self, study: Study, unit: Row[Any], result: Any, attempt: int) -> None:
-        _plan_verification(study, _claims(unit, result, attempt), "quickly")
+            if study.row.phase == "score" and not study.round_units():
+                study.update(state="done")
 
 
-def _is_spent(study: Study) -> bool:
-    settings, row = study.settings, study.row
-    if not row.generation and not settings.only_scouts:
-        return False  # However small the budget, a study ends with an agent.
-    return row.generation >= settings.population.generations or row.env_steps >= settings.env_steps
+def _confirms(study: Study, unit: Row[Any]) -> bool:
+    scores = unit.manifest["episodes"].get(study.settings.population.metric, ())
+    return limits.confirms(study.settings, scores)
 
 
 def _plan_work(study: Study) -> str:
-    if _is_spent(study):
+    if study.is_out_of_time and (study.row.generation or study.settings.only_scouts):
+        return "score"
+    limits.extend_budget(study)
+    if limits.is_spent(study):
         ranking.plan_final_score(study)
         return "score"
+    if study.row.phase != "confirm" and limits.seems_reached(study):
+        if study.settings.only_scouts:
+            return "score"
+        ranking.plan_confirmation(study)
+        return "confirm"
     if exploration.plan_scouts(study):
         return "scout"
     if study.settings.only_scouts:

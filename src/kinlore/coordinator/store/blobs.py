@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 
 from kinlore.base.errors import WorkError
-from kinlore.base.files import content_hash, write_atomically
+from kinlore.base.files import content_hash, discard, write_atomically
 from kinlore.coordinator.store import own_files
 
 
@@ -63,7 +63,7 @@ class BlobStore:
     def keep_only(self, blobs: Container[str]) -> None:
         for file in own_files.blobs_in(self.path):
             if file.name not in blobs:
-                file.unlink(missing_ok=True)
+                discard(file)
 
     def size(self, without: str | None, least_each: int) -> int:
         total = 0

@@ -12,7 +12,7 @@ import sqlalchemy
 from sqlalchemy import Connection
 
 from kinlore.base.errors import InputError, WorkError, refuse_newer
-from kinlore.coordinator.store import database_files
+from kinlore.coordinator.store import database_files, schema
 
 WORKSPACE_FORMAT = 4  # The newest migration's revision.
 _FORMAT = "SELECT version_num FROM alembic_version"
@@ -146,7 +146,9 @@ class Database:
             self._wal = wal
         if found < WORKSPACE_FORMAT:
             with self.writing() as connection:
-                _migrate(connection)
+                # Another process may have made the tables meanwhile.
+                is_new = not sqlalchemy.inspect(connection).get_table_names()
+                (_create if is_new else _migrate)(connection)
 
 
 def is_open_elsewhere(path: Path) -> bool:
@@ -170,6 +172,13 @@ def _set_foreign_log_aside(path: Path) -> None:
 
 def driver_of(connection: Connection) -> sqlite3.Connection:
     return cast(sqlite3.Connection, connection.connection.dbapi_connection)
+
+
+def _create(connection: Connection) -> None:
+    """Make the newest tables at once, and leave the record that Alembic would."""
+    schema.metadata.create_all(connection)
+    connection.exec_driver_sql("CREATE TABLE alembic_version (version_num TEXT PRIMARY KEY)")
+    connection.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (str(WORKSPACE_FORMAT),))
 
 
 def _migrate(connection: Connection) -> None:

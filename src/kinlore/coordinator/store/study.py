@@ -87,16 +87,25 @@ class Study:
     def open_generation(self) -> int:
         return self.row.generation + 1
 
+    @property
+    def is_out_of_time(self) -> bool:
+        limit = self.row.settings.get("max_seconds")
+        return limit is not None and self.row.seconds >= limit
+
     def update(self, **values: Any) -> None:
         self.row = self.connection.execute(_UPDATE, values | {"study_id": self.id}).one()
         for cached in {"settings", "facts"} & set(values) | {"_frozen"}:
             self.__dict__.pop(cached, None)
 
     def count_time(self) -> None:
+        """Once its time is up, a study ends as soon as it has an agent."""
         if self.row.state != "running":
             return
         now = self.workspace.clock()
         self.update(seconds=self.row.seconds + max(0.0, now - self.row.active_at), active_at=now)
+        # The open round stays as it is, in case the study is given more time.
+        if self.is_out_of_time and (self.row.best_agent_id or self.settings.only_scouts):
+            self.update(state="done")
 
     def notify(self, topic: str, text: str) -> None:
         """Tell the researcher something, once for each topic."""

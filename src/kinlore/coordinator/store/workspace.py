@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from kinlore.base import locks
 from kinlore.base.errors import InputError
-from kinlore.base.files import folder_name
+from kinlore.base.files import study_path
 from kinlore.base.outputs import DATABASE_FILE
 from kinlore.base.platform import system
 from kinlore.coordinator.store import own_files
@@ -31,6 +31,8 @@ class Workspace:
         """One that cannot be written is read-only too. Nothing in its folder is then touched."""
         self.path = path.resolve()
         self.clock = clock
+        # Called with a study's id when a worker's result has closed one of its generations.
+        self.on_generation: Callable[[int], None] = lambda study_id: None
         self.units = self.path / "units"
         self.logs = self.path / "tensorboard"
         self._locks = self.path / "locks"
@@ -113,7 +115,7 @@ class Workspace:
             raise read_only_error(self.path)
 
     def _lock(self, study: str) -> Path:
-        return self._locks / f"{folder_name(study)}.lock"
+        return study_path(self._locks, study, ".lock")
 
     def __enter__(self) -> Self:
         return self

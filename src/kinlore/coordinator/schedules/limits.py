@@ -1,0 +1,111 @@
+"""End a study at `stop_at`, and fit its rounds into `max_seconds`.
+
+`Study.count_time` ends a study whose time is up, since every engine comes through it.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import Literal
+
+from kinlore.config.defaults import from_other_settings
+from kinlore.config.settings import MAX_ENV_STEPS, MAX_GENERATIONS, Settings
+from kinlore.coordinator.schedules import budget
+from kinlore.coordinator.store import agent_store, corpus_store
+from kinlore.coordinator.store.study import Study
+
+Limit = Literal["env_steps", "stop_at", "max_seconds"]
+
+_STANDARD_ERRORS = 2
+_TIME_SHARE = 0.7  # Of the time left, for one generation. Its speed is only an estimate.
+
+
+def ended_by(study: Study) -> Limit | None:
+    if study.row.state != "done":
+        return None
+    if study.is_out_of_time:
+        return "max_seconds"
+    return "env_steps" if study.settings.stop_at is None or is_spent(study) else "stop_at"
+
+
+def is_spent(study: Study) -> bool:
+    settings, row = study.settings, study.row
+    if not row.generation and not settings.only_scouts:
+        return False  # However small the budget, a study ends with an agent.
+    return row.generation >= settings.population.generations or row.env_steps >= settings.env_steps
+
+
+def seems_reached(study: Study) -> bool:
+    """Say whether the latest score is at `stop_at`. A discovery's was proved by replay."""
+    settings, best = study.settings, agent_store.best(study)
+    if settings.stop_at is None:
+        return False
+    if settings.only_scouts:
+        score = corpus_store.summary(study)[1]
+    else:
+        score = best.scores.get(settings.population.metric) if best else None
+    return score is not None and confirms(settings, [score])
+
+
+def confirms(settings: Settings, scores: Sequence[float]) -> bool:
+    """Say whether their mean is past `stop_at` by more than luck explains."""
+    if settings.stop_at is None or not scores or not all(map(math.isfinite, scores)):
+        return False
+    error = stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else 0.0
+    mean, sign = fmean(scores), -1 if settings.population.minimize else 1
+    lead = sign * (mean - settings.stop_at) - _STANDARD_ERRORS * error
+    return lead >= -1e-6 * abs(settings.stop_at)  # Rewards may have been summed in float32.
+
+
+def extend_budget(study: Study) -> None:
+    """With `open_budget`, double the budget before its last generation."""
+    settings, row = study.settings, study.row
+    is_last = study.open_generation >= settings.population.generations
+    is_due = is_last or row.env_steps >= settings.env_steps
+    if settings.open_budget and settings.max_seconds and is_due:
+        more = from_other_settings(settings)["population.generations"]
+        _set_budget(study, 2 * settings.env_steps, study.open_generation + more)
+
+
+def agent_steps(study: Study) -> int:
+    """Return each agent's steps in the next generation."""
+    settings, row = study.settings, study.row
+    wanted = budget.generation_steps(settings, row.env_steps, row.generation)
+    one_rollout_each = settings.learner.rollout_size * settings.population.size
+    steps = fitting_steps(study, wanted, "learn", untimed=one_rollout_each)
+    return budget.agent_steps(study.settings, row.env_steps, row.generation, steps)
+
+
+def fitting_steps(study: Study, wanted: int, kind: Literal["learn", "scout"], untimed: int) -> int:
+    """Cut a round's steps to the time left. `untimed` is the most while the speed is unknown."""
+    settings, row = study.settings, study.row
+    if settings.max_seconds is None:
+        return wanted
+    spent = {name: sum(phases.values()) for name, phases in row.time_spent.items()}
+    taken = row.scout_steps if kind == "scout" else row.env_steps - row.scout_steps
+    seconds = spent.get(kind, 0) + spent.get("verify" if kind == "scout" else "evaluate", 0)
+    most = untimed
+    if taken and seconds and row.seconds:
+        units_at_once = sum(spent.values()) / row.seconds
+        share = _TIME_SHARE * (settings.corpus.scout_share if kind == "scout" else 1)
+        most = int(taken / seconds * units_at_once * share * (settings.max_seconds - row.seconds))
+    ends_generation = kind == "learn" or settings.only_scouts
+    if most < wanted and ends_generation:  # It no longer takes the rest, so another must follow.
+        _set_budget(study, settings.env_steps, study.open_generation + 1)
+    return max(1, min(wanted, most))
+
+
+def has_time_to_scout(study: Study) -> bool:
+    """Before the first generation, scouting gets its share of the time, as it does of the steps."""
+    settings, row = study.settings, study.row
+    if settings.max_seconds is None or row.generation:
+        return True
+    return row.seconds < settings.corpus.scout_share * settings.max_seconds
+
+
+def _set_budget(study: Study, env_steps: int, least_generations: int) -> None:
+    settings = study.settings
+    generations = min(max(settings.population.generations, least_generations), MAX_GENERATIONS)
+    population = settings.population.model_copy(update={"generations": generations})
+    update = {"env_steps": min(env_steps, MAX_ENV_STEPS), "population": population}
+    study.update(settings=settings.model_copy(update=update).plain())
