@@ -7,7 +7,7 @@ from support import recipe_for
 from kinlore.base.tensors import pack, unpack
 from kinlore.config.settings import Hyperparameters
 from kinlore.envs.registry import open_batch
-from kinlore.learn.algorithms.imitation import replay_corpus
+from kinlore.learn.algorithms.demonstrations import replay_corpus
 from kinlore.learn.algorithms.trainer import AgentConfig, trainer_class
 from kinlore.learn.device import CPU
 from kinlore.learn.networks.actor_critic import use_one_thread
@@ -26,11 +26,11 @@ def group_for(name, configs, settings=None, compute=CPU):
     use_one_thread()
     recipe = recipe_for(name, SMALL | (settings or {}))
     env = open_batch(recipe, len(configs) * recipe.settings.learner.num_envs)
-    return trainer_class(recipe)(env, configs, compute)
+    return trainer_class(recipe, compute)(env, configs, compute)
 
 
-def trainer_for(name, settings=None, state=None, **hyperparameters):
-    trainer = group_for(name, [config(**hyperparameters)], settings)
+def trainer_for(name, settings=None, state=None, compute=CPU, **hyperparameters):
+    trainer = group_for(name, [config(**hyperparameters)], settings, compute)
     if state:
         trainer.load_states([unpack(state)[0]])
     return trainer

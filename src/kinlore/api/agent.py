@@ -17,6 +17,7 @@ from kinlore.envs.imports import named_modules, split_name
 from kinlore.envs.make import Env, own_registration
 from kinlore.envs.standalone import as_published, make_standalone
 from kinlore.learn.algorithms.trainer import trainer_class
+from kinlore.learn.device import CPU
 from kinlore.learn.networks.actor_critic import on_one_thread
 
 _STOCK_WRAPPERS = ("gymnasium.wrappers", "minigrid.wrappers")
@@ -31,7 +32,7 @@ class Agent:
         self._recipe, self._allowed = saved.header.recipe, allowed
         if encoder := self._recipe.settings.learner.network.encoder:
             self._permit([split_name(encoder)[0]])
-        self._policy = trainer_class(self._recipe).policy(self._recipe, [saved.network])
+        self._policy = trainer_class(self._recipe, CPU).policy(self._recipe, [saved.network])
         self._actions = Actions(self._recipe.facts.action)
         self._rng = np.random.default_rng()
         self.reset()

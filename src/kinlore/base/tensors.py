@@ -1,7 +1,7 @@
 """Named arrays and a JSON header in one safetensors file: the only binary format stored."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,3 +52,11 @@ def check_columns(arrays: Mapping[str, Array], rows: int, **dtypes: type[np.gene
         array = arrays[name]
         if array.shape != (rows,) or array.dtype != dtype or not np.isfinite(array).all():
             raise ValueError(f"its {name} are malformed")
+
+
+def padded(indices: Sequence[Array]) -> Array:
+    """Stack each agent's indices. The shorter repeat their last; an empty one gets zeros."""
+    stacked = np.empty((len(indices), max(map(len, indices))), np.int64)
+    for row, own in zip(stacked, indices, strict=True):
+        row[: len(own)], row[len(own) :] = own, own[-1] if len(own) else 0
+    return stacked

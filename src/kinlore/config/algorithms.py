@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 class Algorithm(NamedTuple):
     trainer: str  # Its subclass of `Trainer`, in kinlore.learn.algorithms.
+    fused_trainer: str | None = None  # Its equal on the fused kernels.
     defaults: Mapping[str, object] = {}  # They win over those that suit the spaces.
     runs_copies: bool = False  # Each of learner.processes runs a whole learner, on a CPU core.
     single_step: bool = False  # One gradient step a rollout, on advantages that are not rescaled.
@@ -13,6 +14,6 @@ class Algorithm(NamedTuple):
 
 _A3C = {"learner.processes": 2, "learner.rollout_steps": 8, "learner.epochs": 1}
 ALGORITHMS = {
-    "ppo": Algorithm("ppo:PPO"),
-    "a3c": Algorithm("ppo:PPO", _A3C, runs_copies=True, single_step=True),
+    "ppo": Algorithm("ppo:PPO", "fused_ppo:FusedPPO"),
+    "a3c": Algorithm("ppo:PPO", "fused_ppo:FusedPPO", _A3C, runs_copies=True, single_step=True),
 }

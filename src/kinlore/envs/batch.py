@@ -164,11 +164,13 @@ class BatchEnv(ABC):
         if len(snapshots) < len(saved_states):
             self._replay_to(rows, saved_states)
             return
-        self._reserve(max(len(saved_state.actions) for saved_state in saved_states))
-        for row, saved_state in zip(rows, saved_states, strict=True):
-            self.seeds[row], self.returns[row] = saved_state.seed, saved_state.total
-            self.lengths[row] = len(saved_state.actions)
-            self._history[row, : len(saved_state.actions)] = saved_state.actions
+        lengths = [len(saved_state.actions) for saved_state in saved_states]
+        self._reserve(max(lengths))
+        self.lengths[rows] = lengths
+        self.seeds[rows] = [saved_state.seed for saved_state in saved_states]
+        self.returns[rows] = [saved_state.total for saved_state in saved_states]
+        for row, length, saved_state in zip(rows.tolist(), lengths, saved_states, strict=True):
+            self._history[row, :length] = saved_state.actions
         with self.recipe.watch.phase("environment"):
             self._restore(rows, snapshots)
 

@@ -9,10 +9,8 @@ from torch.nn import functional
 from kinlore.base.errors import WorkError
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.codec import allocate
+from kinlore.learn.gpu_choice import why_not_worth_a_gpu
 
-# A small network takes a GPU longer to call than a core to compute, unless the batch is large.
-_FEWEST_COPIES = 1024
-_WIDE_LAYER = 512
 _WORKING_BYTES = 2**30  # For weights, activations and the libraries' own use.
 _TOLERANCES = {torch.float32: 5e-3, torch.float16: 2e-2, torch.bfloat16: 0.1}  # TF32 is coarse.
 
@@ -47,7 +45,7 @@ def choose(recipe: EnvRecipe, agents: int) -> Compute:
         return compute
     remark = None
     if learner.device == "auto" and _count_gpus()[0]:
-        compute = _why_not_worth_it(recipe, agents) or _on_gpu(recipe, 0, agents)
+        compute = why_not_worth_a_gpu(recipe, agents) or _on_gpu(recipe, 0, agents)
         if not isinstance(compute, str):
             return compute
         remark = f"The GPU is left alone: {compute}."
@@ -89,21 +87,6 @@ def self_test(compute: Compute) -> str | None:
 
 def try_first_gpu() -> str | None:
     return _why_absent(0) or self_test(Compute(torch.device("cuda", 0)))
-
-
-def _why_not_worth_it(recipe: EnvRecipe, agents: int) -> str | None:
-    learner = recipe.settings.learner
-    if learner.traits.runs_copies:
-        return "A3C runs on CPU cores"
-    copies, shape = agents * learner.num_envs, learner.network
-    heavy = recipe.facts.has("image") or shape.encoder or max((0, *shape.hidden)) >= _WIDE_LAYER
-    if heavy or copies >= _FEWEST_COPIES:
-        return None
-    return (
-        f"this study is too small to use it. A network of this size needs {_FEWEST_COPIES:,} "
-        f"copies of the environment in a unit, and population.group_size x learner.num_envs "
-        f"gives {copies:,}"
-    )
 
 
 def _count_gpus() -> tuple[int, str]:

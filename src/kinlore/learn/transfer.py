@@ -1,8 +1,5 @@
 """Between NumPy on the host and tensors on a device."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,14 +14,6 @@ def upload(array: Array, device: torch.device) -> Tensor:
 
 def download(tensor: Tensor) -> Array:
     return tensor.detach().cpu().numpy()
-
-
-def padded(indices: Sequence[Array]) -> Array:
-    """Stack each agent's indices. The shorter repeat their last; an empty one gets zeros."""
-    stacked = np.empty((len(indices), max(map(len, indices))), np.int64)
-    for row, own in zip(stacked, indices, strict=True):
-        row[: len(own)], row[len(own) :] = own, own[-1] if len(own) else 0
-    return stacked
 
 
 def pick(table: Tensor, rows: Tensor) -> Tensor:

@@ -11,12 +11,14 @@ from kinlore.config.environment import Part
 from kinlore.envs.actions import Actions
 from kinlore.learn.algorithms import equations
 from kinlore.learn.algorithms.adam import AdamState, FlatAdam
+from kinlore.learn.algorithms.demonstrations import discounted_returns
 from kinlore.learn.networks.cnn import BoardEncoder
 from kinlore.learn.networks.encoders import GridEncoder
 from kinlore.learn.networks.heads import CategoricalHead, GaussianHead
 from kinlore.learn.networks.layers import Hidden, Linear
 from kinlore.learn.networks.normalise import RunningMoments
 from kinlore.learn.networks.recurrent import Memory, RecurrentState
+from kinlore.learn.policy import action_noise
 
 
 def test_truncation_bootstraps_from_the_last_observation_and_termination_does_not():
@@ -31,7 +33,7 @@ def test_truncation_bootstraps_from_the_last_observation_and_termination_does_no
 
 
 def test_discounted_returns():
-    assert equations.discounted_returns(np.array([1.0, 0, 4]), 0.5).tolist() == [2, 2, 4]
+    assert discounted_returns(np.array([1.0, 0, 4]), 0.5).tolist() == [2, 2, 4]
 
 
 def test_the_clipped_gain_is_that_of_the_paper():
@@ -96,7 +98,7 @@ def test_running_moments_equal_those_of_all_the_data():
 
 
 def test_the_categorical_head_matches_torch_under_a_mask():
-    head = CategoricalHead(Actions(recipe_for("toy_envs:Masked-v0").facts.action))
+    head = CategoricalHead(actions := Actions(recipe_for("toy_envs:Masked-v0").facts.action))
     logits = torch.tensor([[[0.3, 2, -1, 0, 1, 5, -0.5]]])
     mask = torch.tensor([[[1, 0, 1, 1, 1, 0, 1]]]).bool()
     first, second = (
@@ -106,7 +108,7 @@ def test_the_categorical_head_matches_torch_under_a_mask():
     scores = head.score(logits.mT, mask, torch.tensor([[[2, 1]]]))
     torch.testing.assert_close(scores.log_probs, first.logits[..., 2] + second.logits[..., 1])
     torch.testing.assert_close(scores.entropy(), first.entropy() + second.entropy())
-    noise = torch.from_numpy(head.noise(np.random.default_rng(0), 1, 20_000))
+    noise = torch.from_numpy(action_noise(actions, np.random.default_rng(0), 1, 20_000))
     shares = head.choose(logits.mT, mask, noise)[0, :, 1].bincount() / 20_000
     torch.testing.assert_close(shares, second.probs[0, 0], atol=0.015, rtol=0)
 

@@ -9,7 +9,8 @@ from kinlore.base.tensors import unpack
 from kinlore.corpus.discovery import Discovery
 from kinlore.envs.registry import open_batch
 from kinlore.learn.algorithms import equations
-from kinlore.learn.algorithms.imitation import Demonstrations
+from kinlore.learn.algorithms.demonstrations import Demonstrations
+from kinlore.learn.algorithms.imitation import Examples
 from kinlore.learn.algorithms.sequences import Sequences
 from kinlore.learn.collect.evaluation import play
 from kinlore.learn.networks.recurrent import RecurrentState
@@ -147,7 +148,9 @@ def test_a_demonstration_is_remembered_across_inference_batches(monkeypatch):
 
     def memories():
         shown = [shown_to(trainer, TO_THE_GOAL, TO_THE_GOAL)]
-        demonstrations = Demonstrations(trainer.env.recipe, trainer.network, shown, [0.99])
+        demonstrations = Examples(
+            Demonstrations(trainer.env.recipe, shown, [0.99]), trainer.network, lambda: None
+        )
         return demonstrations.samples(torch.ones(1), trainer.targets.values).memories
 
     whole = memories()

@@ -4,16 +4,13 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 from filelock import FileLock, Timeout
 
 from kinlore.base.tensors import Array
-from kinlore.learn.algorithms.adam import AdamState
-from kinlore.learn.algorithms.ppo import PPO
 from kinlore.learn.algorithms.trainer import Trainer
-from kinlore.learn.transfer import download
 
 _ALIGNMENT = 64
 _LOCK_POLL_SECONDS, _LOCK_PATIENCE_SECONDS = 1e-4, 0.1
@@ -30,25 +27,19 @@ class SharedState:
         self, path: Path, trainer: Trainer, *, leads: bool, lock: bool,
         while_waiting: Callable[[], None],
     ) -> None:  # fmt: skip
-        assert isinstance(trainer, PPO)
         self._trainer, self._leads, self._while_waiting = trainer, leads, while_waiting
-        self._optimiser = optimiser = trainer.optimiser
         self._lock = FileLock(path.with_suffix(".lock")) if lock else None
-        network, (*moments, steps) = trainer.network, optimiser.state
-        kept = network.state_dict().keys()
-        statistics = [buffer for name, buffer in network.named_buffers() if name in kept]
-        self._own = [*map(download, moments), steps, *map(download, statistics)]
+        learner: Any = trainer  # Either kind of PPO.
+        self._optimiser, self._optimiser.shared = learner.optimiser, self._lend
+        self._own = [*self._optimiser.memory(), *learner.network.statistics().values()]
         self._shared = _map(path, self._own, create=leads)
-        weights, mean, square = map(torch.from_numpy, self._shared[:3])
-        self.adam = AdamState(weights, mean, square, self._shared[3])
-        self._copied_at = 0
-        optimiser.apply = self._apply
+        self.adam, self._copied_at = self._shared[:4], 0  # Weights, two moments, and step counts.
         if leads:
             _copy(self._own, self._shared)
 
     def learn_once(self, steps: int) -> None:
         with self._locked():
-            self._copied_at = int(self.adam.steps[0, 0])
+            self._copied_at = int(self.adam[3][0, 0])
             _copy(self._shared[:1], self._own[:1])
             if self._leads:
                 _copy(self._own[4:], self._shared[4:])
@@ -66,11 +57,11 @@ class SharedState:
         """Drop the mapping, as Windows cannot delete a mapped file."""
         del self._shared, self.adam
 
-    def _apply(self, gradient: torch.Tensor, lr: Array) -> None:
-        self._optimiser.check()  # One process's NaN must not reach the others.
+    @contextlib.contextmanager
+    def _lend(self) -> Iterator[list[Array]]:
         with self._locked():
-            staleness = max(0, int(self.adam.steps[0, 0]) - self._copied_at)
-            self.adam.apply(gradient, lr)
+            staleness = max(0, int(self.adam[3][0, 0]) - self._copied_at)
+            yield self.adam
         for stats in self._trainer.stats:
             stats.count({"a3c/staleness": staleness})
 

@@ -5,7 +5,7 @@ PyTorch's compiler, which adds seconds to the start of every slot.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 
 from kinlore.base.tensors import Array
-from kinlore.learn.networks.actor_critic import Network, diverged
+from kinlore.learn.constants import ADAM_EPSILON, MEAN_DECAY, SQUARE_DECAY
+from kinlore.learn.networks.actor_critic import Network
+from kinlore.learn.policy import SharedAdam, diverged
 from kinlore.learn.transfer import download, upload
 
-_MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.999, 1e-5
 # float16 needs its gradients scaled up, by as much as does not overflow.
 _LARGEST_LOSS_SCALE, _LEAST_LOSS_SCALE, _LOSS_SCALE_GROWTH = 2.0**12, 2.0**-8, 2 ** (1 / 200)
 
@@ -39,16 +40,16 @@ class AdamState(NamedTuple):
             rate, epsilon = upload(np.array(factors, np.float32).T[..., None], gradient.device)
         # The square comes first: a process that reads between the two then takes a shorter step.
         # `lerp_` reads each value twice, and a write in between can leave it below zero.
-        self.square.mul_(_SQUARE_DECAY).addcmul_(gradient, gradient, value=1 - _SQUARE_DECAY)
-        self.mean.lerp_(gradient, 1 - _MEAN_DECAY)
+        self.square.mul_(SQUARE_DECAY).addcmul_(gradient, gradient, value=1 - SQUARE_DECAY)
+        self.mean.lerp_(gradient, 1 - MEAN_DECAY)
         spread = torch.sqrt(self.square, out=gradient).add_(epsilon)
         self.weights.addcdiv_(self.mean, spread.div_(rate))
 
 
 def _factors(count: int, lr: float) -> tuple[Any, Any]:
     """Return the rate and the epsilon, with both corrections for the moments' start at zero."""
-    root = math.sqrt(1 - _SQUARE_DECAY**count)
-    return lr * root / (_MEAN_DECAY**count - 1), _EPSILON * root
+    root = math.sqrt(1 - SQUARE_DECAY**count)
+    return lr * root / (MEAN_DECAY**count - 1), ADAM_EPSILON * root
 
 
 class FlatAdam:
@@ -63,7 +64,7 @@ class FlatAdam:
             parameter.data = piece.view(parameter.shape)
         steps = np.zeros((network.agents, 1), np.int64)
         self.state = AdamState(weights, torch.zeros_like(weights), torch.zeros_like(weights), steps)
-        self.apply: Callable[[Tensor, Array], None] = self.state.apply  # A3C redirects it.
+        self.shared: SharedAdam | None = None
         self._norms: list[Tensor] = []  # Since the last check.
         self._loss_scale = None
         if network.precision == torch.float16:
@@ -71,7 +72,18 @@ class FlatAdam:
 
     def step(self, losses: Tensor) -> None:
         """`losses` holds one for each agent."""
-        self.apply(self.gradient(losses), self._lr)
+        gradient = self.gradient(losses)
+        if self.shared is None:
+            self.state.apply(gradient, self._lr)
+            return
+        self.check()  # One process's NaN must not reach the others.
+        with self.shared() as arrays:
+            weights, mean, square = map(torch.from_numpy, arrays[:3])
+            AdamState(weights, mean, square, arrays[3]).apply(gradient, self._lr)
+
+    def memory(self) -> list[Array]:
+        """On the CPU, return the arrays of `state` themselves."""
+        return [*map(download, self.state[:3]), self.state.steps]
 
     def gradient(self, losses: Tensor) -> Tensor:
         scale = self._loss_scale

@@ -1,10 +1,7 @@
 """The equations of PPO and imitation, as pure functions."""
 
-import numpy as np
 import torch
 from torch import Tensor
-
-from kinlore.base.tensors import Array
 
 
 def advantages(
@@ -27,15 +24,6 @@ def standardised(advantages: Tensor) -> Tensor:
     """Give each agent's [steps, envs] a mean of 0 and a spread of 1."""
     spread, mean = torch.std_mean(advantages, dim=(1, 2), correction=0, keepdim=True)
     return (advantages - mean) / (spread + 1e-8)
-
-
-def discounted_returns(rewards: Array, gamma: float) -> Array:
-    """Return the discounted sum of rewards from each step of one episode to its end."""
-    totals, total = [], 0.0
-    for reward in reversed(rewards.tolist()):
-        total = reward + gamma * total
-        totals.append(total)
-    return np.array(totals[::-1])
 
 
 def ceilings(advantages: Tensor, clip_range: Tensor) -> Tensor:

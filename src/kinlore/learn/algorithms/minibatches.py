@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinlore.base.tensors import Array
+from kinlore.base.tensors import Array, padded
 from kinlore.learn.algorithms.sequences import Sequences
 from kinlore.learn.networks.recurrent import RecurrentState
-from kinlore.learn.transfer import padded, pick, upload
+from kinlore.learn.transfer import pick, upload
 
 
 class Batch(NamedTuple):

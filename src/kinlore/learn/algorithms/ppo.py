@@ -1,4 +1,4 @@
-"""PPO (arXiv 1707.06347), with imitation of the corpus added to each minibatch.
+"""PPO (arXiv 1707.06347) in PyTorch, with imitation of the corpus added to each minibatch.
 
 A3C takes one step on a whole rollout. There every ratio is 1, so this is the policy gradient.
 """
@@ -18,18 +18,17 @@ from kinlore.envs.batch import BatchEnv, EnvRecipe
 from kinlore.learn.algorithms import equations
 from kinlore.learn.algorithms.adam import FlatAdam
 from kinlore.learn.algorithms.advantages import Targets
-from kinlore.learn.algorithms.imitation import Demonstrations, Replays
+from kinlore.learn.algorithms.demonstrations import Demonstrations
+from kinlore.learn.algorithms.imitation import Examples
 from kinlore.learn.algorithms.minibatches import Batch, Samples
 from kinlore.learn.algorithms.trainer import AgentConfig, States, Streams, Trainer
 from kinlore.learn.collect.device_stepper import DeviceStepper
-from kinlore.learn.collect.rollout_buffer import RolloutBuffer, collect
-from kinlore.learn.collect.stepper import HostStepper
+from kinlore.learn.collect.rollout_buffer import RolloutBuffer, TensorStepper, collect
+from kinlore.learn.constants import MASKED_COEF
 from kinlore.learn.device import Compute
 from kinlore.learn.networks.actor_critic import Network, build_network
+from kinlore.learn.policy import epochs_and_minibatches
 from kinlore.learn.transfer import download, upload
-
-# Teaches the policy the mask too, so that an agent still plays sensibly when given none.
-_MASKED_COEF = 0.05
 
 
 class _Terms(NamedTuple):
@@ -45,6 +44,7 @@ class _Terms(NamedTuple):
 class PPO(Trainer):
     def __init__(self, env: BatchEnv, configs: Sequence[AgentConfig], compute: Compute) -> None:
         super().__init__(env, configs, compute)
+        self._compute = compute
         seed = derive_seed(env.recipe.settings.seed, "first weights")
         self.network = network = build_network(env.recipe, seed, len(configs))
         network.to(compute.device).precision = compute.precision
@@ -54,9 +54,9 @@ class PPO(Trainer):
         self.targets = Targets(network, env.recipe, hyper)
         self.optimiser = FlatAdam(network, hyper["lr"], hyper["max_grad_norm"])
         self._rewards_entropy = bool(hyper["entropy_coef"].any())
-        self._demonstrations: Demonstrations | None = None
+        self._examples: Examples | None = None
         self._memory = network.blank_memories(self._settings.num_envs)
-        self._stepper: HostStepper | DeviceStepper | None = None
+        self._stepper: TensorStepper | DeviceStepper | None = None
 
     @staticmethod
     def policy(recipe: EnvRecipe, networks: States) -> Network:
@@ -64,28 +64,24 @@ class PPO(Trainer):
         network.load_arrays(networks)
         return network
 
-    def imitate(self, replays: Sequence[Replays]) -> None:
-        if any(replays):
-            gammas = [config.hyperparameters.gamma for config in self._configs]
-            self._demonstrations = Demonstrations(self.env.recipe, self.network, replays, gammas)
+    def _imitate(self, demonstrations: Demonstrations) -> None:
+        self._examples = Examples(demonstrations, self.network, self.env.recipe.pulse)
 
     def trained_names(self) -> list[str]:
         parameters = self.network.named_parameters(remove_duplicate=False)
         return [f"network/{name}" for name, parameter in parameters if parameter.requires_grad]
 
     def collect(self, steps: int, rngs: Streams) -> RolloutBuffer:
-        env, device, agents = self.env, self.compute.device, len(self._configs)
+        env, device, agents = self.env, self._compute.device, len(self._configs)
         if self._stepper is None:
             is_new = upload(self._start_episodes(), device).view(agents, -1, 1)
             self._memory = torch.where(is_new, 0.0, self._memory)
-            if self.compute.hosts_twin and isinstance(env, TwinBatch):
+            if self._compute.hosts_twin and isinstance(env, TwinBatch):
                 self._stepper = DeviceStepper(env, agents, device, self._note_episodes, self.seeds)
             else:
-                self._stepper = HostStepper(env, agents, device, self._note_episodes)
-        return collect(
-            self._stepper, self.network, self._memory, steps // self._settings.num_envs, rngs,
-            seeds=self.seeds, lives_end=env.recipe.settings.atari.episodic_life,
-        )  # fmt: skip
+                self._stepper = TensorStepper(env, agents, device, self._note_episodes)
+        steps //= self._settings.num_envs
+        return collect(self._stepper, self.network, self._memory, steps, rngs, self.seeds)
 
     def _arrays(self) -> States:
         if isinstance(self._stepper, DeviceStepper):
@@ -104,7 +100,7 @@ class PPO(Trainer):
     def _load_arrays(self, states: States) -> None:
         self.network.load_arrays([section("network", arrays) for arrays in states])
         self.optimiser.load_arrays([section("optimiser", arrays) for arrays in states])
-        self._memory = upload(np.stack([s["history/memory"] for s in states]), self.compute.device)
+        self._memory = upload(np.stack([s["history/memory"] for s in states]), self._compute.device)
         self.targets.running_returns = np.stack([s["history/running_returns"] for s in states])
 
     def _learn(self, steps: int, rngs: Streams) -> dict[str, Array]:
@@ -123,7 +119,7 @@ class PPO(Trainer):
 
     def _update(self, rollout: RolloutBuffer, rngs: Streams) -> dict[str, Array]:
         network, settings, targets = self.network, self._settings, self.targets
-        novelty, demos = network.novelty, self._demonstrations
+        novelty, demos = network.novelty, self._examples
         features, bonuses = targets.bonuses(novelty, rollout) if novelty else (None, None)
         samples = targets.samples(rollout, bonuses)
         examples = demos.samples(targets.reward_scales(), targets.values) if demos else None
@@ -146,11 +142,8 @@ class PPO(Trainer):
         return named | ({"novelty": download(novelty.usual_error)} if novelty else {})
 
     def _epochs(self, samples: Samples, rngs: Streams) -> Iterator[Iterable[tuple[Array, Batch]]]:
-        settings = self._settings
-        epochs, count = settings.epochs, round(samples.counts[0] / settings.minibatch_size)
-        if settings.traits.single_step:
-            epochs = count = 1
-        if count <= 1:  # A single minibatch is the same in any order.
+        epochs, count = epochs_and_minibatches(self._settings, samples.counts[0])
+        if count == 1:  # A single minibatch is the same in any order.
             (rows,) = samples.minibatches(rngs, 1)
             yield from [[(rows, samples.take(rows))]] * epochs
             return
@@ -176,7 +169,7 @@ class PPO(Trainer):
             imitated = counted * (expert.targets[..., 0] > values.detach()[:, 0, own:])
             imitation = -hyper["imitation_coef"] * imitated * log_probs[:, own:]
             if masked_loss is not None:
-                imitation = imitation + _MASKED_COEF * counted * masked_loss[:, own:]
+                imitation = imitation + MASKED_COEF * counted * masked_loss[:, own:]
             log_probs, values = log_probs[:, :own], values[..., :own]
         log_ratios = log_probs - old_log_probs
         gains = equations.clipped_gains(log_ratios, advantages, ceilings)
@@ -186,7 +179,7 @@ class PPO(Trainer):
         if self._rewards_entropy:
             losses = losses - hyper["entropy_coef"] * entropy()[:, :own]
         if masked_loss is not None:
-            losses = losses + _MASKED_COEF * masked_loss[:, :own]
+            losses = losses + MASKED_COEF * masked_loss[:, :own]
         losses = losses.mean(1) if imitation is None else losses.mean(1) + imitation.sum(1)
         return losses, _Terms(gains, errors, log_ratios, entropy, imitated)
 

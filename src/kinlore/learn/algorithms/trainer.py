@@ -14,11 +14,11 @@ from kinlore.config.settings import Hyperparameters
 from kinlore.corpus.discovery import from_arrays, to_arrays
 from kinlore.corpus.random_baseline import Baseline
 from kinlore.envs.batch import BatchEnv, EnvRecipe
-from kinlore.learn.algorithms.imitation import Replays
+from kinlore.learn.algorithms.demonstrations import Demonstrations, Replays
+from kinlore.learn.backend import Backend, Fused
 from kinlore.learn.collect.episode_stats import EpisodeStats, Sums
 from kinlore.learn.collect.episodes import resume_episodes, save_episodes
-from kinlore.learn.collect.evaluation import Policy
-from kinlore.learn.device import Compute
+from kinlore.learn.policy import Policy
 
 Streams = Sequence[np.random.Generator]  # One for each agent.
 States = Sequence[Mapping[str, Array]]  # Each agent's arrays.
@@ -38,8 +38,8 @@ class AgentConfig:
 class Trainer(ABC):
     """`env` has `learner.num_envs` rows for each agent. The agents share nothing else."""
 
-    def __init__(self, env: BatchEnv, configs: Sequence[AgentConfig], compute: Compute) -> None:
-        self.env, self._configs, self.compute = env, configs, compute
+    def __init__(self, env: BatchEnv, configs: Sequence[AgentConfig], backend: Backend) -> None:
+        self.env, self._configs, self.backend = env, configs, backend
         settings = env.recipe.settings
         self._settings, self._rows = settings.learner, env.rows.reshape(len(configs), -1)
         self.stats = [EpisodeStats(config.baseline, config.most_reported) for config in configs]
@@ -52,7 +52,7 @@ class Trainer(ABC):
     def policy(recipe: EnvRecipe, networks: States) -> Policy: ...
 
     @abstractmethod
-    def imitate(self, replays: Sequence[Replays]) -> None: ...
+    def _imitate(self, demonstrations: Demonstrations) -> None: ...
 
     @abstractmethod
     def trained_names(self) -> list[str]:
@@ -67,6 +67,11 @@ class Trainer(ABC):
 
     @abstractmethod
     def _load_arrays(self, states: States) -> None: ...
+
+    def imitate(self, replays: Sequence[Replays]) -> None:
+        if any(replays):
+            gammas = [config.hyperparameters.gamma for config in self._configs]
+            self._imitate(Demonstrations(self.env.recipe, replays, gammas))
 
     def next_rollout(self, steps_left: int) -> int:
         """Return each agent's steps in its next rollout. A tiny last one would only add noise."""
@@ -127,5 +132,7 @@ class Trainer(ABC):
             self.stats[row // self._settings.num_envs].note_episode(self.env, row)
 
 
-def trainer_class(recipe: EnvRecipe) -> type[Trainer]:
-    return pkgutil.resolve_name(f"{__package__}.{recipe.settings.learner.traits.trainer}")
+def trainer_class(recipe: EnvRecipe, backend: Backend) -> type[Trainer]:
+    traits = recipe.settings.learner.traits
+    name = traits.fused_trainer if isinstance(backend, Fused) else traits.trainer
+    return pkgutil.resolve_name(f"{__package__}.{name}")

@@ -12,7 +12,7 @@ from kinlore.learn.transfer import download, namespace, pick, upload
 
 
 class DeviceStepper:
-    """As `HostStepper`. It takes over from `env`, whose records it updates after each rollout."""
+    """As `TensorStepper`. It takes over from `env`, whose records it updates after each rollout."""
 
     def __init__(
         self, env: TwinBatch, agents: int, device: torch.device, on_end: OnEnd, seeds: range
@@ -70,7 +70,7 @@ class DeviceStepper:
         breaks[-1] = True
         places = upload(np.flatnonzero(breaks), self._device)
         last = [pick(reached.flatten(0, 1), places) for reached in columns[4:]]
-        return Transitions(outcome, np.zeros_like(breaks), last)
+        return Transitions.of(outcome, np.zeros_like(breaks), last, self._agents)
 
     def update_env(self) -> None:
         """Bring the state on the host up to date, so that it can be saved."""

@@ -13,13 +13,13 @@ Sums = dict[str, list[float]]  # Each metric's total and count.
 
 class EpisodeStats:
     def __init__(self, baseline: Baseline, most_reported: int) -> None:
-        self._baseline, self.judge = baseline, Judge(baseline, [])
+        self.baseline, self.judge = baseline, Judge(baseline, [])
         self.successes: deque[Discovery] = deque(maxlen=most_reported)
         self.sums: Sums = {}
 
     def note_episode(self, env: BatchEnv, row: int) -> None:
         measures = env.measures(row)
-        self.count(measures | {BEATS_RANDOM: self._baseline.is_success(measures["return"])})
+        self.count(measures | {BEATS_RANDOM: self.baseline.is_success(measures["return"])})
         if self.successes.maxlen and self.judge.is_worth_reporting(measures["return"]):
             self.successes.append(record(env, row))
 

@@ -1,27 +1,13 @@
 """Play whole episodes with a group's policies, to score them."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 
 from kinlore.base.seeds import stream
-from kinlore.base.tensors import Array
 from kinlore.envs.batch import BatchEnv
 from kinlore.envs.sticky import as_played
-
-
-class Policy(Protocol):
-    agents: int
-
-    def act(
-        self, observations: list[Array], masks: Array | None, memories: Array,
-        rng: np.random.Generator | None,
-    ) -> tuple[Array, Array]:  # fmt: skip
-        """Take [agents, batch, ...]. Return actions in the policy's terms, and the new memories.
-
-        Actions are sampled, with the same noise for each agent, or without `rng` the most likely.
-        """
+from kinlore.learn.policy import Policy
 
 
 def play(

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from kinlore.base.tensors import Array
+from kinlore.envs.batch import BatchEnv
 from kinlore.learn.collect.device_stepper import DeviceStepper
-from kinlore.learn.collect.stepper import HostStepper, RandomDraws
+from kinlore.learn.collect.stepper import HostStepper, OnEnd, RandomDraws, Transitions
 from kinlore.learn.networks.actor_critic import Network
 from kinlore.learn.networks.recurrent import RecurrentState
-from kinlore.learn.transfer import padded, pick, upload
+from kinlore.learn.policy import action_noise, diverged
+from kinlore.learn.transfer import download, pick, upload
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +27,11 @@ class RolloutBuffer:
     actions: Tensor  # As sampled, before any clipping or sticking.
     log_probs: Tensor
     values: Tensor | None  # If acting gave them for nothing.
+    # The rest are as in `Transitions`, but that the last two have each agent's own breaks.
     rewards: Array
-    terminated: Array  # With `atari.episodic_life`, these two count a lost life too.
+    terminated: Array
     ended: Array
-    breaks: Array  # See `Transitions`.
-    # [agents, most breaks, ...]: each break's index among its agent's steps, and what it led to.
+    breaks: Array
     last_places: Tensor
     last_observations: list[Tensor]
     last_memories: Tensor
@@ -42,19 +44,35 @@ class RolloutBuffer:
         return following
 
 
+class TensorStepper:
+    """A `HostStepper` for networks in PyTorch."""
+
+    def __init__(self, env: BatchEnv, agents: int, device: torch.device, on_end: OnEnd) -> None:
+        self._host, self._device = (host := HostStepper(env, agents, on_end)), device
+        self.observations, self.begin = list(map(torch.from_numpy, host.observations)), host.begin
+        self.masks = None if host.masks is None else torch.from_numpy(host.masks)
+
+    def step(self, actions: Tensor) -> Tensor:
+        chosen = download(actions)
+        if chosen.dtype.kind == "f" and not np.isfinite(chosen).all():
+            raise diverged()  # Or the environment would take the blame.
+        return torch.from_numpy(self._host.step(chosen).reshape(len(chosen), -1))
+
+    def finish(self) -> Transitions:
+        transitions = self._host.finish()
+        last = [upload(part, self._device) for part in transitions.last_observations]
+        return transitions._replace(last_observations=last)
+
+
 def collect(
-    stepper: HostStepper | DeviceStepper, network: Network, memory: Tensor, steps: int,
-    rngs: Sequence[np.random.Generator], *, seeds: range, lives_end: bool,
+    stepper: TensorStepper | DeviceStepper, network: Network, memory: Tensor, steps: int,
+    rngs: Sequence[np.random.Generator], seeds: range,
 ) -> RolloutBuffer:  # fmt: skip
     """`memory` is updated in place. New episodes take their seeds from `seeds`."""
     (agents, copies, _), device = memory.shape, network.device
-    noise = upload(np.stack([network.head.noise(rng, steps, copies) for rng in rngs], 1), device)
-    stepper.begin(
-        RandomDraws(
-            np.hstack([rng.integers(seeds.start, seeds.stop, (steps, copies)) for rng in rngs]),
-            np.hstack([rng.random((steps, copies)) for rng in rngs]),
-        )
-    )
+    noises = [action_noise(network.actions, rng, steps, copies) for rng in rngs]
+    noise = upload(np.stack(noises, 1), device)
+    stepper.begin(RandomDraws.of(rngs, seeds, steps, copies))
     sources = [*stepper.observations, *([] if stepper.masks is None else [stepper.masks]), memory]
     stored = [
         torch.empty(agents, steps, *s.shape[1:], dtype=s.dtype, device=device) for s in sources
@@ -72,18 +90,8 @@ def collect(
             if network.memory:
                 torch.mul(after, ~ended.to(device).unsqueeze(2), out=memory)
     transitions = stepper.finish()
-
-    def by_agent(array: Array) -> Array:
-        return np.ascontiguousarray(array.reshape(steps, agents, copies).swapaxes(0, 1))
-
-    rewards, terminated, truncated = transitions.outcome
-    breaks = terminated | truncated
-    breaks[-1] = True
-    terminated = terminated | (transitions.setbacks & lives_end)
-    own_breaks, orders = by_agent(breaks), by_agent(breaks.cumsum() - 1)
-    places = padded([np.flatnonzero(own) for own in own_breaks])
-    last_rows = upload(np.take_along_axis(orders.reshape(agents, -1), places, 1), device)
-    last_places = upload(places, device)
+    last_rows = upload(transitions.last_rows, device)
+    last_places = upload(transitions.last_places, device)
 
     all_chosen, all_outputs, all_values, all_after = zip(*results, strict=True)
     actions, after = torch.stack(all_chosen, 1), torch.stack(all_after, 1).flatten(1, 2)
@@ -98,10 +106,10 @@ def collect(
         actions=actions,
         log_probs=scores.log_probs.view(agents, steps, copies),
         values=None if values is None else torch.stack(all_values, 1).mT.contiguous(),
-        rewards=by_agent(rewards),
-        terminated=by_agent(terminated),
-        ended=by_agent(terminated | truncated),
-        breaks=own_breaks,
+        rewards=transitions.rewards,
+        terminated=transitions.terminated,
+        ended=transitions.ended,
+        breaks=transitions.breaks,
         last_places=last_places,
         last_observations=[pick(part, last_rows) for part in transitions.last_observations],
         last_memories=after.gather(1, last_places.unsqueeze(2).expand(-1, -1, after.shape[2])),

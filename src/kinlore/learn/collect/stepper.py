@@ -3,18 +3,14 @@
 Each agent has a block of the environment's rows.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from kinlore.base.tensors import Array
+from kinlore.base.tensors import Array, padded
 from kinlore.envs.batch import BatchEnv, Outcome
 from kinlore.envs.sticky import as_played
-from kinlore.learn.networks.actor_critic import diverged
-from kinlore.learn.transfer import download, upload
 
 
 class RandomDraws(NamedTuple):
@@ -23,55 +19,81 @@ class RandomDraws(NamedTuple):
     seeds: Array  # Of the episode that begins if this step ends one.
     sticky: Array  # Uniform, for Atari's sticky actions.
 
+    @classmethod
+    def of(cls, rngs: Sequence[np.random.Generator], seeds: range, *shape: int) -> Self:
+        starts = np.concatenate([rng.integers(seeds.start, seeds.stop, shape) for rng in rngs], 1)
+        return cls(starts, np.concatenate([rng.random(shape) for rng in rngs], 1))
+
 
 class Transitions(NamedTuple):
-    """Arrays are [steps, rows]."""
+    """What a rollout's actions led to. The first four are [agents, steps, copies]."""
 
-    outcome: Outcome
-    setbacks: Array
-    # A step leads to the next step's observation, except at a break: an episode's end, or the
-    # rollout's. What those led to is here, in the order of the breaks.
-    last_observations: list[Tensor]
+    rewards: Array
+    terminated: Array  # With `atari.episodic_life`, these two count a lost life too.
+    ended: Array
+    # A step leads to the next step's observation, except at an episode's end or the rollout's.
+    breaks: Array
+    # [agents, most breaks]: each break's index among its agent's steps, and its row of the next.
+    last_places: Array
+    last_rows: Array
+    last_observations: list[Any]
+
+    @classmethod
+    def of(cls, outcome: Outcome, lost_lives: Array, last: list[Any], agents: int) -> Self:
+        """Take [steps, rows] arrays, and what each break led to, in their order."""
+
+        def by_agent(array: Array) -> Array:
+            return np.ascontiguousarray(array.reshape(len(breaks), agents, -1).swapaxes(0, 1))
+
+        breaks, terminated = outcome.ended, outcome.terminated | lost_lives
+        breaks[-1] = True
+        own_breaks, orders = by_agent(breaks), by_agent(breaks.cumsum() - 1).reshape(agents, -1)
+        places = padded([np.flatnonzero(own) for own in own_breaks])
+        return cls(
+            by_agent(outcome.rewards), by_agent(terminated), by_agent(outcome.ended | lost_lives),
+            own_breaks, places, orders[np.arange(agents)[:, None], places], last,
+        )  # fmt: skip
 
 
 OnEnd = Callable[[Array], None]  # Given rows whose episodes have ended, before they are reset.
 
 
 class HostStepper:
-    """For any environment. Its tensors are [agents, copies, ...]."""
+    """For any environment. Its arrays are [agents, copies, ...]."""
 
-    def __init__(self, env: BatchEnv, agents: int, device: torch.device, on_end: OnEnd) -> None:
-        self._env, self._agents, self._device, self._on_end = env, agents, device, on_end
+    def __init__(self, env: BatchEnv, agents: int, on_end: OnEnd) -> None:
+        self._env, self._agents, self._on_end = env, agents, on_end
+        self._lives_end = env.recipe.settings.atari.episodic_life
         self.observations = [self._by_agent(part) for part in env.observations]
         self.masks = None if env.masks is None else self._by_agent(env.masks)
 
     def begin(self, draws: RandomDraws) -> None:
-        self._draws = draws
-        self._outcomes: list[tuple[Array, ...]] = []
+        self._draws, self._step = draws, 0
+        self._rewards = np.empty(draws.seeds.shape)
+        self._terminated, self._truncated, self._lost = np.zeros((3, *draws.seeds.shape), bool)
         self._last: list[list[Array]] = []
 
-    def step(self, actions: Tensor) -> Tensor:
-        """Return which copies ended an episode."""
-        env, draws, step = self._env, self._draws, len(self._outcomes)
-        chosen = download(actions).reshape(env.size, -1)
-        if chosen.dtype.kind == "f" and not np.isfinite(chosen).all():
-            raise diverged()  # Or the environment would take the blame.
-        executed = as_played(env, env.rows, env.actions.to_executed(chosen), draws.sticky[step])
-        outcome = env.step(env.rows, executed)
-        self._outcomes.append((*outcome, env.setbacks.copy()))
-        flags = outcome.ended
-        ended = env.rows[flags]
-        if len(broken := env.rows if step + 1 == len(draws.seeds) else ended):
+    def step(self, actions: Array) -> Array:
+        """Return which rows ended an episode."""
+        env, draws, step = self._env, self._draws, self._step
+        executed = env.actions.to_executed(actions.reshape(env.size, -1))
+        outcome = env.step(env.rows, as_played(env, env.rows, executed, draws.sticky[step]))
+        self._rewards[step], self._terminated[step], self._truncated[step] = outcome
+        if self._lives_end:
+            self._lost[step] = env.setbacks
+        self._step, flags = step + 1, outcome.ended
+        (ended,) = flags.nonzero()
+        if len(broken := env.rows if self._step == len(draws.seeds) else ended):
             self._last.append([part[broken] for part in env.observations])
         if len(ended):
             self._on_end(ended)
             env.reset(ended, draws.seeds[step, ended])
-        return self._by_agent(flags)
+        return flags
 
     def finish(self) -> Transitions:
-        *outcome, setbacks = map(np.stack, zip(*self._outcomes, strict=True))
-        last = [upload(np.concatenate(p), self._device) for p in zip(*self._last, strict=True)]
-        return Transitions(Outcome(*outcome), setbacks, last)
+        outcome = Outcome(self._rewards, self._terminated, self._truncated)
+        last = [np.concatenate(pieces) for pieces in zip(*self._last, strict=True)]
+        return Transitions.of(outcome, self._lost, last, self._agents)
 
-    def _by_agent(self, array: Array) -> Tensor:
-        return torch.from_numpy(array.reshape(self._agents, -1, *array.shape[1:]))
+    def _by_agent(self, array: Array) -> Array:
+        return array.reshape(self._agents, -1, *array.shape[1:])

@@ -8,16 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kinlore.base.errors import WorkError
 from kinlore.base.tensors import Array
 from kinlore.envs.actions import Actions
 from kinlore.envs.batch import EnvRecipe
+from kinlore.learn.constants import POLICY_GAIN, VALUE_GAINS
 from kinlore.learn.networks.encoders import BuiltInEncoder, UserEncoder, examples
 from kinlore.learn.networks.heads import CategoricalHead, GaussianHead
 from kinlore.learn.networks.layers import Hidden, Linear
 from kinlore.learn.networks.normalise import RunningMoments
 from kinlore.learn.networks.recurrent import Memory, RecurrentState
 from kinlore.learn.networks.rnd import Novelty
+from kinlore.learn.policy import action_noise, diverged, misfit
 from kinlore.learn.transfer import download
 
 INFERENCE_BATCH = 1024
@@ -54,9 +55,9 @@ class Network(nn.Module):
         self.value_hidden = None if shape.shared else Hidden(widths, shape.activation)
         head = GaussianHead if recipe.facts.action.continuous else CategoricalHead
         self.head = head(self.actions)
-        self.policy = Linear(widths[-1], self.head.width, gain=0.01)
+        self.policy = Linear(widths[-1], self.head.width, POLICY_GAIN)
         self.value = Linear(
-            widths[-1], 2 if self.novelty else 1, gain=1.0 if learner.scale_rewards else 0.01
+            widths[-1], 2 if self.novelty else 1, VALUE_GAINS[learner.scale_rewards]
         )
         self.return_moments = RunningMoments(1)
 
@@ -107,7 +108,7 @@ class Network(nn.Module):
         def own(array: Array | None) -> Any:
             return None if array is None else torch.from_numpy(array)
 
-        noise = None if rng is None else self.head.noise(rng, 1, memories.shape[1])
+        noise = None if rng is None else action_noise(self.actions, rng, 1, memories.shape[1])
         with torch.inference_mode():
             outputs, _, after = self.policy_outputs(
                 list(map(own, observations)), RecurrentState(own(memories))
@@ -135,10 +136,12 @@ class Network(nn.Module):
             state |= {name: state[name][..., None] for name in self._columns()}
             self.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
         except (RuntimeError, KeyError, ValueError) as error:
-            raise WorkError(
-                f"The saved weights do not fit the network; has its code changed?\n{error}",
-                "corrupt_file",
-            ) from None
+            raise misfit(error) from None
+
+    def statistics(self) -> dict[str, Array]:
+        """On the CPU, return the arrays themselves."""
+        kept = self.state_dict()
+        return {name: download(buffer) for name, buffer in self.named_buffers() if name in kept}
 
     def _columns(self) -> list[str]:
         """Return the biases that are columns here, and plain vectors in a checkpoint."""
@@ -180,11 +183,3 @@ def on_one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(usual)
-
-
-def diverged() -> WorkError:
-    return WorkError(
-        "Learning diverged: the network's numbers became NaN or infinite. Lower learner.lr, or "
-        "check the size of the environment's rewards and observations.",
-        "diverged",
-    )

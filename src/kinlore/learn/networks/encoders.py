@@ -12,13 +12,10 @@ from kinlore.base.errors import InputError
 from kinlore.config.environment import Part, Source
 from kinlore.envs.codec import allocate
 from kinlore.envs.imports import import_callable, user_code
+from kinlore.learn.constants import COLOURS, KINDS, LOOKS, SQUARE_WIDTH, STATES
 from kinlore.learn.networks.cnn import ImageEncoder, image_encoder
 from kinlore.learn.networks.layers import as_rows
 from kinlore.learn.networks.normalise import RunningMoments
-
-_SQUARE_WIDTH = 8
-_KINDS, _COLOURS, _STATES = 11, 6, 4
-_LOOKS = _KINDS * _COLOURS * _STATES
 
 
 def examples(parts: Sequence[Part]) -> list[Tensor]:
@@ -61,22 +58,22 @@ class GridEncoder(nn.Module):
 
     def __init__(self, part: Part) -> None:
         super().__init__()
-        self.objects = nn.Parameter(torch.randn(1, _KINDS, 1, _STATES, _SQUARE_WIDTH))
+        self.objects = nn.Parameter(torch.randn(1, KINDS, 1, STATES, SQUARE_WIDTH))
         # Colours start at zero, so a red door is first of all a door.
-        self.colours = nn.Parameter(torch.zeros(1, _KINDS, _COLOURS, 1, _SQUARE_WIDTH))
+        self.colours = nn.Parameter(torch.zeros(1, KINDS, COLOURS, 1, SQUARE_WIDTH))
 
     def forward(self, batch: Tensor) -> Tensor:
         agents, size = batch.shape[:2]
         kind, colour, state = batch.reshape(agents, size, -1, 3).unbind(3)
-        looks = state.long().add_(colour, alpha=_STATES).add_(kind, alpha=_COLOURS * _STATES)
-        tables = (self.objects + self.colours).view(-1, _SQUARE_WIDTH)
+        looks = state.long().add_(colour, alpha=STATES).add_(kind, alpha=COLOURS * STATES)
+        tables = (self.objects + self.colours).view(-1, SQUARE_WIDTH)
         look_up = _Lookup.apply if tables.requires_grad else _look_up
-        return look_up(tables, looks.clamp_(max=_LOOKS - 1))
+        return look_up(tables, looks.clamp_(max=LOOKS - 1))
 
 
 def _look_up(tables: Tensor, looks: Tensor) -> Tensor:
     if len(looks) > 1:  # The agents' tables lie end to end.
-        looks = looks + torch.arange(0, len(tables), _LOOKS, device=looks.device).view(-1, 1, 1)
+        looks = looks + torch.arange(0, len(tables), LOOKS, device=looks.device).view(-1, 1, 1)
     return tables.index_select(0, looks.flatten()).view(*looks.shape[:2], -1)
 
 
@@ -91,9 +88,9 @@ class _Lookup(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         # The first layer's gradient has the batch as its last axis, and is read in that order.
-        pieces = gradient.mT.unflatten(1, (-1, _SQUARE_WIDTH))
+        pieces = gradient.mT.unflatten(1, (-1, SQUARE_WIDTH))
         looks = context.looks.mT.contiguous().unsqueeze(2).expand_as(pieces)
-        sums = gradient.new_zeros(*pieces.shape[:3], _LOOKS)
+        sums = gradient.new_zeros(*pieces.shape[:3], LOOKS)
         return sums.scatter_add_(3, looks, pieces).sum(1).mT.flatten(0, 1), None
 
 

@@ -7,14 +7,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kinlore.base.tensors import Array
 from kinlore.envs.actions import Actions
-
-_MASKED_LOGIT = -1e9  # Finite, so that a masked choice adds 0 and not NaN to the entropy.
+from kinlore.learn.constants import FIRST_LOG_STD, MASKED_LOGIT
 
 
 class Scores(NamedTuple):
@@ -34,11 +31,6 @@ class CategoricalHead(nn.Module):
         offsets = torch.tensor([0, *actions.choices[:-1]]).cumsum(0)
         self.register_buffer("offsets", offsets, persistent=False)
 
-    def noise(self, rng: np.random.Generator, *shape: int) -> Array:
-        """Gumbel noise, with which the highest logit is a sample."""
-        waits = rng.standard_exponential((*shape, self.width), np.float32)
-        return -np.log(waits + np.float32(1e-30))
-
     def choose(self, outputs: Tensor, masks: Tensor | None, noise: Tensor | None) -> Tensor:
         scores = outputs.mT if noise is None else noise + outputs.mT
         if masks is not None:
@@ -49,7 +41,7 @@ class CategoricalHead(nn.Module):
 
     def score(self, outputs: Tensor, masks: Tensor | None, actions: Tensor) -> Scores:
         choices = self._choices
-        legal = outputs if masks is None else torch.where(masks.mT, outputs, _MASKED_LOGIT)
+        legal = outputs if masks is None else torch.where(masks.mT, outputs, MASKED_LOGIT)
         if len(choices) == 1:
             log_probs = legal.log_softmax(1)
             chosen = log_probs.gather(1, actions.mT).squeeze(1)
@@ -67,11 +59,7 @@ class GaussianHead(nn.Module):
     def __init__(self, actions: Actions) -> None:
         super().__init__()
         self.width = actions.space.width
-        # The action range is [-1, 1] here; a spread of 1 would clip a third of the samples.
-        self.log_std = nn.Parameter(torch.full((1, self.width), -0.5))
-
-    def noise(self, rng: np.random.Generator, *shape: int) -> Array:
-        return rng.standard_normal((*shape, self.width), np.float32)
+        self.log_std = nn.Parameter(torch.full((1, self.width), FIRST_LOG_STD))
 
     def choose(self, outputs: Tensor, masks: Tensor | None, noise: Tensor | None) -> Tensor:
         if noise is None:

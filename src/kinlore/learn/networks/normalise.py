@@ -3,11 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-_CLIP = 10.0
-_EPSILON = torch.tensor(1e-8)  # PyTorch would make a tensor of a float on every call.
-_SCALE_FREE_EPSILON = torch.tensor(1e-150, dtype=torch.float64)
-_UNSEEN_VARIANCE = 1e150  # Until there are statistics, every value is as good as 0.
-RESOLUTION = 1e-14  # Of a value's size. Any smaller spread is float64's rounding.
+from kinlore.learn.constants import CLIP, EPSILONS, RESOLUTION, UNSEEN_VARIANCE
 
 
 class RunningMoments(nn.Module):
@@ -20,8 +16,9 @@ class RunningMoments(nn.Module):
     def __init__(self, width: int, *, scale_free: bool = False) -> None:
         super().__init__()
         self._scale_free = scale_free
-        self._epsilon = _SCALE_FREE_EPSILON if scale_free else _EPSILON
-        dtype, variance = (torch.float64, _UNSEEN_VARIANCE) if scale_free else (torch.float32, 1.0)
+        dtype, variance = (torch.float64, UNSEEN_VARIANCE) if scale_free else (torch.float32, 1.0)
+        # PyTorch would make a tensor of a float on every call.
+        self._epsilon = torch.tensor(EPSILONS[scale_free], dtype=dtype)
         self.register_buffer("count", torch.zeros(1, dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(1, width, dtype=dtype))
         self.register_buffer("variance", torch.full((1, width), variance, dtype=dtype))
@@ -41,7 +38,7 @@ class RunningMoments(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         scale = (self.variance + self._epsilon).rsqrt_().unsqueeze(1)
-        return (values - self.mean.unsqueeze(1)).mul_(scale).clamp_(-_CLIP, _CLIP).float()
+        return (values - self.mean.unsqueeze(1)).mul_(scale).clamp_(-CLIP, CLIP).float()
 
 
 class RunningRange(nn.Module):

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kinlore.base.tensors import Array
+from kinlore.base.tensors import Array, padded
 from kinlore.learn.networks.layers import Linear
-from kinlore.learn.transfer import padded, upload
+from kinlore.learn.transfer import upload
 
 
 class RecurrentState(NamedTuple):

@@ -4,6 +4,9 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from kinlore.config.environment import EnvFacts
+from kinlore.config.fused import why_not_fused
+from kinlore.config.settings import Settings
 from kinlore.units.kinds.base import Hash, Manifest, Task
 
 if TYPE_CHECKING:
@@ -29,6 +32,10 @@ class EvaluateTask(Task):
     episodes: int
     deterministic: bool = False
     rivals: dict[str, Hash] = Field(default_factory=dict)  # More agents, for the same seeds.
+
+    @classmethod
+    def uses_torch(cls, settings: Settings, facts: EnvFacts) -> bool:
+        return bool(why_not_fused(settings.learner, facts))
 
     def inputs(self) -> list[str]:
         return [self.checkpoint, *self.rivals.values()]

@@ -12,6 +12,7 @@ from kinlore.base.errors import WorkError, printable
 from kinlore.base.sizes import GB, MB
 from kinlore.base.tensors import LEARNED_SECTIONS, Array, unpack
 from kinlore.config.environment import EnvFacts
+from kinlore.config.fused import why_not_fused
 from kinlore.config.record import Record
 from kinlore.config.settings import Hyperparameters, Settings
 from kinlore.corpus.random_baseline import BEATS_RANDOM, Baseline
@@ -68,6 +69,11 @@ class LearnTask(Task):
     agents: tuple[AgentSpec, ...]
     baseline: Baseline = Baseline()
     most_reported: int = 0
+
+    @classmethod
+    def uses_torch(cls, settings: Settings, facts: EnvFacts) -> bool:
+        learner = settings.learner
+        return learner.device.startswith("cuda") or bool(why_not_fused(learner, facts))
 
     @classmethod
     def needs(cls, settings: Settings, facts: EnvFacts, network_bytes: int) -> Needs:

@@ -13,7 +13,7 @@ from pathlib import Path
 from kinlore.base.subproc import Message, Subproc, SubprocDied
 from kinlore.envs.registry import open_batch
 from kinlore.learn.algorithms.a3c import SharedState
-from kinlore.learn.networks.actor_critic import use_one_thread
+from kinlore.learn.backend import on_cpu
 from kinlore.units.kinds.learn import LearnTask
 from kinlore.units.runners.job import Job
 from kinlore.units.runners.learn_group import LearnGroup
@@ -110,13 +110,14 @@ def assist(job: Job, opened: ExitStack) -> Callable[[Message], Message]:
     """The helper's side."""
     task = job.conf.task
     assert isinstance(task, LearnTask)
-    use_one_thread()
+    with job.control.loading():
+        backend = on_cpu(job.recipe)
     learner, joined = job.conf.settings.learner, list[tuple[LearnGroup, SharedState]]()
 
     def join(agents: list[str], number: int, steps_taken: int, **_: object) -> Message:
         specs = [spec for spec in task.agents if spec.name in agents]
         env = opened.enter_context(open_batch(job.recipe, len(specs) * learner.num_envs))
-        group = LearnGroup(job, specs, env, subproc=number)
+        group = LearnGroup(job, specs, env, backend, subproc=number)
         group.trainer.steps_taken = steps_taken
         shared = SharedState(
             _shared_file(job), group.trainer, leads=False, lock=learner.lock,

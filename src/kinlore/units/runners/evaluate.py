@@ -9,8 +9,8 @@ from kinlore.base.tensors import section, unpack
 from kinlore.corpus.discovery import pack_discoveries, record
 from kinlore.envs.registry import open_for_episodes
 from kinlore.learn.algorithms.trainer import trainer_class
+from kinlore.learn.backend import on_cpu
 from kinlore.learn.collect.evaluation import play
-from kinlore.learn.networks.actor_critic import use_one_thread
 from kinlore.units.kinds.base import DISCOVERIES_FILE
 from kinlore.units.kinds.evaluate import Episodes, EvaluateResult, EvaluateTask
 from kinlore.units.runners.job import Job
@@ -19,9 +19,10 @@ _KEPT = 4
 
 
 def run_evaluate(job: Job, task: EvaluateTask) -> EvaluateResult:
-    use_one_thread()
+    with job.control.loading():
+        algorithm = trainer_class(job.recipe, on_cpu(job.recipe))
     networks = [section("network", unpack(job.folder.read_input(b))[0]) for b in task.inputs()]
-    policy = trainer_class(job.recipe).policy(job.recipe, networks)
+    policy = algorithm.policy(job.recipe, networks)
     job.control.watch.switch("acting")
     seeds = range(task.first_seed, task.first_seed + task.episodes)
     rng = None if task.deterministic else stream(task.first_seed, "actions")

@@ -4,8 +4,7 @@ import itertools
 
 from kinlore.base.errors import WorkError
 from kinlore.envs.registry import open_batch
-from kinlore.learn import device
-from kinlore.learn.networks.actor_critic import use_one_thread
+from kinlore.learn.backend import Backend, for_learning, memory_errors, on_cpu
 from kinlore.units.kinds.learn import AgentSpec, LearnResult, LearnTask
 from kinlore.units.runners.a3c import lead
 from kinlore.units.runners.job import Job
@@ -14,19 +13,19 @@ from kinlore.units.runners.subproc_env import open_subproc_batch
 
 
 def run_learn(job: Job, task: LearnTask) -> LearnResult:
-    use_one_thread()
-    groups, manifest = _groups(job, task), LearnResult()
-    compute = device.choose(job.recipe, len(groups[0])) if job.conf.steps else device.CPU
+    groups, manifest, recipe = _groups(job, task), LearnResult(), job.recipe
+    with job.control.loading():
+        backend = for_learning(recipe, len(groups[0])) if job.conf.steps else on_cpu(recipe)
     try:
         for specs in groups:
-            manifest = _train_group(job, specs, compute, manifest, is_last=specs is groups[-1])
-    except device.OutOfMemory as error:
+            manifest = _train_group(job, specs, backend, manifest, is_last=specs is groups[-1])
+    except memory_errors(backend) as error:
         raise WorkError(
-            f"The memory of {compute.device} ran out. Use fewer --workers, or lower "
-            "population.group_size, learner.num_envs or learner.minibatch_size.",
+            f"The memory of {str(backend).partition(',')[0]} ran out. Use fewer --workers, or "
+            "lower population.group_size, learner.num_envs or learner.minibatch_size.",
             "gpu_out_of_memory",
         ) from error
-    return manifest.model_copy(update={"device": str(compute), "device_remark": compute.remark})
+    return manifest.model_copy(update={"device": str(backend), "device_remark": backend.remark})
 
 
 def _groups(job: Job, task: LearnTask) -> list[list[AgentSpec]]:
@@ -37,13 +36,13 @@ def _groups(job: Job, task: LearnTask) -> list[list[AgentSpec]]:
 
 
 def _train_group(
-    job: Job, specs: list[AgentSpec], compute: device.Compute, before: LearnResult, *, is_last: bool
+    job: Job, specs: list[AgentSpec], backend: Backend, before: LearnResult, *, is_last: bool
 ) -> LearnResult:
     """Return `before`, the manifest of the unit's earlier groups, with this one added."""
     learner, control = job.conf.settings.learner, job.control
     size, runs_copies = len(specs) * learner.num_envs, learner.traits.runs_copies
     with open_batch(job.recipe, size) if runs_copies else open_subproc_batch(job, size) as env:
-        group = LearnGroup(job, specs, env, compute)
+        group = LearnGroup(job, specs, env, backend)
         trainer = group.trainer
         control.count_steps = lambda: before.env_steps + len(specs) * trainer.steps_taken
         if runs_copies and group.steps_left > 0:

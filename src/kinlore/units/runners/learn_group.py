@@ -12,9 +12,9 @@ from kinlore.corpus.retention import within
 from kinlore.corpus.verify import verify
 from kinlore.envs.batch import BatchEnv
 from kinlore.envs.registry import open_for_episodes
-from kinlore.learn.algorithms.imitation import Replays, replay_corpus
+from kinlore.learn.algorithms.demonstrations import Replays, replay_corpus
 from kinlore.learn.algorithms.trainer import AgentConfig, trainer_class
-from kinlore.learn.device import CPU, Compute
+from kinlore.learn.backend import Backend
 from kinlore.units.kinds.base import checkpoint_file
 from kinlore.units.kinds.learn import AgentSpec, LearnTask, discoveries_file
 from kinlore.units.runners.job import Job
@@ -25,7 +25,7 @@ _MOST_REPORTED_SHARE = 0.25
 
 class LearnGroup:
     def __init__(
-        self, job: Job, specs: Sequence[AgentSpec], env: BatchEnv, compute: Compute = CPU,
+        self, job: Job, specs: Sequence[AgentSpec], env: BatchEnv, backend: Backend,
         subproc: int = 0,
     ) -> None:  # fmt: skip
         """Each of A3C's helpers has a number, and with it streams and episodes of its own."""
@@ -45,7 +45,7 @@ class LearnGroup:
             )
             for spec in specs
         ]
-        self.trainer = trainer_class(job.recipe)(env, configs, compute)
+        self.trainer = trainer_class(job.recipe, backend)(env, configs, backend)
         self.trainer.seeds = job.conf.assigned_seeds or self.trainer.seeds
         self.trainer.load_states(list(map(self._inherit, specs, self.trainer.states())))
         with job.control.watch.phase("replaying"):
@@ -81,7 +81,7 @@ class LearnGroup:
 
     def _replayable(self, found: list[Discovery]) -> list[Discovery]:
         """A device rounds in its own way, so an episode of floats may go otherwise on a CPU."""
-        if not found or not self.trainer.compute.hosts_twin or not self._job.conf.facts.twin:
+        if not found or not self.trainer.backend.hosts_twin or not self._job.conf.facts.twin:
             return found
         with open_for_episodes(self._job.recipe, len(found)) as env:
             verdicts = found if env.exact_state else verify(env, found, tighten=False)

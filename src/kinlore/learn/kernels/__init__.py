@@ -1,0 +1,1 @@
+"""The fused CPU path: small networks learn and act in compiled code, without PyTorch."""

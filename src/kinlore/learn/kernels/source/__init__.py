@@ -1,0 +1,1 @@
+"""The kernels, in Numba. Only the compiler's process imports them."""
