@@ -6,7 +6,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-import torch
+import numpy as np
 from cases import Settings, kinlore
 from curves import mean_return
 from duel import heading, row, spread, started
@@ -36,8 +36,7 @@ def join(_: object, given: Settings, file: Path, number: int, own_optimiser: boo
         while_waiting=lambda: None,
     )
     if own_optimiser:
-        private = {name: torch.zeros_like(_shared.adam.mean) for name in ("mean", "square")}
-        _shared.adam = _shared.adam._replace(**private, steps=_shared.adam.steps.copy())
+        _shared.adam[1:] = [np.zeros_like(array) for array in _shared.adam[1:]]
 
 
 def learn(_: object, steps: int) -> float:

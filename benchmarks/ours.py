@@ -9,9 +9,8 @@ from kinlore.config.environment import Source
 from kinlore.config.resolve import check, resolve
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.registry import open_batch
-from kinlore.learn import device
 from kinlore.learn.algorithms.trainer import AgentConfig, trainer_class
-from kinlore.learn.networks.actor_critic import use_one_thread
+from kinlore.learn.backend import for_learning
 from kinlore.units.runners.probe import probe
 
 SOURCE = Source(folders=(str(Path(__file__).parent),))
@@ -24,7 +23,6 @@ def recipe_for(settings: Settings) -> EnvRecipe:
 
 class Loop:
     def __init__(self, settings: Settings, agents: int = 1) -> None:
-        use_one_thread()
         self.recipe = recipe = recipe_for({"learner.device": "cpu"} | settings)
         self.learner, self.agents = recipe.settings.learner, agents
         configs = [
@@ -34,16 +32,16 @@ class Loop:
             for n in range(agents)
         ]
         env = open_batch(recipe, agents * self.learner.num_envs)
-        self.trainer = trainer_class(recipe)(env, configs, device.choose(recipe, agents))
+        backend = for_learning(recipe, agents)
+        self.trainer = trainer_class(recipe, backend)(env, configs, backend)
 
     def work(self) -> int:
         self.trainer.learn_once(self.learner.rollout_size)
         return self.agents * self.learner.rollout_size
 
     def act(self, observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        network = self.trainer.network
-        memories = network.blank_memories(len(observations)).numpy()
-        return network.act([observations[None]], None, memories, rng)[0][0, :, 0]
+        memories = np.zeros((1, len(observations), 0), np.float32)
+        return self.trainer.network.act([observations[None]], None, memories, rng)[0][0, :, 0]
 
 
 def warm_loop(settings: Settings) -> Loop:

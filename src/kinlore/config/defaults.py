@@ -39,6 +39,8 @@ _CONTINUOUS_ACTIONS = {"learner.entropy_coef": 0.0, "learner.gamma": 0.98}
 
 _GRADIENT_STEPS_PER_GENERATION = 160
 _MOST_GENERATIONS = 200
+# With nothing to select or share, a ranking only keeps the best checkpoint, so a few will do.
+_LONE_AGENT_FACTOR, _LONE_AGENT_GENERATIONS = 10, 5
 _ATARI_STEPS_PER_GENERATION = 32_000  # Or ranking on its long episodes would outweigh learning.
 _SCOUT_STEPS_PER_GENERATION, _MOST_SCOUTING_GENERATIONS = 2500, 50
 
@@ -72,7 +74,10 @@ def from_other_settings(settings: Settings) -> dict[str, Any]:
     elif is_atari(settings):
         agent_steps = max(agent_steps, _ATARI_STEPS_PER_GENERATION)
     generation_steps = agent_steps * settings.population.size
-    generations = min(max(round(settings.env_steps / generation_steps), 1), most)
+    count = settings.env_steps / generation_steps
+    if settings.population.size == 1 and not settings.corpus.enabled:
+        count = max(count / _LONE_AGENT_FACTOR, min(count, _LONE_AGENT_GENERATIONS))
+    generations = min(max(round(count), 1), most)
 
     def around(value: float, factor: float, most: float) -> Any:
         if value == 0:

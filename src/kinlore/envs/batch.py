@@ -103,14 +103,14 @@ class BatchEnv(ABC):
         self.last_setbacks[rows] = 0
 
     def note_actions(self, rows: Array, actions: Array) -> None:
-        lengths = self.lengths[rows]
+        lengths = self.lengths[index := self._index(rows)]
         self._longest = max(lengths.tolist()) + 1
         self._reserve(self._longest)
         self._history[rows, lengths] = actions
-        self.lengths[rows] = lengths + 1
+        self.lengths[index] += 1
 
     def note_outcome(self, rows: Array, outcome: Outcome) -> Outcome:
-        self.returns[rows] += outcome.rewards
+        self.returns[self._index(rows)] += outcome.rewards
         self.steps_taken += len(rows)
         if self.recipe.facts.atari:
             lost = rows[self.setbacks[rows]]
@@ -188,6 +188,10 @@ class BatchEnv(ABC):
             lengths[going[self.step(rows[going], actions).ended]] = 0
             if not (lengths > step + 1).any():
                 return
+
+    def _index(self, rows: Array) -> Array | slice:
+        """A rollout steps every row, and a slice costs a fraction of what an array index does."""
+        return slice(None) if rows is self.rows else rows
 
     def _reserve(self, length: int) -> None:
         if length > self._history.shape[1]:

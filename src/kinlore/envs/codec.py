@@ -53,6 +53,13 @@ def store(parts: Sequence[Part], batch: Observations, row: int, observation: Any
         try:
             for key in part.path:
                 value = value[key]
+            if (
+                type(value) is np.ndarray
+                and value.shape == part.shape
+                and value.dtype is array.dtype
+            ):
+                array[row] = value
+                continue
             value = encode_text(value) if part.kind == "text" else np.asarray(value)
             if value.shape == part.shape or value.size == part.width == 1:
                 if value.dtype == array.dtype or not _is_spoiled(part, value, array.dtype):
@@ -106,10 +113,15 @@ def action_dtype(space: Leaf) -> np.dtype[Any]:
     return np.dtype(space.dtype if space.continuous else np.int64)
 
 
-def to_env_action(space: Leaf, action: Array) -> Any:
+def to_env_actions(space: Leaf, actions: Array) -> list[Any]:
     if space.space == "Discrete":
-        return int(action[0])
-    return action.astype(space.dtype).reshape(space.shape)
+        return actions[:, 0].tolist()
+    shaped = actions.astype(space.dtype).reshape(len(actions), *space.shape)
+    return [shaped[index, ...] for index in range(len(actions))]
+
+
+def to_env_action(space: Leaf, action: Array) -> Any:
+    return to_env_actions(space, action[None])[0]
 
 
 def mask_in(facts: EnvFacts, observation: Any) -> Any:

@@ -14,6 +14,7 @@ from kinlore.envs.backends.twin import State, Twin, TwinBatch, twin_for
 from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome
 
 _CHECKED_EPISODES = 5
+_FEW_ROWS = 20  # Python's floats are quicker for so few than NumPy's calls are.
 
 
 class CartPoleTwin(Twin):
@@ -28,22 +29,33 @@ class CartPoleTwin(Twin):
         return [np.array(self.real.state, np.float64)]
 
     def step(self, state: State, rows: AnyArray, actions: AnyArray, lengths: AnyArray) -> Outcome:
-        xp, real = self._xp, self.real
+        xp = self._xp
         before = xp.take(state[0], rows)
-        _, speed, angle, spin = before.T
-        cos, sin, mass = xp.cos(angle), xp.sin(angle), real.total_mass
+        angle = before[:, 2]
+        known = xp.take(self._pushes, actions), xp.cos(angle), xp.sin(angle)
+        if xp is NUMPY and len(rows) <= _FEW_ROWS:
+            columns = [*before.T.tolist(), *(each.tolist() for each in known)]
+            *after, fell = zip(*map(self._advance, *columns), strict=True)
+            fell = np.array(fell)
+        else:
+            *after, fell = self._advance(*before.T, *known)
+        state[0][rows] = xp.stack(after).T
+        return Outcome(xp.cast(lengths > 0, "float64"), fell, lengths >= self._time_limit)
+
+    def _advance(
+        self, place: Any, speed: Any, angle: Any, spin: Any, push: Any, cos: Any, sin: Any
+    ) -> tuple[Any, ...]:
+        """Take floats, or arrays of them. Return the next state, and whether the pole fell."""
+        real = self.real
+        mass, tau = real.total_mass, real.tau
         # An unstable pole magnifies the last bit, so the order of operations is Gymnasium's.
-        thrust = (
-            xp.take(self._pushes, actions) + real.polemass_length * (spin * spin) * sin
-        ) / mass
+        thrust = (push + real.polemass_length * (spin * spin) * sin) / mass
         inertia = real.length * (4 / 3 - real.masspole * (cos * cos) / mass)
         spin_rate = (real.gravity * sin - cos * thrust) / inertia
         speed_rate = thrust - real.polemass_length * spin_rate * cos / mass
-        after = before + real.tau * xp.stack([speed, speed_rate, spin, spin_rate]).T
-        state[0][rows] = after
-        size = abs(after)
-        fell = (size[:, 0] > real.x_threshold) | (size[:, 2] > real.theta_threshold_radians)
-        return Outcome(xp.cast(lengths > 0, "float64"), fell, lengths >= self._time_limit)
+        place, angle = place + tau * speed, angle + tau * spin
+        fell = (abs(place) > real.x_threshold) | (abs(angle) > real.theta_threshold_radians)
+        return place, speed + tau * speed_rate, angle, spin + tau * spin_rate, fell
 
     def observe(self, state: State, rows: AnyArray) -> list[AnyArray]:
         return [self._xp.cast(self._xp.take(state[0], rows), "float32")]

@@ -15,7 +15,7 @@ from kinlore.config.environment import EnvFacts
 from kinlore.envs.backends.base import Backend
 from kinlore.envs.backends.minigrid.success import was_solved, watch_for_success
 from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome
-from kinlore.envs.codec import MASK_KEY, check_values, mask_in, read_mask, store, to_env_action
+from kinlore.envs.codec import MASK_KEY, check_values, mask_in, read_mask, store, to_env_actions
 from kinlore.envs.imports import user_failure
 from kinlore.envs.make import Env, make_env
 
@@ -85,12 +85,18 @@ class GymnasiumBatch(BatchEnv):
         return env
 
     def _step(self, rows: Array, actions: Array) -> Outcome:
-        count, space = len(rows), self.actions.space
-        rewards, (terminated, truncated) = np.zeros(count), np.zeros((2, count), bool)
-        for index, row in enumerate(rows.tolist()):
-            result = self._call(row, self._envs[row].step, to_env_action(space, actions[index]))
+        envs, pulse, outcomes = self._envs, self.recipe.pulse, []
+        for row, action in zip(
+            rows.tolist(), to_env_actions(self.actions.space, actions), strict=True
+        ):
+            try:  # Not through `_call`, which would take as long as a simple environment's step.
+                result = envs[row].step(action)
+            except (Exception, SystemExit) as error:
+                raise self._failure(row, error) from error
+            pulse()
             try:
-                observation, reward, terminated[index], truncated[index], info = result
+                observation, reward, terminated, truncated, info = result
+                terminated, truncated = bool(terminated), bool(truncated)
             except (TypeError, ValueError):
                 expected = "(observation, reward, terminated, truncated, info)"
                 raise self._fault(row, f"step returned {brief(result)}, not {expected}") from None
@@ -100,10 +106,10 @@ class GymnasiumBatch(BatchEnv):
                 raise self._fault(row, f"the reward is {brief(reward)}, not a number") from None
             if not math.isfinite(reward):
                 raise self._fault(row, f"the reward is {'NaN' if math.isnan(reward) else reward}")
-            rewards[index] = reward
-            self._keep(row, observation, info, ended=terminated[index] or truncated[index])
+            outcomes.append((reward, terminated, truncated))
+            self._keep(row, observation, info, ended=terminated or truncated)
         self._check_observations(rows)
-        return Outcome(rewards, terminated, truncated)
+        return Outcome(*map(np.array, zip(*outcomes, strict=True)))
 
     def measures(self, row: int) -> dict[str, float]:
         measures, info = super().measures(row), self._infos[row] or {}
@@ -137,7 +143,7 @@ class GymnasiumBatch(BatchEnv):
         try:
             result = method(*args, **kwargs)
         except (Exception, SystemExit) as error:
-            raise user_failure(f"{self._place(row)}, the environment", error) from error
+            raise self._failure(row, error) from error
         self.recipe.pulse()
         return result
 
@@ -155,7 +161,7 @@ class GymnasiumBatch(BatchEnv):
 
     def _check_observations(self, rows: Array) -> None:
         with contextlib.suppress(ValueError):
-            check_values(self._parts, [part[rows] for part in self.observations])
+            check_values(self._parts, [part[self._index(rows)] for part in self.observations])
             return
         for row in rows.tolist():
             try:
@@ -166,6 +172,9 @@ class GymnasiumBatch(BatchEnv):
     def _place(self, row: int) -> str:
         moment = f"step {self.lengths[row]}" if self.lengths[row] else "the reset"
         return f"At {moment} of {self.recipe.settings.env} with seed {self.seeds[row]}"
+
+    def _failure(self, row: int, error: BaseException) -> Exception:
+        return user_failure(f"{self._place(row)}, the environment", error)
 
     def _fault(self, row: int, problem: str) -> WorkError:
         return WorkError(f"{self._place(row)}, {problem}.", "env_error")
