@@ -16,6 +16,10 @@ _ZOO = {"num_envs": 8, "rollout_steps": 32, "minibatch_size": 256, "epochs": 20}
 _ZOO |= {"gamma": 0.98, "gae_lambda": 0.8, "entropy_coef": 0.0}
 ZOO = settings("CartPole-v1", **_ZOO)
 WIDE = settings("CartPole-v1", **_ZOO | {"num_envs": 256, "minibatch_size": 2048, "epochs": 4})
+LUNAR_LANDER = settings(
+    "LunarLander-v3", num_envs=16, rollout_steps=1024, minibatch_size=64, epochs=4, lr=3e-4,
+    gamma=0.999, gae_lambda=0.98,
+)  # fmt: skip
 # kinlore's defaults for these two.
 PLAIN = settings(
     "sample_envs:Drift-v0", num_envs=16, rollout_steps=64, minibatch_size=256, epochs=8
@@ -35,8 +39,8 @@ BREAKOUT = settings(
 ) | {"learner.network.hidden": [512], "learner.precision": "float32"}  # fmt: skip
 
 
-def kinlore(given: Settings, agents: int = 1) -> Contender:
-    return Contender("ours:Loop", (given, agents))
+def kinlore(given: Settings, agents: int = 1, *, fused: bool = True) -> Contender:
+    return Contender("ours:Loop", (given, agents, fused))
 
 
 def peer(name: str, *arguments: Any) -> Contender:

@@ -118,11 +118,13 @@ def main() -> None:
         ours.call(warm_up)
         theirs.call(warm_up)
         if options.only != "race":
-            heading("Mean return along the curve", "kinlore", "Stable-Baselines3")
+            names = ("kinlore", "kinlore, in PyTorch", "Stable-Baselines3")
+            heading("Mean return along the curve", *names)
             results = {}
             for title, (given, steps) in CURVES.items():
-                runs = in_turn([kinlore(given), peer("Baselines", given)], curve, steps)
-                results[title] = dict(zip(("kinlore", "Stable-Baselines3"), runs, strict=True))
+                contenders = [kinlore(given), kinlore(given, fused=False), peer("Baselines", given)]
+                runs = in_turn(contenders, curve, steps)
+                results[title] = dict(zip(names, runs, strict=True))
                 row(title, *(spread([statistics.fmean(run) for run in each]) for each in runs))
             plot(results, options.plot)
         if options.only != "curves":

@@ -15,7 +15,7 @@ import psutil
 
 from kinlore.base.platform.child import ENVIRONMENT
 
-_ONE_THREAD = {name: value for name, value in ENVIRONMENT.items() if name.endswith("_THREADS")}
+ONE_THREAD = {name: value for name, value in ENVIRONMENT.items() if name.endswith("_THREADS")}
 
 
 class Contender(NamedTuple):
@@ -56,7 +56,7 @@ def started(contender: Contender, core: int = 0) -> Iterator[Remote]:
     ours, theirs = context.Pipe()
     process = context.Process(target=_serve, args=(contender, core, theirs))
     # Ours gets a slot's environment variables, and a peer runs as it comes.
-    with mock.patch.dict(os.environ, ENVIRONMENT if contender.is_ours else _ONE_THREAD):
+    with mock.patch.dict(os.environ, ENVIRONMENT if contender.is_ours else ONE_THREAD):
         process.start()
     theirs.close()
     try:
@@ -83,6 +83,8 @@ def rate(contender: Any, seconds: float) -> float:
 
 def spread(values: Sequence[float], style: str = ",.0f") -> str:
     """Show the median, then the least and the most."""
+    if len(values) == 1:
+        return f"{values[0]:{style}}"
     return f"{statistics.median(values):{style}} [{min(values):{style}}, {max(values):{style}}]"
 
 

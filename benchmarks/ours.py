@@ -11,6 +11,7 @@ from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.registry import open_batch
 from kinlore.learn.algorithms.trainer import AgentConfig, trainer_class
 from kinlore.learn.backend import for_learning
+from kinlore.learn.device import CPU
 from kinlore.units.runners.probe import probe
 
 SOURCE = Source(folders=(str(Path(__file__).parent),))
@@ -22,7 +23,7 @@ def recipe_for(settings: Settings) -> EnvRecipe:
 
 
 class Loop:
-    def __init__(self, settings: Settings, agents: int = 1) -> None:
+    def __init__(self, settings: Settings, agents: int = 1, fused: bool = True) -> None:
         self.recipe = recipe = recipe_for({"learner.device": "cpu"} | settings)
         self.learner, self.agents = recipe.settings.learner, agents
         configs = [
@@ -32,7 +33,7 @@ class Loop:
             for n in range(agents)
         ]
         env = open_batch(recipe, agents * self.learner.num_envs)
-        backend = for_learning(recipe, agents)
+        backend = for_learning(recipe, agents) if fused else CPU
         self.trainer = trainer_class(recipe, backend)(env, configs, backend)
 
     def work(self) -> int:

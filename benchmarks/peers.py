@@ -1,5 +1,10 @@
-"""Stable-Baselines3 with kinlore's networks and settings, and envpool."""
+"""Stable-Baselines3 with kinlore's networks and settings, and envpool.
 
+As a program, it trains with the settings that it is given as JSON, and prints the recent return.
+"""
+
+import json
+import sys
 from functools import partial
 from typing import Any
 
@@ -108,3 +113,9 @@ class _GridNetwork(BaseFeaturesExtractor):
         kind, colour, state = seen["image"].long().view(-1, 49, 3).unbind(2)
         squares = self.squares((kind * 6 + colour) * 4 + state).flatten(1)
         return self.layers(torch.cat([seen["direction"].view(-1, 4), squares, seen["mission"]], 1))
+
+
+if __name__ == "__main__":
+    given = json.loads(sys.argv[1])
+    model = Baselines(given).model.learn(given["env_steps"], log_interval=None)
+    print(np.mean([episode["r"] for episode in model.ep_info_buffer]))

@@ -31,11 +31,14 @@ def field_types(record: Any) -> list[tuple[Any, Any]]:
 
 
 class Packed:
-    """A record as a C struct of 8-byte fields. It keeps alive all that the struct points to."""
+    """Records as C structs of 8-byte fields. It keeps alive all that they point to.
 
-    def __init__(self, record: tuple[Any, ...]) -> None:
-        self._kept: list[Array] = []
-        self.address = self._point_to([record])
+    It can stand for a sequence of records in another, which then need not pack them again.
+    """
+
+    def __init__(self, *records: tuple[Any, ...]) -> None:
+        self._kept: list[Array | Packed] = []
+        self.address = self._point_to(records)
 
     def _point_to(self, records: Sequence[tuple[Any, ...]]) -> int:
         words = [word for record in records for word in self._words(record)]
@@ -52,6 +55,9 @@ class Packed:
                 if value.dtype != element or not value.flags.c_contiguous:
                     raise TypeError(f"{type(record).__name__} needs contiguous {element}")
                 words.append(self._keep(value))
+            elif isinstance(value, Packed):
+                self._kept.append(value)
+                words.append(value.address)
             elif kind is Sequence:
                 words.append(self._point_to(value))
             else:

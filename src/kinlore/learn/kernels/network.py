@@ -1,6 +1,7 @@
 """The networks of a group of agents, as NumPy arrays under the names that PyTorch gives them."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class FusedNetwork:
             if part.kind == "vector"
         }
         net = self.layout.net()
-        self.nets = [self._net_of(agent, net) for agent in range(agents)]
+        self.nets: Any = Packed(*(self._net_of(agent, net) for agent in range(agents)))
         self._acting: Acting | None = None
 
     def act(

@@ -61,7 +61,7 @@ class FusedAdam:
         rates = Rates(*(getattr(self._agents[agent], name) for name in Rates._fields))
         adam, sums = self._adam(agent, self.memory()), np.zeros(len(METRICS))
         job = Packed(
-            Epoch(network.nets[agent], rates, rollout, corpus, adam, not self.shared, sums)
+            Epoch(network.nets, agent, rates, rollout, corpus, adam, not self.shared, sums)
         )
         most = max(1, MOST_MULTIPLICATIONS // (4 * int(sizes[0]) * network.layout.size))
         for epoch in range(epochs):

@@ -131,7 +131,8 @@ class Adam(NamedTuple):
 class Epoch(NamedTuple):
     """One agent's pass over its rollout."""
 
-    net: Net
+    nets: Sequence[Net]
+    agent: int
     rates: Rates
     own: Minibatches
     shown: Minibatches  # Steps to imitate.

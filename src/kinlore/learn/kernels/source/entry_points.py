@@ -79,7 +79,7 @@ def infer(job: Inference, first: int, last: int) -> bool:
 
 @kernel
 def _add_gradient(epoch: Epoch, minibatches: Minibatches, number: int, imitates: bool) -> None:
-    net, rates, steps, sums = epoch.net, epoch.rates, minibatches.steps, epoch.sums
+    net, rates, steps, sums = epoch.nets[epoch.agent], epoch.rates, minibatches.steps, epoch.sums
     first, last = minibatches.bounds[number], minibatches.bounds[number + 1]
     for start in range(first, last, CHUNK):
         count = min(CHUNK, last - start)
