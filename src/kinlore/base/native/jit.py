@@ -7,9 +7,8 @@ import numba
 from numba import types
 from numba.extending import intrinsic
 
-kernel: Callable[[Any], Any] = numba.njit(
-    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+_OPTIONS: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+kernel: Callable[[Any], Any] = numba.njit(**_OPTIONS)
 instruction: Callable[[Any], Any] = intrinsic
 
 

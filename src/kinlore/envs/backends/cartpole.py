@@ -35,10 +35,10 @@ class CartPoleTwin(Twin):
         known = xp.take(self._pushes, actions), xp.cos(angle), xp.sin(angle)
         if xp is NUMPY and len(rows) <= _FEW_ROWS:
             columns = [*before.T.tolist(), *(each.tolist() for each in known)]
-            *after, fell = zip(*map(self._advance, *columns), strict=True)
-            fell = np.array(fell)
+            *after, flags = zip(*map(self._advance, *columns), strict=True)
+            fell = np.array(flags)
         else:
-            *after, fell = self._advance(*before.T, *known)
+            *after, fell = self._advance(*[*before.T, *known])
         state[0][rows] = xp.stack(after).T
         return Outcome(xp.cast(lengths > 0, "float64"), fell, lengths >= self._time_limit)
 

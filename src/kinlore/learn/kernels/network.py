@@ -52,7 +52,7 @@ class FusedNetwork:
 
     def values(self, observations: Observations) -> Array:
         """Take [agents, batch, ...], and return [agents, batch]."""
-        values = np.empty(observations[0].shape[:2], np.float32)
+        values: Array = np.empty(observations[0].shape[:2], np.float32)
         steps = Steps(_observed(observations), values=values)
         job = Packed(Inference(self.nets, self.agents, values.shape[1], steps, VALUE, ABSENT))
         self.infer(job, 0, values.shape[1])
