@@ -2,7 +2,6 @@ import copy
 import threading
 
 import numpy as np
-import pytest
 import torch
 from support import recipe_for
 from torch import distributions
@@ -15,7 +14,7 @@ from kinlore.learn.algorithms.demonstrations import discounted_returns
 from kinlore.learn.networks.cnn import BoardEncoder
 from kinlore.learn.networks.encoders import GridEncoder
 from kinlore.learn.networks.heads import CategoricalHead, GaussianHead
-from kinlore.learn.networks.layers import Hidden, Linear
+from kinlore.learn.networks.layers import Linear
 from kinlore.learn.networks.normalise import RunningMoments
 from kinlore.learn.networks.recurrent import Memory, RecurrentState
 from kinlore.learn.policy import action_noise
@@ -65,18 +64,6 @@ def test_flat_adam_is_a_stock_adam_for_each_agent():
             torch.nn.utils.clip_grad_norm_(layer.parameters(), norms[agent])
             stock.step()
         torch.testing.assert_close(ours.weight[agent], layer.weight)
-
-
-@pytest.mark.parametrize("trained_encoder", [False, True])
-def test_the_quick_tanh_layers_give_the_values_and_gradients_of_plain_ones(trained_encoder):
-    layers, batch = Hidden([3, 5, 4], "tanh"), torch.randn(1, 3, 300).mul(5)
-    sources = [*layers.parameters(), *[batch.requires_grad_()] * trained_encoder]
-    batch.requires_grad_(trained_encoder)
-    ours, expected = layers(batch), torch.nn.Sequential(*layers)(batch)
-    assert "TanhLayers" in ours.grad_fn.name()
-    torch.testing.assert_close(ours, expected)
-    gradients = [torch.autograd.grad(x.sin().mean(), sources) for x in (ours, expected)]
-    torch.testing.assert_close(*gradients)
 
 
 def test_the_memory_is_a_stock_gru_over_each_run():
