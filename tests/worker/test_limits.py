@@ -113,7 +113,7 @@ def test_a_really_full_disk_is_named_and_its_unit_goes_elsewhere():
     lent = Lent("litter")
     script = """
 import sys; from pathlib import Path
-from fleet import *; from kinlore.worker.homes import SlotFolders
+from fleet import *; from kinlore.worker.workdirs import SlotFolders
 from kinlore.worker.supervisor import Worker
 coordinator = WorkspaceCoordinator(Workspace(Path("runs"), clock=lambda: 1000), Caller("host-0", 1))
 home = SlotFolders(Path("work").resolve(), 1, "", lambda c: c.model_copy(update={"source": SOURCE}))

@@ -12,7 +12,7 @@ from kinlore.base.platform import system
 
 def test_cpu_affinity_limits_the_usable_cores():
     pin = f"import os; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])"
-    program = f"{pin}; from kinlore.base.system import usable_cores; print(usable_cores())"
+    program = f"{pin}; from kinlore.base.platform.system import usable_cores; print(usable_cores())"
     assert subprocess.check_output([sys.executable, "-c", program]) == b"1\n"
 
 
