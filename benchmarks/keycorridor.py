@@ -1,42 +1,63 @@
-"""The demo for three seeds, beside Stable-Baselines3's PPO for the same time on the same cores."""
+"""The demo, beside Stable-Baselines3's PPO for the same time, or beside an earlier commit."""
 
 import argparse
+import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
+from pathlib import Path
 
 import gymnasium
+import timed_runs
+from duel import heading, row
 from minigrid.wrappers import FlatObsWrapper
 from scoring import describe_machine, play, score_workspace
-from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize
+from timed_runs import Generation, Run, generations, source_of
 
 TASK = "MiniGrid-KeyCorridorS6R3-v0"
 EPISODES = 200
+SOLVED = 0.95
 
 
-def run_kinlore(seed: int) -> tuple[float, list[float]]:
-    with tempfile.TemporaryDirectory() as workspace:
-        command = [
-            sys.executable,
-            "-m",
-            "kinlore",
-            "train",
-            "keycorridor",
-            f"--seed={seed}",
-            "-w",
-            workspace,
-        ]
-        started = time.monotonic()
-        subprocess.run(command, check=True, stdout=sys.stderr)
-        return time.monotonic() - started, score_workspace(workspace, EPISODES)
+def first_solved(workspace: Path) -> Generation | None:
+    solved = (g for g in generations(workspace) if g.scalars.get("best/success", 0) >= SOLVED)
+    return next(solved, None)
+
+
+def run_demo(source: Path, seed: int, workspace: Path, *, until_solved: bool = False) -> Run:
+    words = ("train", "keycorridor", "--seed", seed, "--json", "-w", workspace)
+    return timed_runs.run(
+        source, *words, until=lambda: until_solved and first_solved(workspace) is not None
+    )
+
+
+def against_commit(commit: str, seeds: list[int]) -> None:
+    """The earlier commit is interrupted at 95%. Today's demo runs to its own end."""
+    heading("Seed", "Source", "Seconds to 95%", "Steps", "Seconds in all", "Peak MiB", "Success")
+    seconds: dict[str, list[float]] = {"now": [], commit: []}
+    with source_of(None) as now, source_of(commit) as before:
+        with tempfile.TemporaryDirectory() as folder:  # An install compiles its kernels once.
+            timed_runs.run(now, "train", "keycorridor", "--set", "env_steps=10k", "-w", folder)
+        for seed in seeds:
+            for name, source in (("now", now), (commit, before)):
+                with tempfile.TemporaryDirectory() as folder:
+                    done = run_demo(source, seed, Path(folder), until_solved=source == before)
+                    solved = first_solved(Path(folder))
+                seconds[name].append(solved.closed_at - done.began_at if solved else float("inf"))
+                steps = f"{solved.env_steps / 1e6:.2f}M" if solved else "never"
+                whole = f"{done.seconds:.1f}", f"{done.peak_mib:.0f}"
+                best = json.loads(done.output)["best"] if source == now else None
+                success = f"{best['success_rate']:.1%}" if best else ""
+                row(seed, name, f"{seconds[name][-1]:.1f}", steps, *whole, success)
+    print(f"\nSeconds to 95%, now over then: {sum(seconds['now']) / sum(seconds[commit]):.2f}")
 
 
 def run_peer(seconds: float) -> tuple[int, list[float]]:
     """Train with the RL Zoo's settings for MiniGrid."""
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
     envs = VecNormalize(make_vec_env(TASK, n_envs=8, seed=10_000, wrapper_class=FlatObsWrapper))
     model = PPO(
         "MlpPolicy",
@@ -55,32 +76,37 @@ def run_peer(seconds: float) -> tuple[int, list[float]]:
     )
 
 
-def report(name: str, steps: str, seconds: float, returns: list[float]) -> None:
-    successes = sum(total > 0 for total in returns)
-    print(
-        f"| {name} | {steps} | {seconds:.0f} s | {successes} of {len(returns)} | "
-        f"{statistics.fmean(returns):.3f} |",
-        flush=True,
-    )
+def against_peer(seeds: list[int]) -> None:
+    def report(name: str, steps: int, seconds: float, returns: list[float]) -> None:
+        successes = f"{sum(total > 0 for total in returns)} of {len(returns)}"
+        mean = f"{statistics.fmean(returns):.3f}"
+        row(name, f"{steps / 1e6:.2f}M", f"{seconds:.0f} s", successes, mean)
+
+    heading("", "Steps", "Time", "Successes", "Mean return")
+    times = []
+    for seed in seeds:
+        with source_of(None) as source, tempfile.TemporaryDirectory() as workspace:
+            done = run_demo(source, seed, Path(workspace))
+            steps, returns = (
+                json.loads(done.output)["env_steps"],
+                score_workspace(workspace, EPISODES),
+            )
+        times.append(done.seconds)
+        report(f"kinlore, seed {seed}", steps, done.seconds, returns)
+    steps, returns = run_peer(max(times))
+    report("Stable-Baselines3 PPO", steps, max(times), returns)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    print(
-        describe_machine(),
-        "",
-        "| | Steps | Time | Successes | Mean return |",
-        "|---" * 5 + "|",
-        sep="\n",
-    )
-    times = []
-    for seed in parser.parse_args().seeds:
-        seconds, returns = run_kinlore(seed)
-        times.append(seconds)
-        report(f"kinlore, seed {seed}", "10M", seconds, returns)
-    steps, returns = run_peer(max(times))
-    report("Stable-Baselines3 PPO", f"{steps / 1e6:.2f}M", max(times), returns)
+    parser.add_argument("--against", metavar="COMMIT", help=f"such as {timed_runs.LAST_RELEASE}")
+    options = parser.parse_args()
+    print(describe_machine())
+    if options.against:
+        against_commit(options.against, options.seeds)
+    else:
+        against_peer(options.seeds)
 
 
 if __name__ == "__main__":

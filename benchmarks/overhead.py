@@ -1,15 +1,18 @@
 """What a study costs beyond its learners, and how that grows with its size."""
 
 import argparse
+import json
 import resource
 import statistics
 import tempfile
 import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import timed_runs
 from cases import Settings
 from duel import Contender, heading, rate, row, spread, started
 from scoring import describe_machine
@@ -19,6 +22,8 @@ from kinlore.api.agent_file import open_study
 from kinlore.coordinator.reports.status import read_generations
 
 SLOTS = 2
+USEFUL = ("environment", "acting", "learning")  # In units of every kind, evaluations included.
+PARTS = ("start-up", "shares", "studies", "sizes")
 _CARTPOLE = {"env": "CartPole-v1"}
 _LONG = _CARTPOLE | {"env_steps": 2_400_000, "population.generations": 4}
 STUDIES = {
@@ -107,14 +112,57 @@ def compare_sizes(rounds: int) -> None:
         row(name, *SIZES[name], seconds, factor, f"{max(run.peak_mib for run in own):.0f}")
 
 
+def compare_start_up(rounds: int) -> None:
+    tiny = ("--set", "env_steps=1024", "--set", "plain_ppo=true", "--workers", 1)
+    commands = {
+        "`train`, for 1,024 steps on one worker": ("train", "cartpole", *tiny, "-w", "{}"),
+        "`status`": ("status", "-w", "{}"),
+        "`--help`": ("--help",),
+    }
+    seconds: dict[str, tuple[list[float], list[float]]] = {name: ([], []) for name in commands}
+    release = timed_runs.LAST_RELEASE
+    with timed_runs.source_of(None) as now, timed_runs.source_of(release) as before:
+        for _ in range(rounds + 1):
+            for side, source in enumerate((now, before)):
+                with tempfile.TemporaryDirectory() as workspace:
+                    for name, words in commands.items():
+                        done = timed_runs.run(source, *(str(w).format(workspace) for w in words))
+                        seconds[name][side].append(done.seconds)
+    heading("Seconds", "Now", f"At {release}", "Ratio")
+    for name, sides in seconds.items():
+        new, old = (own[1:] for own in sides)  # The first round fills caches.
+        ratios = [a / b for a, b in zip(new, old, strict=True)]
+        row(name, spread(new, ".2f"), spread(old, ".2f"), spread(ratios, ".2f"))
+
+
+def show_shares(studies: list[str]) -> None:
+    """The units' own seconds are by the clock, so this needs a quiet machine."""
+    heading("Whole command", "Seconds", "Useful, of CPU time", "Of both cores", "Units' phases")
+    with timed_runs.source_of(None) as source:
+        for name in studies:
+            with tempfile.TemporaryDirectory() as workspace:
+                words = ("train", name, "--workers", SLOTS, "--json", "-w", workspace)
+                done = timed_runs.run(source, *words)
+            phases = sum(map(Counter, json.loads(done.output)["time_spent"].values()), Counter())
+            useful, cores = sum(phases[phase] for phase in USEFUL), SLOTS * done.seconds
+            parts = ", ".join(f"{phase} {part / cores:.0%}" for phase, part in phases.most_common())
+            shares = f"{useful / done.cpu_seconds:.0%}", f"{useful / cores:.0%}"
+            row(name, f"{done.seconds:.1f}", *shares, parts)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["studies", "sizes"])
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--shares", nargs="+", default=["keycorridor", "CartPole-v1"])
     parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
-    parser.add_argument("--rounds", type=int, default=3, help="of the sizes")
+    parser.add_argument("--rounds", type=int, default=3, help="of the sizes and of start-up")
     options = parser.parse_args()
     print(describe_machine())
-    if options.only != "sizes":
+    if "start-up" in options.only:
+        compare_start_up(options.rounds)
+    if "shares" in options.only:
+        show_shares(options.shares)
+    if "studies" in options.only:
         heading("Learning steps/s", "A study", "Two bare loops", "Share", "Its slots' time")
         for name in options.studies:
             before, run = bare_rate(STUDIES[name]), study(STUDIES[name])
@@ -122,7 +170,7 @@ def main() -> None:
             share = run.steps_per_second / statistics.fmean(bare)
             parts = ", ".join(f"{kind} {part:.0%}" for kind, part in run.time_spent.items())
             row(name, f"{run.steps_per_second:,.0f}", spread(bare), f"{share:.0%}", parts)
-    if options.only != "studies":
+    if "sizes" in options.only:
         compare_sizes(options.rounds)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from kinlore.base.platform import resources
 from kinlore.coordinator.dispatch import deadlines
 from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
-from kinlore.coordinator.store.host_store import LOCAL, LOCAL_MODELS, Caller
+from kinlore.coordinator.store.host_store import LOCAL, LOCAL_MODELS, Caller, sign_off
 from kinlore.coordinator.store.maintenance import drop_unused_uploads
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.engines.signals import deferred_signals
@@ -77,4 +77,7 @@ def _run(
                     report()
         finally:
             worker.stop()
+        if worker.is_registered:
+            with workspace.database.writing(durably=False) as connection:
+                sign_off(connection, caller)
         report()

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fleet import NO_CORPUS
+from fleet import NO_CORPUS, Served
 from support import CORRIDOR, TINY, Bench, learning_in, submission_for
 
 import kinlore
@@ -114,3 +114,11 @@ def test_the_callback_sees_each_generation_and_pauses_the_study():
     with pytest.raises(ZeroDivisionError):
         train(lambda status: seen.append(status.generation) or 1 / (4 - status.generation))
     assert seen == [1, 2, 3, 4]
+
+
+def test_a_served_study_ends_on_time_while_its_hosts_are_silent():
+    served = Served(settings=LONG | {"max_seconds": 10_000})
+    host, lease = served.run(served.host(), until=learning_in(2))
+    served.wait(10_000)
+    assert (served.status.ended_by, served.status.generation) == ("max_seconds", 1)
+    assert not host.coordinator.progress(lease.attempt, 1) and host.claim() is None

@@ -5,6 +5,7 @@ from kinlore.config.settings import Settings
 
 _MOST_SURVEY_STEPS = 20_000
 _SURVEY_SHARE = 0.03
+_SURVEY_STEPS_PER_SECOND = 50  # Of max_seconds.
 _EVALUATION_SHARE = 0.25
 _FEWEST_EPISODES, _MOST_EPISODES = 8, 128
 _FEWEST_ATARI_EPISODES = 2
@@ -17,7 +18,9 @@ def scouting_allowance(settings: Settings) -> int:
 def survey_steps(settings: Settings, episode_limit: int | None) -> int:
     one_episode = min(episode_limit or 0, settings.max_episode_steps)
     wanted = max(int(_SURVEY_SHARE * settings.env_steps), one_episode)
-    return min(wanted, _MOST_SURVEY_STEPS, scouting_allowance(settings))
+    if settings.max_seconds is not None:  # Nothing has been timed yet.
+        wanted = min(wanted, max(int(_SURVEY_STEPS_PER_SECOND * settings.max_seconds), one_episode))
+    return min(max(wanted, 1), _MOST_SURVEY_STEPS, scouting_allowance(settings))
 
 
 def generation_steps(settings: Settings, spent: int, closed: int) -> int:

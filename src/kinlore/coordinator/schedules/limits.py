@@ -15,8 +15,10 @@ from kinlore.coordinator.store import agent_store, corpus_store
 from kinlore.coordinator.store.study import Study
 
 Limit = Literal["env_steps", "stop_at", "max_seconds"]
+_Kind = Literal["learn", "scout"]
 
-_STANDARD_ERRORS = 2
+_STANDARD_ERRORS, _FEWEST_EPISODES = 2, 2
+_FIRST_SHARE = 0.25  # Of the time left, for each of the first learning and the first ranking.
 _TIME_SHARE = 0.7  # Of the time left, for one generation. Its speed is only an estimate.
 
 
@@ -71,28 +73,31 @@ def agent_steps(study: Study) -> int:
     """Return each agent's steps in the next generation."""
     settings, row = study.settings, study.row
     wanted = budget.generation_steps(settings, row.env_steps, row.generation)
-    one_rollout_each = settings.learner.rollout_size * settings.population.size
-    steps = fitting_steps(study, wanted, "learn", untimed=one_rollout_each)
+    most = settings.learner.rollout_size * settings.population.size  # While none has been timed.
+    most = min(most, _steps_in_time(study, "scout", _FIRST_SHARE) or most)
+    steps = fitting_steps(study, wanted, "learn", untimed=most)
     return budget.agent_steps(study.settings, row.env_steps, row.generation, steps)
 
 
-def fitting_steps(study: Study, wanted: int, kind: Literal["learn", "scout"], untimed: int) -> int:
+def fitting_steps(study: Study, wanted: int, kind: _Kind, untimed: int) -> int:
     """Cut a round's steps to the time left. `untimed` is the most while the speed is unknown."""
-    settings, row = study.settings, study.row
+    settings = study.settings
     if settings.max_seconds is None:
         return wanted
-    spent = {name: sum(phases.values()) for name, phases in row.time_spent.items()}
-    taken = row.scout_steps if kind == "scout" else row.env_steps - row.scout_steps
-    seconds = spent.get(kind, 0) + spent.get("verify" if kind == "scout" else "evaluate", 0)
-    most = untimed
-    if taken and seconds and row.seconds:
-        units_at_once = sum(spent.values()) / row.seconds
-        share = _TIME_SHARE * (settings.corpus.scout_share if kind == "scout" else 1)
-        most = int(taken / seconds * units_at_once * share * (settings.max_seconds - row.seconds))
+    share = _TIME_SHARE * (settings.corpus.scout_share if kind == "scout" else 1)
+    most = _steps_in_time(study, kind, share) or untimed
     ends_generation = kind == "learn" or settings.only_scouts
     if most < wanted and ends_generation:  # It no longer takes the rest, so another must follow.
         _set_budget(study, settings.env_steps, study.open_generation + 1)
-    return max(1, min(wanted, most))
+    return min(wanted, most)
+
+
+def fitting_episodes(study: Study, wanted: int, length: float) -> int:
+    """A study cannot end before its first ranking, so that must fit the time too."""
+    if study.row.generation or (steps := _steps_in_time(study, "scout", _FIRST_SHARE)) is None:
+        return wanted
+    plays = study.settings.population.size + 2  # The merged agent's, and the winner's second.
+    return min(wanted, max(_FEWEST_EPISODES, int(steps / length / plays)))
 
 
 def has_time_to_scout(study: Study) -> bool:
@@ -101,6 +106,18 @@ def has_time_to_scout(study: Study) -> bool:
     if settings.max_seconds is None or row.generation:
         return True
     return row.seconds < settings.corpus.scout_share * settings.max_seconds
+
+
+def _steps_in_time(study: Study, kind: _Kind, share: float) -> int | None:
+    """Return how many fit a share of the time left, if there is a limit and some were timed."""
+    row, limit = study.row, study.settings.max_seconds
+    spent = {name: sum(phases.values()) for name, phases in row.time_spent.items()}
+    taken = row.scout_steps if kind == "scout" else row.env_steps - row.scout_steps
+    seconds = spent.get(kind, 0) + spent.get("verify" if kind == "scout" else "evaluate", 0)
+    if limit is None or not (taken and seconds and row.seconds):
+        return None
+    units_at_once = sum(spent.values()) / row.seconds
+    return max(1, int(taken / seconds * units_at_once * share * (limit - row.seconds)))
 
 
 def _set_budget(study: Study, env_steps: int, least_generations: int) -> None:

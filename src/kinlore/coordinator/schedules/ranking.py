@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from kinlore.base.errors import WorkError
 from kinlore.base.seeds import EVALUATION, RANKING, consecutive_seeds
-from kinlore.coordinator.schedules import budget, merging
+from kinlore.coordinator.schedules import budget, limits, merging
 from kinlore.coordinator.store import agent_store, corpus_store
 from kinlore.coordinator.store.agent_store import AgentRow
 from kinlore.coordinator.store.schema import generations, units
@@ -134,7 +134,7 @@ def _seeds(study: Study, within: range, count: int, occasion: int | str) -> rang
 def _episodes(study: Study, generation: int) -> int:
     learned = [agent.metrics for agent in agent_store.of_generation(study, generation)]
     length = _means("learn", learned).get("learn/length", study.settings.max_episode_steps)
-    return budget.ranking_episodes(study.settings, length)
+    return limits.fitting_episodes(study, budget.ranking_episodes(study.settings, length), length)
 
 
 def _contenders(study: Study) -> list[AgentRow]:
