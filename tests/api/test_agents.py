@@ -68,7 +68,7 @@ def test_an_encoder_gets_a_nested_observation_in_its_own_structure():
 
 def test_hidden_sizes_and_the_activation_survive_export():
     network = {"learner.network.hidden": [5, 6, 7], "learner.network.activation": "elu"}
-    layers = list(kinlore.load_agent(exported(settings=network))._network.hidden)
+    layers = list(kinlore.load_agent(exported(settings=network))._policy.hidden)
     assert [layer.weight.shape[1] for layer in layers[::2]] == [5, 6, 7]
     assert {type(layer) for layer in layers[1::2]} == {torch.nn.ELU}
 
@@ -114,8 +114,8 @@ def test_an_agent_that_learned_with_masks_does_not_act_without_one(env, place):
 def test_act_runs_on_one_thread_and_leaves_the_callers_count():
     agent, counts = kinlore.load_agent(exported(), allow=["toy_envs"]), set()
     torch.set_num_threads(3)
-    choose = agent._network.head.choose
-    agent._network.head.choose = lambda *a: counts.add(torch.get_num_threads()) or choose(*a)
+    choose = agent._policy.head.choose
+    agent._policy.head.choose = lambda *a: counts.add(torch.get_num_threads()) or choose(*a)
     agent.act(agent.make_env().reset()[0])
     after = torch.get_num_threads()
     torch.set_num_threads(1)
