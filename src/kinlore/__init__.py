@@ -1,6 +1,7 @@
 """Train populations of reinforcement-learning agents that share verified discoveries."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -17,6 +18,10 @@ _MODULES = {
     "load_agent": "kinlore.api.agent",
     "train": "kinlore.api.training",
 }
+
+# Gymnasium is slow to import, so `kinlore/` ids are registered only for a caller that has it.
+if "gymnasium" in sys.modules:
+    importlib.import_module("kinlore.envs.bundled")
 
 
 def __getattr__(name: str) -> Any:

@@ -136,6 +136,8 @@ def load_agent(
     if path.is_dir():
         return Agent(from_workspace(path, study), allowed=None)
     saved, allowed = from_file(path), [allow] if isinstance(allow, str) else list(allow)
+    if saved.header.settings.designs:
+        raise InputError(f"{path} is a design study's model of proposals. Only --from can use it.")
     if allowed:  # As with `train`, modules are found in the current folder too.
         source = saved.header.source.model_copy(update={"folders": (str(Path.cwd()),)})
         saved = replace(saved, header=saved.header.model_copy(update={"source": source}))

@@ -15,7 +15,7 @@ from kinlore.config import sharing
 from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
-from kinlore.coordinator.store import agent_store, corpus_store
+from kinlore.coordinator.store import agent_store, corpus_store, design_store
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.corpus.discovery import Discovery
@@ -69,6 +69,11 @@ def from_workspace(path: Path, study_name: str | None, agent_name: str | None = 
     # A running study must not clean the checkpoint away meanwhile.
     with Workspace(path) as workspace, workspace.database.undisturbed() as connection:
         study = Study.by_name(workspace, connection, study_name)
+        if study.settings.designs:
+            raise InputError(
+                f"The study '{study.name}' seeks discoveries, so it has no agent that plays. "
+                "'kinlore corpus export best.csv --best' writes its results."
+            )
         agent = agent_store.find(study, agent_name)
         if agent.checkpoint is None:
             raise InputError(f"The agent {agent.name} is still learning.")
@@ -89,6 +94,19 @@ def from_workspace(path: Path, study_name: str | None, agent_name: str | None = 
             **fields,
         )
         return SavedAgent(header, section("network", unpack(study.blobs.get(agent.checkpoint))[0]))
+
+
+def for_export(path: Path, study_name: str | None, agent_name: str | None) -> SavedAgent:
+    """A design study's model of proposals takes the place of an agent."""
+    with open_study(path, study_name) as study:
+        if study.settings.designs and not agent_name:
+            header = AgentHeader(
+                study=study.name, agent="proposals", steps_lived=study.row.env_steps,
+                hyperparameters={}, scores={}, versions=study.row.versions,
+                settings=study.settings, source=study.source, facts=study.facts,
+            )  # fmt: skip
+            return SavedAgent(header, design_store.model_arrays(study))
+    return from_workspace(path, study_name, agent_name)
 
 
 def from_file(path: Path) -> SavedAgent:

@@ -13,11 +13,12 @@ from kinlore.base.files import content_hash
 from kinlore.base.outputs import write_output
 from kinlore.base.text import read_text
 from kinlore.config import sharing
-from kinlore.coordinator.store import corpus_store
+from kinlore.coordinator.store import corpus_store, design_store
 from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discoveries
 from kinlore.corpus.jsonl import MAX_FILE_BYTES, Line, format_line, parse_lines
 from kinlore.envs.batch import EnvRecipe
 from kinlore.units.kinds.base import DISCOVERIES_FILE
+from kinlore.units.kinds.confirm import ConfirmTask
 from kinlore.units.kinds.verify import VerifyTask
 
 MOST_REJECTED = 100_000
@@ -63,12 +64,21 @@ def import_corpus(workspace: Path, study_name: str | None, file: Path) -> dict[s
     verdicts = verify_file(file, name, recipe)
     with open_study(workspace, name, write=True) as study:
         new = corpus_store.add_imports(study, verdicts.proved)
+    if recipe.settings.designs and verdicts.proved:
+        _update_records(workspace, name, recipe, pack_discoveries(verdicts.proved))
     return {
         "accepted": len(verdicts.proved),
         "new": new,
         "rejected": [{"line": n, "reason": why} for n, why in sorted(verdicts.reasons.items())],
         "version_mismatches": verdicts.mismatches,
     }
+
+
+def _update_records(workspace: Path, name: str, recipe: EnvRecipe, claims: bytes) -> None:
+    with standalone_unit(name, recipe, ConfirmTask(claims=content_hash(claims)), claims) as folder:
+        confirmed = folder.read_output(DISCOVERIES_FILE, folder.read_manifest())
+    with open_study(workspace, name, write=True) as study:
+        design_store.take(study, confirmed, finder=None, attempt=None)
 
 
 def verify_file(file: Path, study: str, recipe: EnvRecipe) -> Verdicts:

@@ -11,6 +11,7 @@ import gymnasium
 from sqlalchemy import select
 
 from kinlore.base.errors import InputError
+from kinlore.config.design import RNA_DESIGN
 from kinlore.config.environment import Registration, Source
 from kinlore.config.fingerprint import find_file
 from kinlore.config.settings import Settings
@@ -87,7 +88,7 @@ def _earlier_sources(settings: Settings, path: Path | None) -> list[tuple[Source
 def _registration(env: str) -> Registration | None:
     """Return how this process registered a bare id, for slots that do not know it."""
     spec = gymnasium.registry.get(env)
-    if spec is None:
+    if spec is None or env == RNA_DESIGN:
         return None
     entry_point: Any = spec.entry_point
     if not isinstance(entry_point, str):

@@ -124,6 +124,7 @@ class Monitor:
         rate = speeds.rate(searching) or speeds.rate(not searching)
         steady_rate = speeds.rate(searching=study.settings.only_scouts)
         left = max(0, status.budget - steps) / steady_rate if steady_rate else None
+        left = None if status.problems else left  # It may solve them all at any moment.
         if status.max_seconds is not None:
             time_left = max(0.0, status.max_seconds - status.seconds)
             left = time_left if study.settings.open_budget else min(time_left, left or time_left)
@@ -133,6 +134,8 @@ class Monitor:
 def _activity(study: Study) -> str:
     if study.row.state != "running":
         return study.row.state
+    if study.settings.designs:
+        return "editing" if study.row.phase == "edit" else "checking that it replays"
     if study.row.phase in _ACTIVITIES:
         return _ACTIVITIES[study.row.phase]
     solved = corpus_store.solved_seeds(study)
@@ -160,7 +163,8 @@ class PlainLines:
             prefix = f"{status.name}: " if len(studies) > 1 or self._named else ""
             pace = f", {study.pace}" if study.steps_per_second else ""
             for closed in study.closed:
-                title = f"generation {closed.number}/{status.generations}"
+                of_all = "" if status.problems else f"/{status.generations}"
+                title = f"generation {closed.number}{of_all}"
                 self._say(f"{prefix}{title}: {_describe_generation(closed)}{pace}")
             if self._named and status.state != "running":
                 self._say(f"{prefix}{status.state}. {status.error or ''}".rstrip())
@@ -175,7 +179,9 @@ class PlainLines:
 
 def _describe_generation(generation: GenerationRecord) -> str:
     scalars, best = generation.scalars, ""
-    if generation.best_agent:
+    if scalars.get("problems/total", 1) > 1 or scalars.get("problems/solved"):
+        best = f"{scalars['problems/solved']:,.0f} of {scalars['problems/total']:,.0f} solved, "
+    elif generation.best_agent:
         best = f"best return {number(scalars['best/return'])}, "
     elif "corpus/best_return" in scalars:
         best = f"best discovery {number(scalars['corpus/best_return'])}, "
@@ -189,6 +195,8 @@ def _print(line: str) -> None:
 
 
 def opening_line(status: Status, where: str) -> str:
+    if status.ended_by == "solved":
+        return f"The study {status.name} is done already: every problem is solved."
     if status.ended_by:
         how = _EXTENDED_BY[status.ended_by]
         return f"The study {status.name} is done already. {how} extends it."

@@ -8,6 +8,7 @@ from typing import Any
 
 from kinlore.api.callback import Callback, calling_back
 from kinlore.api.demonstrations import read_demonstrations
+from kinlore.api.design_files import with_stored_targets
 from kinlore.api.earlier import given_for
 from kinlore.api.locate import locate
 from kinlore.api.problem import identify, recheck
@@ -16,6 +17,7 @@ from kinlore.api.warm_start import read_warm_start
 from kinlore.base.errors import InputError, WorkError, brief
 from kinlore.base.extras import require_extra
 from kinlore.base.platform import system
+from kinlore.config.design import problem_seeds
 from kinlore.config.request import Request, read_request
 from kinlore.config.resolve import check, default_name, identity, resolve
 from kinlore.config.settings import Settings
@@ -104,6 +106,7 @@ def apply(
         raise InputError(f"A study takes up to {MAX_TAGS} tags, not {len(tags)}.")
     for tag in tags:
         check_label("tag", tag)
+    request = with_stored_targets(request)
     founder = read_warm_start(start_from) if start_from else None
     common = given_for(request, workspace, name, seeds, founder)
     variants = [common | {"seed": seed} for seed in seeds] or [common]
@@ -120,6 +123,8 @@ def apply(
         if not problem.fingerprint.files:
             prober.release()
     keep_spares(spares)
+    if unresolved.designs:
+        problem_seeds(unresolved, probe.facts)  # Refuses those that the environment lacks.
     start = founder.start(probe.facts, unresolved.env) if founder else None
     origin = {"--from": start.blob} if start else {}
     if founder:
@@ -165,6 +170,7 @@ def _name(label: str, seed: int, departures: dict[str, Any], problem: Problem) -
 
 def resolved(request: Request, workspace: Path) -> Settings:
     """Return a request's settings in full."""
+    request = with_stored_targets(request)
     unresolved = check(request.given)
     source = locate(unresolved, request.folder, workspace)
     return resolve(request.given, probe_alone(unresolved, source).facts)

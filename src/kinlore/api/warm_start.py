@@ -14,6 +14,7 @@ from kinlore.config.environment import EnvFacts
 from kinlore.config.keys import flatten
 from kinlore.config.resolve import check
 from kinlore.coordinator.dispatch.submission import Start
+from kinlore.corpus.edit.model import read_counts
 
 # The weights mean something only with these.
 _INHERITED = ("learner.network.", "learner.novelty.enabled", "learner.scale_rewards")
@@ -27,6 +28,13 @@ class WarmStart:
 
     def settings(self, given: dict[str, Any]) -> dict[str, Any]:
         """Return `given` with the agent's network, refusing what contradicts that."""
+        if self.saved.header.settings.designs != check(given).designs:
+            raise InputError(
+                f"{self.path} comes from a study whose objective is "
+                f"{self.saved.header.settings.objective}, so only such a study can start from it."
+            )
+        if self.saved.header.settings.designs:
+            return given
         own, asked = (flatten(s.plain()) for s in (self.saved.header.settings, check(given)))
         inherited = {key: value for key, value in own.items() if key.startswith(_INHERITED)}
         if own[_ENCODER] and _ENCODER not in given:
@@ -44,7 +52,9 @@ class WarmStart:
 
     def start(self, facts: EnvFacts, env: str) -> Start:
         header = self.saved.header
-        if not header.facts.fits(facts):
+        # A model of proposals only guides draws, so any problems with its actions can use it.
+        is_model = header.settings.designs and header.facts.action.space == facts.action.space
+        if not (is_model or header.facts.fits(facts)):
             raise InputError(
                 f"The agent {self.path} was trained on {header.settings.env}, and its "
                 f"observations or actions do not fit {env} as this study makes it."
@@ -57,4 +67,9 @@ def read_warm_start(path: Path) -> WarmStart:
     saved = from_file(path)
     if not all(np.isfinite(array).all() for array in saved.network.values()):
         raise InputError(f"The agent {path} holds NaN or infinity.")
+    if saved.header.settings.designs:
+        try:
+            read_counts(saved.network)
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"The model of proposals in {path} is damaged.") from None
     return WarmStart(path, saved)

@@ -7,6 +7,7 @@ from kinlore.base.errors import InputError
 # Each module, and what pip calls it.
 _EXTRAS = {
     "ray": {"ray": "'ray>=2.40'", "grpc": "grpcio"},
+    "rna": {"RNA": "'ViennaRNA>=2.7'"},
     "boinc": {
         "cryptography": "'cryptography>=47'",
         "defusedxml": "defusedxml",

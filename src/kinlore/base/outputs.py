@@ -9,7 +9,9 @@ from typing import Literal
 from kinlore.base.errors import InputError
 from kinlore.base.files import write_atomically
 
-Kind = Literal["agent", "app", "bench", "corpus", "key", "plot", "recording", "results", "schedule"]
+Kind = Literal[
+    "agent", "app", "bench", "best", "corpus", "key", "plot", "recording", "results", "schedule"
+]
 
 DATABASE_FILE = "kinlore.db"
 _WORKSPACE_FOLDERS = ("blobs", "boinc", "locks", "machines", "units", "uploads")
@@ -19,6 +21,10 @@ _KINDS: dict[Kind, tuple[str, bytes]] = {
     "agent": ("an exported agent", rb'(?s).{8}\{"__metadata__":\{"kinlore":"\{.*\\"agent\\":'),
     "app": ("a BOINC app", rb"(?s)PK\x03\x04.{26}build\.json"),
     "bench": ("a saved bench run", rb"name,parameters,bytes,seconds,"),
+    "best": (
+        "an export of best discoveries",
+        rb'\{"seed": \d+, "name": |seed,name,solved,return,|>[^\n]* seed=\d+ solved=',
+    ),
     "corpus": ("an exported corpus", rb'\{"[^\n]*"grew_from": '),
     "key": ("empty", rb"(?!)"),
     "plot": ("a plot", rb"(?s)(\x89PNG|%PDF|<\?xml).*Matplotlib"),

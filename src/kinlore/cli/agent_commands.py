@@ -105,7 +105,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write an agent as one safetensors file, for kinlore.load_agent."""
-    from kinlore.api.agent_file import from_workspace, open_study
+    from kinlore.api.agent_file import for_export, open_study
     from kinlore.api.tables import schedule_csv
     from kinlore.base.outputs import write_output
     from kinlore.config.sharing import describe_left_out
@@ -115,11 +115,13 @@ def export(
             write_output(file, "schedule", schedule_csv(opened, agent))
         emit({"file": str(file)}, f"Wrote the schedule of hyperparameters to {file}.", as_json)
         return
-    saved = from_workspace(workspace, study, agent)
+    saved = for_export(workspace, study, agent)
     write_output(file, "agent", saved.to_bytes())
     left_out = saved.shared.left_out
     say("The file leaves out the study's description and this computer's folders.")
     if left_out:
         say(f"{describe_left_out(left_out)} The agent's make_env takes them as arguments.")
     text = f"Wrote {saved.header.agent} to {file}. Load it with kinlore.load_agent({str(file)!r})."
+    if saved.header.settings.designs:
+        text = f"Wrote the model of proposals to {file}. 'train --from' gives it to new problems."
     emit({"file": str(file), "agent": saved.header.agent, "left_out": left_out}, text, as_json)

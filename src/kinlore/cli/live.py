@@ -53,13 +53,17 @@ class _LiveView:
         best, corpus = status.best, status.corpus
         facts = Table.grid(padding=(0, 2))
         facts.add_column(style="dim")
-        generation = f"{status.generation} of {status.generations}"
+        generation = str(status.generation)
+        generation += "" if status.problems else f" of {status.generations}"
         facts.add_row("generation", f"{generation}: {study.activity}")
         facts.add_row("steps", f"{count(study.env_steps)} of {count(status.budget)}, {study.pace}")
         bar = ProgressBar(status.budget, study.env_steps, width=_CURVE_WIDTH, complete_style="cyan")
         facts.add_row("", bar)
         score = describe_score(best.mean_return, best.success_rate) if best else "none yet"
-        facts.add_row("best agent", Text(score, style="bold"))
+        if problems := status.problems:
+            curve += [closed.scalars["problems/solved"] for closed in study.closed]
+            score = f"{problems.solved:,} of {problems.total:,} solved"
+        facts.add_row("problems" if problems else "best agent", Text(score, style="bold"))
         if curve:
             facts.add_row("", Text(sparkline(curve), style="green"))
         best_found = f", best return {number(corpus.best_return)}" if corpus.discoveries else ""

@@ -52,6 +52,13 @@ def describe_status(status: Status) -> str:
         ["Best agent", score or "none"],
         ["Corpus", found if corpus.discoveries else "empty"],
     ]
+    if problems := status.problems:
+        spent = f"{count(status.env_steps)} of {count(status.budget)}"
+        rows[2:5] = [
+            ["Generation", f"{status.generation}, after {duration(status.seconds)}"],
+            ["Steps", f"{spent}, plus {count(status.replay_steps)} replay"],
+            ["Problems", f"{problems.solved:,} of {problems.total:,} solved"],
+        ]
     if status.older_environment:
         rows.append(["Note", status.older_environment])
     if shares := _describe_time(status.time_spent):
@@ -124,7 +131,12 @@ def population_rows(
 def next_steps(statuses: Sequence[Status], workspace: Path) -> str:
     where = [] if workspace == DEFAULT_WORKSPACE else ["-w", str(workspace)]
     steps = [("corpus export corpus.jsonl", "save the discoveries")]
-    if len(statuses) > 1:
+    if statuses[0].problems:
+        steps = [
+            ("corpus export best.csv --best", "save each problem's best"),
+            ("dashboard", "see each problem's page"),
+        ]
+    elif len(statuses) > 1:
         steps = [("results --plot curves.png", "compare the seeds")]
     elif statuses[0].best:
         steps = [

@@ -127,14 +127,23 @@ def _report(report: "Report", fields: dict[str, Any], text: str, if_lost: str, j
 
 def corpus_export(
     file: File,
+    best: Annotated[
+        bool, Option("--best", help="Write each problem's best, as .jsonl, .csv or .fasta.")
+    ] = False,
     study: StudyName = None,
     workspace: WorkspaceDir = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
 ) -> None:
     """Write a study's discoveries as JSON Lines."""
     from kinlore.api.corpus_files import export_corpus
+    from kinlore.api.design_files import export_best
     from kinlore.config.sharing import describe_left_out
 
+    if best:
+        total, solved = export_best(workspace, study, file)
+        text = f"Wrote the best of {total:,} problems to {file}. {solved:,} are solved."
+        emit({"file": str(file), "problems": {"total": total, "solved": solved}}, text, as_json)
+        return
     count, left_out = export_corpus(workspace, study, file)
     text = f"Wrote {count:,} discoveries to {file}."
     if left_out:

@@ -82,6 +82,7 @@ class EnvFacts(Record):
     limit_can_rise: bool = False  # In workspaces before format 4, max_episode_steps only lowers it.
     new_copies: bool = False  # Whether each episode needs a new instance, to replay.
     version: str = ""
+    problem_count: int | None = None  # How many seeds, from 0, it declares as its problems.
 
     def fits(self, other: "EnvFacts") -> bool:
         """Whether a network for this environment can play the other."""

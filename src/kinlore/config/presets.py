@@ -14,6 +14,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "population.size": 2,
         "corpus.enabled": False,
     },
+    "rna": {"env": "kinlore/RNADesign-v0", "objective": "discovery", "env_steps": 20_000_000},
     "montezuma": {
         "env": "ALE/MontezumaRevenge-v5",
         "env_steps": 10_000_000,

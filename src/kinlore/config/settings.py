@@ -244,8 +244,17 @@ class Settings(EnvSettings):
     learner: Learner = Learner()
 
     @property
+    def designs(self) -> bool:
+        return self.objective == "discovery"
+
+    @property
     def only_scouts(self) -> bool:
-        return self.corpus.enabled and self.corpus.scout_share == 1
+        return self.corpus.enabled and self.corpus.scout_share == 1 and not self.designs
+
+    @property
+    def main_kind(self) -> str:
+        """The kind of unit that does most of the study's work."""
+        return "edit" if self.designs else "scout" if self.only_scouts else "learn"
 
     @field_validator("description", "info_keys", "share_arguments", "wrappers", mode="before")
     @classmethod
@@ -267,6 +276,8 @@ class Settings(EnvSettings):
     def _suits_its_objective(self) -> Self:
         if self.problems is not None and self.objective != "discovery":
             raise ValueError("problems needs objective: discovery")
+        if self.designs and (self.population.minimize or self.population.metric != "return"):
+            raise ValueError("objective: discovery seeks the highest return, and no other metric")
         by_return = self.population.metric == "return" and not self.population.minimize
         if self.stop_at is not None and self.only_scouts and not by_return:
             raise ValueError("stop_at: a study that only scouts can stop only at a high return")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kinlore.config.design import has_inline_targets
 from kinlore.config.environment import Source
 from kinlore.config.harmless import Callee
 from kinlore.config.settings import Settings
@@ -30,7 +31,10 @@ def shared(settings: Settings, source: Source) -> Shared:
     """Drop the description, the folders, and each value that is not known to be harmless."""
 
     def screen(name: str, value: Any, callee: Callee) -> Any:
-        is_shared = name in settings.share_arguments or callee.may_share(name, decode(value))
+        is_shared = name in settings.share_arguments or (
+            name == "targets" and has_inline_targets(settings)
+        )
+        is_shared = is_shared or callee.may_share(name, decode(value))
         return value if is_shared else LEFT_OUT
 
     screened, source = _changed(settings, source, screen)

@@ -37,8 +37,12 @@ class Line:
 
 
 def format_line(discovery: Discovery, recipe: EnvRecipe) -> str:
+    return json.dumps(line_fields(discovery, recipe)) + "\n"
+
+
+def line_fields(discovery: Discovery, recipe: EnvRecipe) -> dict[str, Any]:
     settings = recipe.settings
-    line = {
+    return {
         "env": settings.env,
         "env_kwargs": replay_kwargs(settings),
         **({"wrappers": settings.wrappers} if settings.wrappers else {}),
@@ -49,7 +53,6 @@ def format_line(discovery: Discovery, recipe: EnvRecipe) -> str:
         "finder": discovery.finder,
         "grew_from": discovery.grew_from,
     }
-    return json.dumps(line) + "\n"
 
 
 def parse_lines(text: str, recipe: EnvRecipe) -> Iterator[Line]:

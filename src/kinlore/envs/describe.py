@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from kinlore.base.errors import InputError
+from kinlore.base.errors import InputError, brief
 from kinlore.config.atari import is_atari
 from kinlore.config.environment import EnvFacts, Leaf, Part, Source
 from kinlore.config.settings import EnvSettings
@@ -64,13 +64,20 @@ def describe(env: Env) -> EnvFacts:
     parts = tuple(p.model_copy(update={"kept_as": dtype_to_keep(p, result[0])}) for p in parts)
     facts = EnvFacts(
         parts=parts, action=action, masks=masks, minigrid=minigrid, episode_limit=own_limit(env),
-        limit_can_rise=True, version=_version(base),
+        limit_can_rise=True, version=_version(base), problem_count=_problem_count(env),
     )  # fmt: skip
     return next(filter(None, (backend.refine(env, facts) for backend in BACKENDS)))
 
 
+def _problem_count(env: Env) -> int | None:
+    count = env.get_wrapper_attr("problem_count") if env.has_wrapper_attr("problem_count") else None
+    if count is not None and not (isinstance(count, int | np.integer) and count > 0):
+        raise InputError(f"The environment's problem_count is {brief(count)}, not a count.")
+    return count and int(count)
+
+
 def _version(base: Env) -> str:
-    package = type(base).__module__.partition(".")[0]
+    package = getattr(base, "version_of", type(base).__module__.partition(".")[0])
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         return f"{package} {importlib.metadata.version(package)}"
     return ""

@@ -12,16 +12,19 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from kinlore.base.errors import InputError, brief, suggestion
+from kinlore.base.extras import require_extra
 from kinlore.config.atari import is_atari
+from kinlore.config.design import RNA_DESIGN
 from kinlore.config.environment import Registration, Source
 from kinlore.config.presets import PRESETS
 from kinlore.config.settings import EnvSettings
 from kinlore.config.values import decode
+from kinlore.envs import bundled  # noqa: F401 (registers its environments)
 from kinlore.envs.imports import import_callable, import_module, split_name, user_code
 from kinlore.envs.time_limit import raise_limit
 
 Env = gymnasium.Env[Any, Any]
-_STOCK_PACKAGES = ("gymnasium.", "minigrid.", "ale_py.")
+_STOCK_PACKAGES = ("gymnasium.", "minigrid.", "ale_py.", "kinlore.")
 
 
 def make_env(
@@ -44,6 +47,8 @@ def make_env(
 
 def _make_unwrapped(settings: EnvSettings, source: Source, render_mode: str | None) -> Env:
     module_name, _, name = settings.env.rpartition(":")
+    if name == RNA_DESIGN:
+        require_extra("rna", name)
     kwargs: dict[str, Any] = decode(settings.env_kwargs)
     module = import_module(module_name, source) if module_name else None
     registration = own_registration(settings.env, source)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from kinlore.base.errors import brief
+from kinlore.config.design import has_inline_targets
 from kinlore.config.environment import Source
 from kinlore.config.settings import Settings
 from kinlore.envs.imports import split_name
@@ -69,6 +70,8 @@ def why_incomplete(left_out: Collection[str], given: Collection[str]) -> str | N
 
 
 def is_built_in(settings: Settings, source: Source) -> bool:
+    if has_inline_targets(settings) and not source.registration:
+        return settings.env_kwargs.keys() <= {"targets"}
     entry_point = source.registration.entry_point if source.registration else "gymnasium."
     return (
         entry_point.startswith(("gymnasium.", "minigrid.", "ale_py."))

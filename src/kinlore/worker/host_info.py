@@ -12,7 +12,7 @@ from kinlore.units.protocol import Gpu
 from kinlore.worker import gpus
 from kinlore.worker.standalone import check_pytorch_alone
 
-_PACKAGES = ("kinlore", "torch", "numpy", "gymnasium", "minigrid", "ale-py")
+_PACKAGES = ("kinlore", "torch", "numpy", "gymnasium", "minigrid", "ale-py", "ViennaRNA")
 
 
 class Verdict(Record):

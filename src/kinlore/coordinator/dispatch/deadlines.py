@@ -39,9 +39,9 @@ def tick(workspace: Workspace) -> None:
         is_due = _EXPIRED.first(connection, now=now) is not None
         for study in _served(workspace, connection):
             study.count_time()
-            if study.is_out_of_time:
-                advance(study)
             schedule = schedule_of(study.row, study.settings)
+            if study.is_out_of_time or schedule.is_due(study):
+                advance(study)
             if study.row.round_closes_at is None and (closes_at := schedule.closes_at(study)):
                 study.update(round_closes_at=closes_at)
             is_due |= _is_closing(study, now)

@@ -12,7 +12,7 @@ from kinlore.units.kinds import KINDS
 from kinlore.units.kinds.base import Needs
 from kinlore.units.protocol import Profile
 
-_PACKAGES = ("gymnasium", "minigrid", "ale-py")
+_PACKAGES = ("gymnasium", "minigrid", "ale-py", "ViennaRNA")
 
 
 def why_ineligible(
@@ -55,7 +55,8 @@ def why_ineligible(
 
 def _why_it_cannot_run(view: StudyView, kind: str, profile: Profile) -> str | None:
     package = view.facts.version.partition(" ")[0]
-    wanted = [package] * (package in _PACKAGES) + ["torch"] * KINDS[kind].needs_torch
+    uses_torch = KINDS[kind].uses_torch(view.settings, view.facts)
+    wanted = [package] * (package in _PACKAGES) + ["torch"] * uses_torch
     for name in wanted:
         if name not in profile.packages:
             return f"its {kind} units need the package {name}, which the host lacks"

@@ -316,4 +316,5 @@ def _own(connection: Connection, host: HostRow, attempt: int) -> Row[Any] | None
 
 
 def _is_wanted(view: StudyView, attempt: Row[Any]) -> bool:
-    return view.row.state == "running" and attempt.unit_state != "done"
+    is_dropped = attempt.unit_state == "missed" and view.settings.designs
+    return view.row.state == "running" and attempt.unit_state != "done" and not is_dropped

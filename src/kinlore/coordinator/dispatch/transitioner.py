@@ -238,7 +238,8 @@ def _give_up(attempt: Attempt, failure: Failure, failures: int) -> None:
     study, unit = attempt.study, attempt.unit
     # Untrusted claims must not fail a study by way of their verifier, nor one model the rest.
     fails_study = KINDS[unit.kind].fails_study
-    stops_alone = not fails_study or (study.row.served and unit.kind == "verify")
+    replays_claims = unit.kind == "verify" or unit.claimed_by is not None
+    stops_alone = not fails_study or (study.row.served and replays_claims)
     if attempt.account is None and not stops_alone:
         attempt.update_unit(state="failed")
         if study.row.state == "running":

@@ -59,7 +59,7 @@ def read_fleet(study: Study) -> FleetStatus:
     connection, population = study.connection, study.settings.population
     view, now = StudyView.of(connection, study.id), study.workspace.clock()
     scouts = study.row.phase in ("scout", "verify") or study.settings.only_scouts
-    kind = "scout" if scouts else "learn"
+    kind = "scout" if scouts else study.settings.main_kind
     problems: Counter[str | None] = Counter()
     if study.row.served:
         online = host_store.is_online(now), hosts.c.account_id.is_not(None)
@@ -72,7 +72,9 @@ def read_fleet(study: Study) -> FleetStatus:
     if study.row.served and not online_count:
         why = ["no volunteer host is online"]
     return FleetStatus(
-        can_keep_busy=math.ceil(population.size / (1 if scouts else population.group_size)),
+        can_keep_busy=math.ceil(
+            population.size / (population.group_size if kind == "learn" else 1)
+        ),
         needs=view.needs(kind),
         hosts_online=online_count,
         hosts_that_fit=fitting,

@@ -10,7 +10,7 @@ from kinlore.config.record import Record
 from kinlore.coordinator.reports.host_status import FleetStatus, read_fleet
 from kinlore.coordinator.reports.model_status import ModelStatus, read_models
 from kinlore.coordinator.schedules import limits
-from kinlore.coordinator.store import agent_store, corpus_store, problems
+from kinlore.coordinator.store import agent_store, corpus_store, design_store, problems
 from kinlore.coordinator.store.agent_store import AgentRow
 from kinlore.coordinator.store.schema import attempts, generations, notices, units
 from kinlore.coordinator.store.study import Study
@@ -73,6 +73,7 @@ class Status(Record):
     population: tuple[AgentStatus, ...]
     models: tuple[ModelStatus, ...]  # Of a supervised study.
     corpus: CorpusStatus
+    problems: design_store.ProblemCounts | None  # Of a design study.
     units: UnitCounts
     served: bool
     fleet: FleetStatus
@@ -137,6 +138,7 @@ def read_status(study: Study, most_agents: int | None = None) -> Status:
         population=tuple(_agent_status(study, agent) for agent in living[:most_agents]),
         models=tuple(read_models(study)),
         corpus=CorpusStatus(discoveries=discoveries, best_return=best_return),
+        problems=design_store.counts(study),
         units=UnitCounts(**counts),
         served=row.served,
         fleet=read_fleet(study),

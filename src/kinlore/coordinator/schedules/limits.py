@@ -11,10 +11,10 @@ from typing import Literal
 from kinlore.config.defaults import from_other_settings
 from kinlore.config.settings import MAX_ENV_STEPS, MAX_GENERATIONS, Settings
 from kinlore.coordinator.schedules import budget
-from kinlore.coordinator.store import agent_store, corpus_store
+from kinlore.coordinator.store import agent_store, corpus_store, design_store
 from kinlore.coordinator.store.study import Study
 
-Limit = Literal["env_steps", "stop_at", "max_seconds"]
+Limit = Literal["env_steps", "stop_at", "max_seconds", "solved"]
 _Kind = Literal["learn", "scout"]
 
 _STANDARD_ERRORS, _FEWEST_EPISODES = 2, 2
@@ -25,8 +25,12 @@ _TIME_SHARE = 0.7  # Of the time left, for one generation. Its speed is only an 
 def ended_by(study: Study) -> Limit | None:
     if study.row.state != "done":
         return None
+    if (problems := design_store.counts(study)) and not design_store.open_problems(study):
+        return "solved" if problems.solved == problems.total else "stop_at"
     if study.is_out_of_time:
         return "max_seconds"
+    if problems:
+        return "env_steps"
     return "env_steps" if study.settings.stop_at is None or is_spent(study) else "stop_at"
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Row, func, select
 
 from kinlore.base.errors import WorkError
-from kinlore.base.files import folder_name
+from kinlore.base.files import study_path
 from kinlore.coordinator.schedules import next_generation, ranking
 from kinlore.coordinator.schedules.merging import MERGED
 from kinlore.coordinator.store import agent_store, frontier_store
@@ -95,7 +95,7 @@ class _Recovery:
         return bool(self._faults[blob])
 
     def _restore(self, blob: str) -> bool:
-        folders = self._study.workspace.units / folder_name(self._study.name)
+        folders = study_path(self._study.workspace.units, self._study.name)
         copies = [*folders.glob(f"*/inputs/{blob}"), *folders.glob("last-*/output/*.safetensors")]
         return self._study.blobs.restore(blob, copies)
 
@@ -145,6 +145,8 @@ class _Recovery:
             raise self._give_up(best.checkpoint, "no other agent's checkpoint is sound")
         if study.row.phase in _RANKING_PHASES:
             self._reopen_learning()
+        elif study.row.phase == "confirm":
+            self._drop(study.round_units())
         elif study.row.phase == "score":
             self._drop(study.round_units())
             ranking.plan_final_score(study)
@@ -289,7 +291,7 @@ class _Recovery:
             if lost:
                 self._queue_again(unit)
             return
-        if unit.kind not in ("scout", "verify"):
+        if unit.kind not in ("scout", "verify", "edit", "confirm"):
             raise self._give_up(lost_inputs[0], f"a {unit.kind} unit cannot do without it")
         for blob in lost_inputs:
             self._tell(blob, "The study goes on without the findings that it held.")

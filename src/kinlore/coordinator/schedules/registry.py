@@ -6,7 +6,7 @@ from sqlalchemy import Row, bindparam, func, literal_column, select
 
 from kinlore.base.errors import WorkError
 from kinlore.config.settings import Settings
-from kinlore.coordinator.schedules import quorum, recovery, supervised, synchronous
+from kinlore.coordinator.schedules import design, quorum, recovery, supervised, synchronous
 from kinlore.coordinator.store.blobs import LostBlob
 from kinlore.coordinator.store.compiled_sql import Prepared
 from kinlore.coordinator.store.schema import units
@@ -24,6 +24,9 @@ class Schedule(Protocol):
 
     def suits(self, study: Row[Any], settings: Settings) -> bool: ...
 
+    def is_due(self, study: Study) -> bool:
+        """Whether `next_round` has something to do even though units are open."""
+
     def next_round(self, study: Study) -> None:
         """Take the round's results. Then add the next round's units, or end the study."""
 
@@ -37,6 +40,8 @@ class Schedule(Protocol):
 # A study follows the first that suits it.
 SCHEDULES: tuple[Schedule, ...] = (
     supervised.Supervised(),
+    design.ServedDesign(),
+    design.Design(),
     quorum.Quorum(),
     synchronous.Synchronous(),
 )
@@ -47,10 +52,13 @@ def schedule_of(study: Row[Any], settings: Settings) -> Schedule:
 
 
 def advance(study: Study) -> None:
-    while study.row.state == "running" and not _ANY_OPEN.first(study.connection, study_id=study.id):
+    schedule = schedule_of(study.row, study.settings)
+    while study.row.state == "running" and (
+        not _ANY_OPEN.first(study.connection, study_id=study.id) or schedule.is_due(study)
+    ):
         try:
             with study.connection.begin_nested():
-                schedule_of(study.row, study.settings).next_round(study)
+                schedule.next_round(study)
                 study.update(round_units=_OPEN_UNITS.scalar(study.connection, study_id=study.id))
         except WorkError as error:  # The round was undone, so it can be tried again.
             study.update(error=None)  # This also reads the row as it is now.

@@ -39,6 +39,9 @@ class Synchronous:
     def suits(self, study: Row[Any], settings: Settings) -> bool:
         return True
 
+    def is_due(self, study: Study) -> bool:
+        return False
+
     def next_round(self, study: Study) -> None:
         phase, planned = study.row.phase, study.round_units()
         finished = invalidation.drop_barred(study, [u for u in planned if u.state == "done"])

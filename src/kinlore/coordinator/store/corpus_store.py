@@ -157,6 +157,21 @@ def sample(study: Study, most: int) -> list[Discovery]:
     return [*best, *_read(study, query.order_by(discoveries.c.digest).limit(most - most // 8))]
 
 
+def of_seed(study: Study, seed: int, most: int) -> list[tuple[int, Discovery]]:
+    """Return a seed's best with their ids. Of equals the newest is first, so that pools drift."""
+    query = _query(study, None).filter_by(seed=seed).limit(most)
+    query = query.order_by(discoveries.c.total.desc(), discoveries.c.id.desc())
+    ids = study.connection.scalars(query.with_only_columns(discoveries.c.id)).all()
+    return list(zip(ids, _read(study, query), strict=True))
+
+
+def take_unused_imports(study: Study) -> list[Discovery]:
+    if unused := list(_read(study, _imports(study).filter_by(imitated_in=0).order_by("id"))):
+        own = discoveries.update().filter_by(study_id=study.id, imported=True)
+        study.connection.execute(own.values(imitated_in=1))
+    return unused
+
+
 def everything(study: Study) -> Iterator[Discovery]:
     return _read(study, _query(study, None).order_by(discoveries.c.id))
 

@@ -9,7 +9,7 @@ import shutil
 from sqlalchemy import ColumnElement, select
 
 from kinlore.base.errors import InputError
-from kinlore.base.files import folder_name
+from kinlore.base.files import discard, study_path
 from kinlore.coordinator.store import agent_store, frontier_store, own_files
 from kinlore.coordinator.store.schema import agents, attempts, studies, units
 from kinlore.coordinator.store.study import Study
@@ -58,7 +58,7 @@ def drop_unused_uploads(workspace: Workspace) -> None:
                 own_files.remove(own_files.blobs_in(blobs), blobs)
         for file in own_files.task_files(workspace.path):
             if file.name.lstrip(".").partition(".")[0] not in kept:
-                file.unlink(missing_ok=True)
+                discard(file)
 
 
 def _unended(workspace: Workspace) -> ColumnElement[bool]:
@@ -83,7 +83,7 @@ def delete_study(workspace: Workspace, name: str) -> None:
             own = workspace.blobs(study_id).path
             for blobs in {own, *own_files.blob_stores_in(own.parent)} - kept:
                 own_files.remove(own_files.blobs_in(blobs), blobs)
-        unit_folders, logs = workspace.units / folder_name(name), workspace.logs / folder_name(name)
+        unit_folders, logs = study_path(workspace.units, name), study_path(workspace.logs, name)
         for folder in own_files.unit_folders(unit_folders):
             shutil.rmtree(folder, ignore_errors=True)
         own_files.remove([], unit_folders)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from kinlore.units.kinds import evaluate, fit, learn, scout, verify
+from kinlore.units.kinds import confirm, edit, evaluate, fit, learn, scout, verify
 from kinlore.units.kinds.base import Manifest, Task
 
 KINDS: dict[str, type[Task]] = {
@@ -13,6 +13,8 @@ KINDS: dict[str, type[Task]] = {
     "verify": verify.VerifyTask,
     "evaluate": evaluate.EvaluateTask,
     "fit": fit.FitTask,
+    "edit": edit.EditTask,
+    "confirm": confirm.ConfirmTask,
 }
 
 

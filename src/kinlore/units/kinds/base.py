@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
-FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
+FileName = Annotated[str, StringConstraints(pattern="^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$")]
 Files = dict[str, bytes]
 
 DISCOVERIES_FILE, FRONTIER_FILE = "discoveries.safetensors", "frontier.safetensors"
@@ -72,9 +72,13 @@ class Task(Record):
         return f"kinlore.units.runners.{kind}:run_{kind}"
 
     @classmethod
+    def uses_torch(cls, settings: Settings, facts: EnvFacts) -> bool:
+        return cls.needs_torch
+
+    @classmethod
     def needs(cls, settings: Settings, facts: EnvFacts, network_bytes: int) -> Needs:
         """Estimate them, before any unit of the kind has been seen."""
-        if cls.needs_torch:
+        if cls.uses_torch(settings, facts):
             return Needs(memory=PYTORCH_BYTES + weight_bytes(settings, network_bytes), disk=8 * MB)
         return Needs(memory=PYTHON_BYTES, disk=8 * MB)
 

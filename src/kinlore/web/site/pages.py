@@ -54,7 +54,7 @@ def _studies(project: Project, connection: Connection) -> list[dict[str, Any]]:
     shown = []
     for row in connection.execute(query.order_by(studies.c.id).limit(_MOST_STUDIES)).all():
         study, view = Study(project.workspace, connection, row), StudyView.of(connection, row.id)
-        needs = view.needs("scout" if study.settings.only_scouts else "learn")
+        needs = view.needs(study.settings.main_kind)
         settings = study.settings.model_dump(include={"env", "description", "slice_seconds"})
         shown.append(
             {"name": row.name, "state": row.state, "settings": settings, "needs": needs}
