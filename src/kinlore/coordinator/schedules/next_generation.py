@@ -10,7 +10,7 @@ from kinlore.base.errors import WorkError
 from kinlore.base.seeds import derive_seed, stream
 from kinlore.base.tensors import section, unpack
 from kinlore.config.settings import Hyperparameters
-from kinlore.coordinator.schedules import budget
+from kinlore.coordinator.schedules import limits
 from kinlore.coordinator.schedules.exploration import (
     is_worth_imitating,
     learners_baseline,
@@ -59,8 +59,8 @@ def plan_founder(study: Study) -> None:
 
 
 def plan_learners(study: Study) -> None:
-    settings, generation = study.settings, study.open_generation
-    steps = budget.agent_steps(settings, study.row.env_steps, study.row.generation)
+    steps, generation = limits.agent_steps(study), study.open_generation
+    settings = study.settings
     baseline = learners_baseline(study)
     corpus_for = corpus_chooser(study, steps)
     births, start = _births(study)
