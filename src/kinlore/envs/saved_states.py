@@ -2,6 +2,8 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -27,15 +29,16 @@ def saved_states_to_arrays(env: BatchEnv, saved_states: Sequence[SavedState]) ->
 def saved_states_from_arrays(env: BatchEnv, arrays: Mapping[str, Array]) -> list[SavedState]:
     """Snapshots that another version took are dropped, which leaves the way back by replay."""
     actions = np.frombuffer(zlib.decompress(arrays["actions"].tobytes()), env.actions.dtype)
-    paths = np.split(actions.reshape(-1, env.actions.space.width), np.cumsum(arrays["lengths"]))
+    actions = actions.reshape(-1, env.actions.space.width)
     usable = arrays["snapshot_format"].tobytes().decode() == env.snapshot_format
     snapshots = zlib.decompress(arrays["snapshots"].tobytes()) if usable else b""
-    sizes = arrays["snapshot_sizes"]
-    columns = (arrays["seeds"], arrays["returns"], sizes, np.cumsum(sizes))
-    return [
-        SavedState(seed, path, total, snapshots[end - size : end] or None)
-        for path, seed, total, size, end in zip(paths, *(c.tolist() for c in columns), strict=False)
-    ]
+    paths, states = _split(actions, arrays["lengths"]), _split(snapshots, arrays["snapshot_sizes"])
+    columns = (arrays["seeds"].tolist(), paths, arrays["returns"].tolist())
+    return list(map(SavedState, *columns, [state or None for state in states]))
+
+
+def _split(whole: Any, sizes: Array) -> list[Any]:
+    return [whole[start:end] for start, end in pairwise([0, *np.cumsum(sizes).tolist()])]
 
 
 def without_snapshots(

@@ -31,7 +31,7 @@ def take(recipe, known, reports):
 
 
 def paths(frontier):
-    ends = [way.saved_state for way in frontier.ways if way]
+    ends = [way.saved_state for way in frontier.paths if way]
     return [Discovery(end.seed, end.actions, end.total) for end in ends]
 
 
@@ -44,7 +44,7 @@ def test_later_scouts_go_further_and_every_way_replays_from_its_seed(name):
         }
         merged, known, _ = take(recipe, known, reports)
         assert merged.objection is None
-        sizes.append(len(merged.frontier.ways))
+        sizes.append(len(merged.frontier.paths))
     assert sizes[0] < sizes[-1]
     assert merged.frontier.steps == 1800
     env, longest = open_batch(recipe, 4), sorted(paths(merged.frontier), key=len)[-8:]
@@ -61,7 +61,7 @@ def test_verification_plays_shared_steps_once_and_starts_from_cached_states():
 
     assert cost == len(prefixes(first.frontier)) < sum(map(len, paths(first.frontier))) / 2
     second, _, cost = take(recipe, known, {"b": report(recipe, known, 1, 1000)})
-    new = [w for w in second.frontier.ways if w and w.root.name == "b"]
+    new = [w for w in second.frontier.paths if w and w.root.name == "b"]
     assert 0 < cost < sum(len(way.saved_state.actions) for way in new) / 2
 
 
@@ -98,8 +98,8 @@ def test_snapshots_of_another_version_give_way_to_replay():
     arrays, header = unpack(known)
     old = pack(arrays | {"ways/snapshot_format": np.frombuffer(b"other", np.uint8)}, header)
     assert not any(
-        w.saved_state.snapshot for w in Frontier.from_bytes(open_batch(recipe, 1), old).ways if w
+        w.saved_state.snapshot for w in Frontier.from_bytes(open_batch(recipe, 1), old).paths if w
     )
     merged, _, _ = take(recipe, old, {"b": report(recipe, old, 1, 2000)})
     assert merged.objection is None
-    assert any(way.root.name == "b" for way in merged.frontier.ways if way)
+    assert any(way.root.name == "b" for way in merged.frontier.paths if way)

@@ -1,17 +1,19 @@
 """Scouting: go back to a rarely seen place, and act at random from there (arXiv 1901.10995)."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import compress, count, repeat
 from typing import Literal
 
 import numpy as np
 
 from kinlore.base.tensors import Array
-from kinlore.corpus.discovery import Discovery, record
-from kinlore.corpus.explore.cells import find_cells
-from kinlore.corpus.explore.frontier import Frontier, Root
+from kinlore.corpus.discovery import Discovery
+from kinlore.corpus.explore.cells import Cells, find_cells
+from kinlore.corpus.explore.frontier import Frontier, Trajectory
 from kinlore.corpus.random_baseline import Baseline
-from kinlore.envs.batch import BatchEnv
+from kinlore.envs.batch import BatchEnv, hash_rows
+from kinlore.envs.bursts import PlaysBursts
 
 _BURST_STEPS = 10
 _REPEAT_CHANCES = (0.0, 0.0, 0.5, 0.9)  # Some tasks need one action held for many steps.
@@ -20,6 +22,7 @@ _ATARI_BURST_STEPS = 30
 _ATARI_REPEAT_CHANCES = (0.8, 0.9, 0.95)
 _LONG_BURST_CHANCE = 0.1
 _CONTINUOUS_CHOICES = 8
+_PLANNED_STEPS = 128  # At a time.
 
 
 @dataclass(slots=True)
@@ -36,14 +39,16 @@ class Search:
 class Scout:
     def __init__(self, env: BatchEnv, baseline: Baseline, rng: np.random.Generator) -> None:
         self._env, self._baseline, self._rng = env, baseline, rng
-        self._roots: list[Root | None] = []  # Of the way that each row took.
+        self._bursts = env if isinstance(env, PlaysBursts) else None
+        atari = env.recipe.facts.atari
+        self._burst_steps = _ATARI_BURST_STEPS if atari else _BURST_STEPS
+        self._repeat_chances = np.array(_ATARI_REPEAT_CHANCES if atari else _REPEAT_CHANCES)
 
     def begin(self, frontier: Frontier, steps: int) -> Search:
         """Start to push a frontier on, for at most this many steps."""
         env, began = self._env, self._env.steps_taken
         env.reset(env.rows[:1], [frontier.seed])
-        self._roots = [None]
-        self._note(frontier, env.rows[:1])
+        self._note(frontier, env.rows[:1], [Trajectory(env.saved_state(0), None)])
         return Search(began, began + steps)
 
     def go_on(self, frontier: Frontier, search: Search, safe_point: Callable[[], None]) -> Search:
@@ -64,59 +69,108 @@ class Scout:
 
     def earned(self, frontier: Frontier) -> Discovery | None:
         """Return the frontier's best path, if rewards on the way already make it a success."""
-        way = frontier.best
-        if way is None or not self._baseline.is_earned(way.saved_state.total):
+        path = frontier.best
+        if path is None or not self._baseline.is_earned(path.saved_state.total):
             return None
-        root, end = way.root, way.saved_state
-        return Discovery(end.seed, end.actions, end.total, grew_from=root.name if root else None)
+        return _as_discovery(path)
 
     def _explore(self, frontier: Frontier, limit: int) -> Discovery | None:
         """Send every row to a cell, and on from there in a burst of random actions."""
-        env, rng, atari = self._env, self._rng, self._env.recipe.facts.atari
-        ways = frontier.choose(rng, env.size)
-        saved_states, self._roots = [way.saved_state for way in ways], [way.root for way in ways]
-        depths = np.array([len(state.actions) for state in saved_states])
-        bursts = np.full(env.size, _ATARI_BURST_STEPS if atari else _BURST_STEPS)
-        if all(saved_state.snapshot for saved_state in saved_states):
-            env.restore(env.rows, saved_states)
-        else:
-            env.reset(env.rows, [saved_state.seed for saved_state in saved_states])
+        env, rng = self._env, self._rng
+        starts = frontier.choose(rng, env.size)
+        chances = self._repeat_chances[rng.integers(len(self._repeat_chances), size=env.size)]
+        states = [start.saved_state for start in starts]
+        returning, steps = np.zeros(env.size, int), np.full(env.size, self._burst_steps)
+        if not all(state.snapshot for state in states):
+            env.reset(env.rows, [state.seed for state in states])
+            returning += [len(state.actions) for state in states]
             # Returning by replay is dear, so stay longer; and some rewards come only at the end.
-            bursts += depths // 2
-            long = rng.random(env.size) < _LONG_BURST_CHANCE
-            bursts[long] = env.recipe.settings.max_episode_steps
-        repeat_chances = rng.choice(_ATARI_REPEAT_CHANCES if atari else _REPEAT_CHANCES, env.size)
-        last_steps = depths + bursts
-        previous = np.zeros((env.size, env.actions.space.width), env.actions.dtype)
-        rows = env.rows
-        while len(rows := rows[: limit - env.steps_taken]):
-            masks, lengths = env.masks_of(rows), env.lengths[rows]
-            actions = env.actions.random(rng, len(rows), masks)
-            repeats = (rng.random(len(rows)) < repeat_chances[rows]) & (lengths > depths[rows])
-            repeats &= env.actions.legal(np.where(repeats[:, None], previous[rows], actions), masks)
-            actions[repeats] = previous[rows[repeats]]
-            returning = lengths < depths[rows]
-            for index in np.flatnonzero(returning):
-                actions[index] = saved_states[rows[index]].actions[lengths[index]]
-            previous[rows] = actions
-            ended = env.step(rows, actions).ended
-            if ended.any() and (found := self._success(frontier, rows[ended])):
-                return found
-            stopped = ended | (env.setbacks[rows] & ~returning)
-            if len(exploring := rows[~stopped & ~returning]):
-                self._note(frontier, exploring)
-            rows = rows[~stopped & (lengths + 1 < last_steps[rows])]
+            steps += returning + returning // 2
+            steps[rng.random(env.size) < _LONG_BURST_CHANCE] = env.recipe.settings.max_episode_steps
+        elif self._bursts:
+            return self._play_at_once(self._bursts, frontier, starts, chances, limit)
+        else:
+            env.restore(env.rows, states)
+        return self._play_by_steps(frontier, starts, chances, returning, steps, limit)
+
+    def _plan(self, steps: int, chances: Array, returning: Array | int) -> tuple[Array, Array]:
+        """Return random actions, and which of them each row takes at each step: [rows, steps]."""
+        space, rows, moments = self._env.actions, len(chances), np.arange(steps)
+        if choices := space.choices:  # Without masks, one random number is enough for each.
+            fractions = self._rng.random((rows * steps, len(choices)))
+            actions = space.to_executed((fractions * choices).astype(np.int64))
+        else:
+            actions = space.random(self._rng, rows * steps, None)
+        repeats = (self._rng.random((rows, steps)) < chances[:, None]) & (moments > returning)
+        drawn_at = np.maximum.accumulate(moments * ~repeats, axis=1)
+        return actions, drawn_at + steps * np.arange(rows)[:, None]
+
+    def _play_at_once(
+        self, env: PlaysBursts, frontier: Frontier, starts: Sequence[Trajectory], chances: Array,
+        limit: int,
+    ) -> Discovery | None:  # fmt: skip
+        actions, taken = self._plan(self._burst_steps, chances, 0)
+        states, left = [start.saved_state for start in starts], limit - self._env.steps_taken
+        played = env.play_bursts(states, actions.take(taken, axis=0), left, fine=frontier.fine)
+
+        def path_to(index: int) -> Trajectory:
+            return Trajectory(played.saved_state(index), starts[played.origins[index]].root)
+
+        if len(ended := played.ended.nonzero()[0]):
+            best = ended[played.totals[ended].argmax()]
+            if self._is_success(frontier, played.totals[best]):
+                return _as_discovery(path_to(best))
+        columns = (played.visits, played.totals, played.lengths)
+        arrivals = zip(count(), *(column.tolist() for column in columns))
+        cells = Cells(hash_rows([played.landmarks]).tolist())
+        frontier.note(cells, compress(arrivals, (~played.ended).tolist()), path_to)
         return None
 
-    def _success(self, frontier: Frontier, ended: Array) -> Discovery | None:
-        """An ending counts only if it adds to what the frontier has earned on the way."""
-        env = self._env
-        row = ended[env.returns[ended].argmax()]
-        total, earned, root = env.returns[row], self.earned(frontier), self._roots[row]
-        if not self._baseline.is_success(total) or (earned and total <= earned.total):
-            return None
-        return replace(record(env, row), grew_from=root.name if root else None)
+    def _play_by_steps(
+        self, frontier: Frontier, starts: Sequence[Trajectory], chances: Array, returning: Array,
+        steps: Array, limit: int,
+    ) -> Discovery | None:  # fmt: skip
+        """Each row takes at most `steps`, of which the first `returning` replay its start."""
+        env, rows, step = self._env, self._env.rows, 0
+        while len(rows := rows[: limit - env.steps_taken]):
+            if not (moment := step % _PLANNED_STEPS):
+                planned = min(_PLANNED_STEPS, steps.max() - step)
+                actions, taken = self._plan(planned, chances, (returning - step).clip(0)[:, None])
+                for row in np.flatnonzero(returning > step).tolist():
+                    known = starts[row].saved_state.actions[step : step + planned]
+                    actions[taken[row, : len(known)]] = known
+            now = taken[rows, moment]
+            if (masks := env.masks_of(rows)) is not None:
+                illegal = ~env.actions.legal(actions[now], masks)
+                actions[now[illegal]] = env.actions.random(self._rng, illegal.sum(), masks[illegal])
+            stopped, step = env.step(rows, actions[now]).ended, step + 1
+            if len(ended := rows[stopped]):
+                row = ended[env.returns[ended].argmax()]
+                if self._is_success(frontier, env.returns[row]):
+                    return _as_discovery(Trajectory(env.saved_state(row), starts[row].root))
+            if (exploring := returning[rows] < step).any():
+                stopped |= env.setbacks[rows] & exploring
+                self._note(frontier, rows[exploring & ~stopped], starts)
+            rows = rows[~stopped & (steps[rows] > step)]
+        return None
 
-    def _note(self, frontier: Frontier, rows: Array) -> None:
-        cells = find_cells(self._env, rows, self._baseline, fine=frontier.fine)
-        frontier.note(self._env, rows, cells, self._roots)
+    def _is_success(self, frontier: Frontier, total: float) -> bool:
+        """An ending counts only if it adds to what the frontier has earned on the way."""
+        earned = self.earned(frontier)
+        return self._baseline.is_success(total) and (earned is None or total > earned.total)
+
+    def _note(self, frontier: Frontier, rows: Array, starts: Sequence[Trajectory]) -> None:
+        env = self._env
+
+        def path_to(index: int) -> Trajectory:
+            return Trajectory(env.saved_state(rows[index]), starts[rows[index]].root)
+
+        if len(rows):
+            cells = find_cells(env, rows, self._baseline, fine=frontier.fine)
+            totals, lengths = env.returns[rows].tolist(), env.lengths[rows].tolist()
+            frontier.note(cells, zip(count(), repeat(1), totals, lengths), path_to)
+
+
+def _as_discovery(path: Trajectory) -> Discovery:
+    end, root = path
+    return Discovery(end.seed, end.actions, end.total, grew_from=root.name if root else None)

@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from kinlore.envs.imports import user_code
 from kinlore.envs.make import make_env
 
 State = list[AnyArray]  # Each array has a row for each copy.
+T = TypeVar("T", bound="Twin")
 _CACHED_STARTS = 8192
 
 
@@ -49,10 +50,10 @@ class Twin(ABC):
     def observe(self, state: State, rows: AnyArray) -> list[AnyArray]: ...
 
 
-def twin_for(kind: Callable[[Any], Twin], recipe: EnvRecipe) -> Twin:
+def twin_for(kind: Callable[[Any], T], recipe: EnvRecipe) -> T:
     """Return the slot's twin, which keeps its starts from unit to unit."""
     making = recipe.settings.model_dump_json(include={"env", "env_kwargs"})
-    return _twin(kind, making, recipe.source.model_dump_json(), recipe.raised_limit)
+    return cast(T, _twin(kind, making, recipe.source.model_dump_json(), recipe.raised_limit))
 
 
 @functools.lru_cache(maxsize=2)
@@ -73,6 +74,10 @@ class TwinBatch(BatchEnv):
 
     def observe(self, rows: Array) -> None:
         self.set_observations(rows, self.twin.observe(self.state, rows))
+
+    def measures_of(self, returns: Array, lengths: Array) -> dict[str, Array]:
+        """As `measures`, for many episodes at once."""
+        return {"return": returns, "length": lengths}
 
     def close(self) -> None:
         """Leave the real environment open: it serves the slot's next unit."""
@@ -96,6 +101,6 @@ class TwinBatch(BatchEnv):
     def _restore(self, rows: Array, snapshots: Sequence[bytes]) -> None:
         left = np.frombuffer(b"".join(snapshots), np.uint8).reshape(len(rows), -1)
         for array in self.state:
-            own, left = np.split(left, [array[0].nbytes], axis=1)
+            own, left = left[:, : array[0].nbytes], left[:, array[0].nbytes :]
             array[rows] = own.view(array.dtype)
         self.observe(rows)

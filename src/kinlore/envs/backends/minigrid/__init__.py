@@ -21,6 +21,8 @@ class MiniGridBackend(Backend):
 
     def open(self, recipe: EnvRecipe, size: int) -> BatchEnv:
         from kinlore.envs.backends.minigrid.batch import MiniGridBatch
+        from kinlore.envs.backends.minigrid.compiled import CompiledBatch, kernels
         from kinlore.envs.backends.minigrid.twin import MiniGridTwin
 
-        return MiniGridBatch(recipe, size, twin_for(MiniGridTwin, recipe))
+        batch = CompiledBatch if kernels() else MiniGridBatch
+        return batch(recipe, size, twin_for(MiniGridTwin, recipe))

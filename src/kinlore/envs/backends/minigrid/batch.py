@@ -16,6 +16,9 @@ class MiniGridBatch(TwinBatch):
     def measures(self, row: int) -> dict[str, float]:
         return super().measures(row) | {"success": float(self.returns[row] > 0)}
 
+    def measures_of(self, returns: Array, lengths: Array) -> dict[str, Array]:
+        return super().measures_of(returns, lengths) | {"success": returns > 0}
+
     def state_keys(self, rows: Array) -> Array:
         return hash_rows([self.state[0][rows]])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gymnasium.wrappers import OrderEnforcing
 from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
@@ -15,9 +15,11 @@ from kinlore.envs.backends.namespace import AnyArray
 LEFT, RIGHT, FORWARD, PICKUP, DROP, TOGGLE, DONE = range(7)
 
 
-@dataclass(frozen=True, slots=True)
-class Move:
-    """One step of several rows. Positions index a flat grid whose lines are `stride` long."""
+class Move(NamedTuple):
+    """One step of several rows, or of one in a kernel.
+
+    Positions index a flat grid whose lines are `stride` long.
+    """
 
     action: AnyArray
     position: AnyArray
@@ -27,11 +29,18 @@ class Move:
     first: AnyArray  # The two numbers that `Rules.read` took from the task.
     second: AnyArray
     stride: int
-    square: Callable[[AnyArray], AnyArray]
+    width: int  # Of a row of `grids`, which lie end to end.
+    grids: AnyArray
+    origin: AnyArray  # Where its row begins.
 
-    def distances(self, start: AnyArray, end: AnyArray) -> tuple[AnyArray, AnyArray]:
-        stride = self.stride
-        return abs(start % stride - end % stride), abs(start // stride - end // stride)
+
+def distances(move: Move, start: AnyArray, end: AnyArray) -> tuple[AnyArray, AnyArray]:
+    stride = move.stride
+    return abs(start % stride - end % stride), abs(start // stride - end // stride)
+
+
+def square(move: Move, place: AnyArray) -> AnyArray:
+    return move.grids[move.origin + place % move.width]
 
 
 Place = Callable[[Any], int]  # From (x, y) to a flat position.
@@ -65,8 +74,8 @@ def _fetch(move: Move) -> tuple[AnyArray, AnyArray]:
 
 
 def _go_to(move: Move) -> tuple[AnyArray, AnyArray]:
-    beside = sum(move.distances(move.position, move.first)) == 1
-    won = (move.action == DONE) & beside
+    across, down = distances(move, move.position, move.first)
+    won = (move.action == DONE) & (across + down == 1)
     return won, ~won & (move.action >= TOGGLE)
 
 
@@ -77,19 +86,19 @@ def _memory(move: Move) -> tuple[AnyArray, AnyArray]:
 def _put_near(move: Move) -> tuple[AnyArray, AnyArray]:
     wrong = (move.action == PICKUP) & (move.held != EMPTY) & (move.held & LOOK != move.first)
     tried = (move.action == DROP) & (move.held_before != EMPTY)
-    across, down = move.distances(move.ahead, move.second)
+    across, down = distances(move, move.ahead, move.second)
     near = (across <= 1) & (down <= 1)
     won = tried & (move.held == EMPTY) & near
     return won, wrong | (tried & ~won)
 
 
 def _red_then_blue(move: Move) -> tuple[AnyArray, AnyArray]:
-    red, blue = is_open(move.square(move.first)), is_open(move.square(move.second))
+    red, blue = is_open(square(move, move.first)), is_open(square(move, move.second))
     return blue & red, blue & ~red
 
 
 def _unlock(move: Move) -> tuple[AnyArray, AnyArray]:
-    won = (move.action == TOGGLE) & is_open(move.square(move.first))
+    won = (move.action == TOGGLE) & is_open(square(move, move.first))
     return won, won & False
 
 
@@ -124,6 +133,7 @@ _RULES = {
     ),
     "UnlockEnv": Rules(_unlock, lambda env, place: (_place_of(env, env.door, place), 0)),
 }
+JUDGES = tuple(dict.fromkeys(rules.judge for rules in _RULES.values() if rules.judge))
 
 
 def rules_for(env: Any) -> Rules | None:

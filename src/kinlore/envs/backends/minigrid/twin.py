@@ -8,6 +8,7 @@ import numpy as np
 from kinlore.base.errors import WorkError
 from kinlore.base.tensors import Array
 from kinlore.envs.backends.minigrid import squares
+from kinlore.envs.backends.minigrid.layouts import speed_up_resets
 from kinlore.envs.backends.minigrid.rules import DROP, FORWARD, PICKUP, TOGGLE, Move, rules_for
 from kinlore.envs.backends.minigrid.squares import EMPTY, LOOK
 from kinlore.envs.backends.minigrid.view import Visibility, headings, view_offsets
@@ -18,7 +19,8 @@ from kinlore.envs.codec import encode_text
 
 # The state is a grid and a mission. A row of the grid is its padded squares, then these five.
 POSITION, DIRECTION, HELD, FIRST, SECOND = range(-5, 0)
-_TURNS = np.array([-1, 1, 0, 0, 0, 0, 0], np.int32)
+TURNS = np.array([-1, 1, 0, 0, 0, 0, 0], np.int32)
+ACTIONS, EFFECTS = len(TURNS), 6
 
 
 class MiniGridTwin(Twin):
@@ -29,36 +31,37 @@ class MiniGridTwin(Twin):
         real = self.real
         if (rules := rules_for(real)) is None:
             raise WorkError("The installed minigrid has other rules for this task.", "env_error")
-        self._rules, self._margin = rules, real.agent_view_size - 1
-        self._stride = real.width + 2 * self._margin
-        self._width = self._stride * (real.height + 2 * self._margin) - POSITION
-        self._parts = list(real.observation_space)
-        self.headings = xp.upload(headings(self._stride).astype(np.int32))
-        self._offsets = xp.upload(view_offsets(real.agent_view_size, self._stride))
+        speed_up_resets(real)
+        self.rules, self._margin = rules, real.agent_view_size - 1
+        self.stride = real.width + 2 * self._margin
+        self.width = self.stride * (real.height + 2 * self._margin) - POSITION
+        self.parts = list(real.observation_space)
+        self.headings = xp.upload(headings(self.stride).astype(np.int32))
+        self._offsets = xp.upload(view_offsets(real.agent_view_size, self.stride))
         self._visibility = Visibility(real.agent_view_size, xp)
-        self._turns, self._observed = xp.upload(_TURNS), xp.upload(squares.OBSERVED)
-        self._effects, self._swing = xp.upload(_effects()), xp.upload(squares.SWING.ravel())
+        self._turns, self._observed = xp.upload(TURNS), xp.upload(squares.OBSERVED)
+        self._effects, self._swing = xp.upload(effects_table()), xp.upload(squares.SWING.ravel())
 
     def read_state(self) -> list[Array]:
         real, margin = self.real, self._margin
-        target, grid = self._rules.target(real), np.full(self._width, squares.GREY_WALL, np.int32)
-        inside = grid[:POSITION].reshape(-1, self._stride)[margin:-margin, margin:-margin]
-        inside.flat = [squares.encode(thing, target) for thing in real.grid.grid]
-        agent = (self._place(real.agent_pos), real.agent_dir, EMPTY)
-        grid[POSITION:] = (*agent, *self._rules.read(real, self._place))
+        target, grid = self.rules.target(real), np.full(self.width, squares.GREY_WALL, np.int32)
+        inside = grid[:POSITION].reshape(-1, self.stride)[margin:-margin, margin:-margin]
+        inside.flat[:] = [squares.encode(thing, target) for thing in real.grid.grid]
+        agent = (self.place(real.agent_pos), real.agent_dir, EMPTY)
+        grid[POSITION:] = (*agent, *self.rules.read(real, self.place))
         return [grid, encode_text(real.mission)]
 
     def step(self, state: State, rows: AnyArray, actions: AnyArray, lengths: AnyArray) -> Outcome:
-        xp, rules, grid = self._xp, self._rules, state[0]
+        xp, rules, grid = self._xp, self.rules, state[0]
         if rules.pickup_toggles:
             actions = xp.where(actions == PICKUP, TOGGLE, actions)
-        flat, origin = grid.reshape(-1), rows * self._width
+        flat, origin = grid.reshape(-1), rows * self.width
         position, direction, held_before, first, second = grid[rows, POSITION:].T
         ahead = position + xp.take(self.headings, direction)
         before = origin + ahead
         faced = flat[before]
         looks = (faced & LOOK) << 8 | held_before & LOOK
-        effects = xp.take(self._effects, looks * len(_TURNS) + actions)
+        effects = xp.take(self._effects, looks * ACTIONS + actions)
         walks, trades, swings, unpacks, won, lost = effects.T
 
         position, held = xp.where(walks, ahead, position), xp.where(trades, faced, held_before)
@@ -70,8 +73,8 @@ class MiniGridTwin(Twin):
 
         if rules.judge:
             move = Move(
-                actions, position, ahead, held_before, held, first, second, self._stride,
-                lambda place: flat[origin + place],
+                actions, position, ahead, held_before, held, first, second, self.stride, self.width,
+                flat, origin,
             )  # fmt: skip
             task_won, task_lost = rules.judge(move)
             won, lost = won | task_won, lost | task_lost
@@ -83,7 +86,7 @@ class MiniGridTwin(Twin):
         xp, (grid, missions) = self._xp, state
         position, direction, held = grid[rows, POSITION:FIRST].T
         places = xp.take(self._offsets, direction)
-        places += (rows * self._width + position)[:, None, None]
+        places += (rows * self.width + position)[:, None, None]
         view = xp.cast(xp.take(grid.reshape(-1), places), "uint8")
         if not self.real.see_through_walls:
             view *= self._visibility.visible(view)
@@ -93,18 +96,18 @@ class MiniGridTwin(Twin):
             "direction": xp.cast(direction, "int64"),
             "mission": xp.take(missions, rows),
         }
-        return [parts[name] for name in self._parts]
+        return [parts[name] for name in self.parts]
 
-    def _place(self, point: Any) -> int:
-        return int((point[1] + self._margin) * self._stride + point[0] + self._margin)
+    def place(self, point: Any) -> int:
+        return int((point[1] + self._margin) * self.stride + point[0] + self._margin)
 
 
 @functools.cache
-def _effects() -> Array:
+def effects_table() -> Array:
     """For each look faced, look held and action: whether it walks, trades what is held for what
     is faced, swings a door, unpacks a box, wins and loses.
     """
-    faced, held, action = np.ogrid[: LOOK + 1, : LOOK + 1, : len(_TURNS)]
+    faced, held, action = np.ogrid[: LOOK + 1, : LOOK + 1, :ACTIONS]
     walks, toggles = (action == FORWARD) & squares.WALKABLE[faced], action == TOGGLE
     picks_up = (action == PICKUP) & squares.PORTABLE[faced]
     effects = [
@@ -115,4 +118,4 @@ def _effects() -> Array:
         walks & squares.IS_GOAL[faced],
         walks & squares.IS_LAVA[faced],
     ]
-    return np.stack(np.broadcast_arrays(*effects), axis=-1).reshape(-1, len(effects))
+    return np.stack(np.broadcast_arrays(*effects), axis=-1).reshape(-1, EFFECTS)
