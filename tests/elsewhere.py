@@ -2,13 +2,20 @@
 
 Its tensors compute on the CPU, but keep a GPU's rules: they do not mix with the host's, give no
 NumPy view, and multiply no integer matrices. Each copy to or from it is counted.
+
+It captures graphs by CUDA's rules too. A replay runs no Python: it repeats the same operations on
+the same memory, with the same constants. A wait or a copy within a capture is an error.
 """
 
 from contextlib import contextmanager
 from unittest import mock
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    return_and_correct_aliasing,
+)
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 DEVICE = torch.device("meta")
@@ -49,7 +56,27 @@ class Remote(torch.Tensor):
 
 
 class _Mode(TorchDispatchMode):
-    transfers = 0
+    transfers = launches = replays = 0
+    _tape = None
+
+    def capture(self, function):
+        self._tape = tape = []
+        try:
+            outputs = function()
+        finally:
+            self._tape = None
+
+        def replay():
+            self.launches, self.replays = self.launches + 1, self.replays + 1
+            with _disable_current_modes():
+                for func, args, options, result in tape:
+                    fresh = func(*args, **options)
+                    if not func._schema.is_mutable:
+                        for old, new in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
+                            if old is not None:
+                                old.copy_(new)
+
+        return replay, outputs
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -67,9 +94,19 @@ class _Mode(TorchDispatchMode):
             t.dtype == torch.bool for t in tree_leaves(args[1]) if t is not None
         )
         leaves = target is not None and target != DEVICE
-        self.transfers += bool(on_host) or leaves or by_mask or func in _WAIT_FOR_VALUES
+        is_transfer = bool(on_host) or leaves or by_mask or func in _WAIT_FOR_VALUES
+        if is_transfer and self._tape is not None:
+            raise RuntimeError(f"{func} is not permitted when a stream is capturing")
+        self.transfers += is_transfer
         plain, options = tree_map_only(Remote, lambda t: t.values_on_host, (args, kwargs))
-        result = func(*plain, **(options | ({"device": "cpu"} if target else {})))
+        options |= {"device": "cpu"} if target else {}
+        result = func(*plain, **options)
+        if not func.is_view and torch.Tag.inplace_view not in func.tags:
+            self.launches += 1
+            if self._tape is not None:
+                self._tape.append(
+                    tree_map_only(torch.Tensor, torch.detach, (func, plain, options, result))
+                )
         if leaves or (func is aten.copy_.default and not isinstance(args[0], Remote)):
             return result
         wrapped = tree_map_only(torch.Tensor, Remote, result)

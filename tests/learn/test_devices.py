@@ -1,6 +1,7 @@
 """The device path: on PyTorch's CPU device, on one that keeps a GPU's rules, and on a GPU."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from support import CORRIDOR, recipe_for
 
 from kinlore import WorkError
 from kinlore.corpus.discovery import record
+from kinlore.corpus.random_baseline import Baseline
 from kinlore.envs.registry import open_batch
 from kinlore.learn import device
 from kinlore.learn.device import CPU, Compute
@@ -20,11 +22,15 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*to a meta parameter")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CONFIGS = [config(1), config(2, lr=3e-3, gamma=0.9)]
 EVERYTHING = {"learner.network.memory": 8, "learner.novelty.enabled": True}
+EAGER_UPDATE = (
+    "The update runs without a CUDA graph, and so more slowly: with memory, each minibatch has a "
+    "shape of its own."
+)
 STUDIES = [
     ("CartPole-v1", {"max_episode_steps": 14}),
     ("MiniGrid-GoToDoor-5x5-v0", EVERYTHING),
     ("Pendulum-v1", {}),
-    ("toy_envs:Masked-v0", {}),
+    ("toy_envs:Masked-v0", {"learner.novelty.enabled": True}),
     ("toy_envs:Dot-v0", EVERYTHING),
     (CORRIDOR, {"learner.network.encoder": "toy_encoders:Flat"}),
 ]
@@ -38,6 +44,7 @@ FAMILIES = [
 
 def trained(name, settings, compute):
     """Return checkpoints and reports after imitation, a cut and a resumption."""
+    settings = settings | {"learner.epochs": 4}  # The fourth call is a graph's first plain replay.
     configs = CONFIGS[:1] if "learner.network.encoder" in settings else CONFIGS
     first, second = (group_for(name, configs, settings, compute) for _ in range(2))
     with open_batch(first.env.recipe, 1) as env:
@@ -86,20 +93,74 @@ def test_a_twin_in_pytorch_teaches_what_it_does_in_numpy(name, settings):
 
 
 @pytest.mark.parametrize(("name", "settings"), STUDIES)
-def test_learning_keeps_to_a_gpus_rules(name, settings):
-    with elsewhere():
-        assert_learns_as_the_cpu_does(name, settings, Compute(DEVICE, hosts_twin=True))
+def test_learning_in_graphs_keeps_to_a_gpus_rules(name, settings):
+    with elsewhere() as mode:
+        capture = None if "learner.network.encoder" in settings else mode.capture
+        compute = Compute(DEVICE, hosts_twin=True, capture=capture)
+        assert_learns_as_the_cpu_does(name, settings, compute)
+    assert bool(mode.replays) == bool(capture)
+    assert compute.remark == (EAGER_UPDATE if settings is EVERYTHING else None)
 
 
 @pytest.mark.parametrize(("name", "settings"), STUDIES[:2])
-def test_no_step_of_a_twins_rollout_leaves_the_device(name, settings):
-    transfers = []
-    for steps in (6, 60):
+def test_a_step_of_a_twins_rollout_is_one_launch_and_no_transfer(name, settings):
+    counts = []
+    for steps in (12, 30):
         with elsewhere() as mode:
-            group = group_for(name, CONFIGS, settings, Compute(DEVICE, hosts_twin=True))
+            compute = Compute(DEVICE, hosts_twin=True, capture=mode.capture)
+            group = group_for(name, CONFIGS, settings, compute)
             group.collect(steps, [np.random.default_rng(agent) for agent in range(2)])
-        transfers.append(mode.transfers)
-    assert transfers[0] == transfers[1] > 0
+        counts.append(np.array([mode.launches, mode.transfers]))
+    assert (counts[1] - counts[0]).tolist() == [(30 - 12) // 3, 0]
+
+
+@pytest.mark.parametrize("precision", [torch.float32, torch.float16])
+def test_graphs_change_no_number(precision):
+    """On a grid, with minibatches of two sizes, and a longer rollout at the end."""
+    settings, states = {"learner.minibatch_size": 8, "learner.epochs": 1}, []
+    with elsewhere() as mode:
+        for capture in (None, mode.capture):
+            compute = Compute(DEVICE, hosts_twin=True, capture=capture)
+            group = group_for("MiniGrid-LavaGapS5-v0", CONFIGS[:1], settings, compute)
+            if precision == torch.float16:  # The simulated device has no autocast.
+                group.optimiser._loss_scale = torch.full((1, 1), 64.0, device=DEVICE)
+            states.append(learn(group, 0, 105))
+    assert states[0] == states[1] and compute.remark is None and mode.replays > 35
+
+
+def test_a_failed_capture_changes_no_number_and_is_reported():
+    def capture(function):
+        function()
+        raise torch.OutOfMemoryError("CUDA out of memory.\nTried to allocate 2 GiB")
+
+    eager, failing = (Compute(CPU.device, hosts_twin=True, capture=c) for c in (None, capture))
+    states = [learn(group_for("CartPole-v1", CONFIGS, {}, c), 0, 66) for c in (eager, failing)]
+    assert states[0] == states[1]
+    assert failing.remark == " ".join(
+        f"{what} runs without a CUDA graph, and so more slowly: CUDA out of memory."
+        for what in ("The rollout step", "The update")
+    )
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "MiniGrid-GoToDoor-5x5-v0"])
+@pytest.mark.parametrize("threshold", [None, 0.0, 12.0])
+def test_episodes_counted_in_bulk_are_those_counted_one_by_one(name, threshold):
+    settings = {"learner.num_envs": 24, "max_episode_steps": 17}
+    configs = [replace(each, baseline=Baseline(threshold=threshold)) for each in CONFIGS]
+    found = []
+    for compute in (CPU, Compute(CPU.device, hosts_twin=True)):
+        group = group_for(name, configs, settings, compute)
+        group.seeds, reports = range(16), []
+        for rollout, steps in enumerate((1, 14, 70)):
+            group.collect(24 * steps, [np.random.default_rng([rollout, n]) for n in range(2)])
+            for stats in group.stats:
+                reports.append([(d.seed, d.total, d.actions.tolist()) for d in stats.successes])
+                reports.append(list(stats.judge.recent_returns))
+        env = group.env
+        reports += [env.episodes_cut, env.steps_taken, env.seeds.tolist(), env.lengths.tolist()]
+        found.append((reports, group.stats[1].metrics()))
+    assert found[1][0] == found[0][0] and found[1][1] == pytest.approx(found[0][1])
+    assert len(group.stats[0].judge.recent_returns) == 100
 
 
 @pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
@@ -184,6 +245,7 @@ def card(monkeypatch):
     [
         ({}, 8, "too small to use it.*gives 128"),
         ({}, 64, r"failed a self-test \(CUDA error: no kernel image is available\)"),
+        ({"learner.num_envs": 1024}, 1, "4,096 samples.*minibatch_size gives 256"),
         ({"learner.num_envs": 65_536}, 64, "it has 8.0 GB free"),
         ({"learner.algorithm": "a3c"}, 64, "A3C runs on CPU cores"),
     ],
@@ -209,6 +271,16 @@ def test_a_gpu_gets_the_precision_that_it_has(card, monkeypatch, capability, exp
     compute = device.choose(recipe_for("toy_envs:Dot-v0"), 1)
     assert (str(compute.device), compute.precision) == ("cuda:0", expected)
     assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    for width, precision in ((512, expected), (256, torch.float32)):
+        settings = {"learner.network.hidden": [width], "learner.device": "cuda"}
+        assert device.choose(recipe_for("CartPole-v1", settings), 1).precision == precision
+
+
+def test_a_gpu_captures_graphs_unless_the_encoder_is_the_users(card, monkeypatch):
+    monkeypatch.setattr(device, "self_test", lambda compute: None)
+    assert device.choose(recipe_for("toy_envs:Dot-v0"), 1).capture
+    compute = device.choose(recipe_for(*STUDIES[-1]), 1)
+    assert not compute.capture and "an encoder of your own" in compute.remark
 
 
 @needs_gpu
@@ -223,4 +295,6 @@ def test_a_twin_is_the_same_on_a_gpu(name):
 @pytest.mark.parametrize(("name", "settings"), STUDIES[:5])
 def test_a_gpu_learns_what_the_cpu_does(name, settings):
     exact = {"learner.device": "cuda", "learner.precision": "float32"}
-    assert_learns_as_the_cpu_does(name, settings, device.choose(recipe_for(name, exact), 2), 2e-3)
+    compute = device.choose(recipe_for(name, exact), 2)
+    assert_learns_as_the_cpu_does(name, settings, compute, 2e-3)
+    assert compute.remark == (EAGER_UPDATE if settings is EVERYTHING else None)

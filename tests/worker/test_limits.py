@@ -16,7 +16,6 @@ from support import ROOT, SOURCE, cli_json, wait_until
 
 from kinlore import InputError, WorkError
 from kinlore.api.explanation import explain_attempt
-from kinlore.api.volunteer import examine
 from kinlore.base.platform import resources
 from kinlore.base.sizes import GB, MB, parse_size
 from kinlore.config.environment import Registration, Source
@@ -263,15 +262,6 @@ def test_a_lent_computer_runs_only_the_built_in_list_and_what_its_owner_allows(
 def test_a_card_that_pytorch_cannot_use_gets_the_command_for_its_build(capability, driver, advice):
     card = Gpu(index=0, name="card", memory=GB, capability=capability)
     assert advice in gpus.how_to_enable(card, driver)
-
-
-def test_doctor_tries_each_card_in_a_slot(monkeypatch):
-    card = Gpu(index=63, name="card", memory=2 * GB, capability=6.1)
-    monkeypatch.setattr(gpus, "list_gpus", lambda: [card])
-    monkeypatch.setattr(gpus, "driver_cuda_version", lambda: 12.6)
-    report = examine(Path("not/yet/made"))
-    assert (report.can_run["learn"], report.can_run["gpu"]) == (True, False)
-    assert "PyTorch" in report.gpus[0].problem and "pip install" in report.gpus[0].fix
 
 
 @pytest.mark.parametrize("text", ["4", "GB", "-1GB", "0MB", "1e3MB", "4 gigs", "4,5GB", "٤GB"])

@@ -1,8 +1,7 @@
-"""What this computer can run, and the terms on which its owner lends it."""
+"""The terms on which the owner of this computer lends it."""
 
 import importlib.util
 import re
-import shutil
 import socket
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,64 +9,21 @@ from typing import Any
 
 from kinlore.api.locate import folder_with
 from kinlore.base.errors import InputError, brief
-from kinlore.base.extras import has_extra
 from kinlore.base.platform import resources, system
 from kinlore.base.sizes import GB, MB, parse_size, size
 from kinlore.config import values
-from kinlore.config.record import Record
 from kinlore.config.study_file import read_study_file
 from kinlore.coordinator.dispatch.submission import check_label
 from kinlore.engines.remote import check_url
 from kinlore.engines.urls import is_exposed
 from kinlore.engines.volunteer import VolunteerConfig, make_folder
-from kinlore.units.protocol import MAX_SLOTS, Gpu
-from kinlore.worker import gpus, host_info
-from kinlore.worker.host_info import Verdict, try_pytorch, working_gpus
+from kinlore.units.protocol import MAX_SLOTS
+from kinlore.worker.host_info import working_gpus
 from kinlore.worker.limits import Limits
 
 _DEFAULT_DISK = 2 * GB
 _LEAST_MEMORY, _LEAST_DISK = 128 * MB, MB
 _MOST_MODULES = _MOST_ARGUMENTS = 100
-
-
-class GpuReport(Gpu, Verdict):
-    pass
-
-
-class HostReport(Record):
-    system: str
-    cpus: int
-    memory: int
-    free_memory: int
-    free_disk: int
-    packages: dict[str, str]
-    pytorch: Verdict
-    gpus: tuple[GpuReport, ...]
-    can_run: dict[str, bool]
-
-
-def examine(folder: Path) -> HostReport:
-    packages, pytorch = host_info.package_versions(), try_pytorch(None)
-    total, free = resources.memory()
-    cards = [GpuReport(**gpu.plain(), **try_pytorch(gpu).plain()) for gpu in gpus.list_gpus()]
-    existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
-    return HostReport(
-        system=host_info.describe_system(),
-        cpus=system.usable_cores(),
-        memory=total,
-        free_memory=free,
-        free_disk=shutil.disk_usage(existing).free,
-        packages=packages,
-        pytorch=pytorch,
-        gpus=tuple(cards),
-        can_run={
-            "scout": "gymnasium" in packages,
-            "learn": not pytorch.problem,
-            "gpu": any(not card.problem for card in cards),
-            "atari": "ale-py" in packages,
-            "ray": has_extra("ray"),
-        },
-    )
 
 
 def make_config(

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, prompt
 
 from kinlore.base.errors import InputError
-from kinlore.cli.options import AsJson
+from kinlore.cli.options import AsJson, Assignments
 from kinlore.cli.output import emit, say
 
 _DEFAULT_FOLDER = Path("kinlore-work")
@@ -83,10 +83,28 @@ def join(
         raise Exit(130) from None
 
 
-def doctor(folder: WorkDir = _DEFAULT_FOLDER, as_json: AsJson = False) -> None:
+def doctor(
+    study: Annotated[
+        str | None,
+        Argument(metavar="[STUDY]", help="As for train. Say how it would learn here, and why."),
+    ] = None,
+    assignments: Assignments = None,
+    gpu_test: Annotated[
+        bool,
+        Option("--gpu-test", help="Train briefly on each GPU, and compare it with the CPU."),
+    ] = False,
+    folder: WorkDir = _DEFAULT_FOLDER,
+    as_json: AsJson = False,
+) -> None:
     """Show what this computer has and can run, and how to mend what it cannot."""
-    from kinlore.api.volunteer import examine
-    from kinlore.cli.fleet_summary import describe_host_report
+    from kinlore.api.doctor import examine
+    from kinlore.cli.host_report import describe_host_report
+    from kinlore.config.request import parse_assignments, read_request
 
-    report = examine(folder)
+    if assignments and study is None:
+        raise InputError("--set needs a study, as in: kinlore doctor cartpole --set KEY=VALUE")
+    request = None if study is None else read_request(study, parse_assignments(assignments or []))
+    report = examine(folder, request, gpu_test=gpu_test)
     emit(report.plain(), describe_host_report(report), as_json)
+    if gpu_test and any(gpu.problem for gpu in report.gpus):
+        raise Exit(1)

@@ -8,7 +8,7 @@ from kinlore.corpus.discovery import Discovery
 from kinlore.corpus.random_baseline import Baseline
 
 REMEMBERED_RETURNS = 100
-_FLOOR_PERCENTILE = 10
+FLOOR_PERCENTILE = 10
 _RETURN_BANDS = 20
 
 
@@ -68,4 +68,4 @@ class Judge:
         if not self._baseline.is_success(total):
             return False
         ranked = sorted(self.recent_returns)
-        return total > ranked[len(ranked) * _FLOOR_PERCENTILE // 100]
+        return total > ranked[len(ranked) * FLOOR_PERCENTILE // 100]

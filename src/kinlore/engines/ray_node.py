@@ -1,6 +1,7 @@
 """The actor on each Ray node: a worker whose calls the driver fetches and answers."""
 
 import getpass
+import os
 import queue
 import shutil
 import socket
@@ -11,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from kinlore.base import locks
+from kinlore.base import locks, nvidia
 from kinlore.base.errors import WorkError
 from kinlore.base.platform import resources
 from kinlore.engines.code_archive import unpack_code
@@ -42,8 +43,9 @@ class Node:
         self._calls: queue.SimpleQueue[Call | Exception | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._stopping = False
-        given = set(map(str, ray.get_gpu_ids()))
-        self._gpus = tuple(gpu for gpu in gpus.list_gpus() if str(gpu.index) in given)
+        # Ray's ids are entries of the node's own variable, which Ray may be told to leave alone.
+        os.environ[nvidia.VISIBLE] = ",".join(map(str, ray.get_gpu_ids())) or "-1"
+        self._gpus = tuple(gpus.list_gpus())
         threading.Thread(target=self._live, args=(slots, archive), daemon=True).start()
 
     def exchange(self, answer: Answer | None) -> Call | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from kinlore.base.errors import WorkError
 from kinlore.config.fused import why_not_fused
 from kinlore.envs.batch import EnvRecipe
-from kinlore.learn.gpu_choice import may_have_gpu, why_not_worth_a_gpu
+from kinlore.learn.gpu_choice import may_have_gpu, why_not_gpu
 
 if TYPE_CHECKING:
     from kinlore.learn.device import Compute
@@ -32,7 +32,7 @@ def for_learning(recipe: EnvRecipe, agents: int) -> Backend:
     learner, remark = recipe.settings.learner, None
     wants_gpu = learner.device.startswith("cuda")
     if learner.device == "auto" and may_have_gpu():
-        reason = why_not_worth_a_gpu(recipe, agents)
+        reason = why_not_gpu(recipe, agents)
         wants_gpu, remark = not reason, reason and f"The GPU is left alone: {reason}."
     if wants_gpu or why_not_fused(learner, recipe.facts):
         from kinlore.learn.device import choose

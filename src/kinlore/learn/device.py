@@ -1,15 +1,20 @@
 """Which device a group learns on, and in which precision."""
 
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch.nn import functional
 
+from kinlore.base import nvidia
 from kinlore.base.errors import WorkError
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.codec import allocate
-from kinlore.learn.gpu_choice import why_not_worth_a_gpu
+from kinlore.learn.gpu_choice import WITHOUT_CUDA, has_wide_layer, may_have_gpu, why_not_worth_a_gpu
+from kinlore.learn.graphs import Capture, Captured, capture_on, first_line
 
 _WORKING_BYTES = 2**30  # For weights, activations and the libraries' own use.
 _TOLERANCES = {torch.float32: 5e-3, torch.float16: 2e-2, torch.bfloat16: 0.1}  # TF32 is coarse.
@@ -17,15 +22,29 @@ _TOLERANCES = {torch.float32: 5e-3, torch.float16: 2e-2, torch.bfloat16: 0.1}  #
 OutOfMemory = torch.OutOfMemoryError
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Compute:
     device: torch.device
     precision: torch.dtype = torch.float32
     hosts_twin: bool = False  # Whether a twin runs there too, in PyTorch and not in NumPy.
-    remark: str | None = None  # Why a GPU was left alone.
+    remark: str | None = None  # Why a GPU was left alone, or what is not a CUDA graph there.
+    capture: Capture | None = None
 
     def __str__(self) -> str:
         return f"{self.device}, {str(self.precision).removeprefix('torch.')}"
+
+    def captured(
+        self, what: str, function: Callable[..., Any], state: Callable[[], Sequence[torch.Tensor]]
+    ) -> Callable[..., Any]:
+        """Return the function, as a graph where the device has those. See `Captured`."""
+        if self.capture is None:
+            return function
+        return Captured(function, state, self.capture, partial(self.note_eager, what))
+
+    def note_eager(self, what: str, reason: str) -> None:
+        remark = f"{what} runs without a CUDA graph, and so more slowly: {reason.rstrip('.')}."
+        if self.capture and remark not in (self.remark or ""):
+            self.remark = f"{self.remark} {remark}" if self.remark else remark
 
 
 CPU = Compute(torch.device("cpu"))
@@ -44,12 +63,14 @@ def choose(recipe: EnvRecipe, agents: int) -> Compute:
             )
         return compute
     remark = None
-    if learner.device == "auto" and _count_gpus()[0]:
-        compute = why_not_worth_a_gpu(recipe, agents) or _on_gpu(recipe, 0, agents)
+    if learner.device == "auto" and (_count_gpus()[0] or may_have_gpu()):
+        reason = _why_absent(0) or why_not_worth_a_gpu(recipe, agents)
+        compute = reason or _on_gpu(recipe, 0, agents)
         if not isinstance(compute, str):
             return compute
         remark = f"The GPU is left alone: {compute}."
-    native = torch.bfloat16 if has_fast_bfloat16() else None
+    # Only convolutions and wide layers have enough arithmetic to repay the casts.
+    native = torch.bfloat16 if recipe.facts.has("image") and has_fast_bfloat16() else None
     return Compute(CPU.device, _precision(recipe, native), remark=remark)
 
 
@@ -79,7 +100,7 @@ def self_test(compute: Compute) -> str | None:
     try:
         error = float((run(compute) - expected).norm() / expected.norm())
     except (RuntimeError, AssertionError) as failure:
-        return f"it failed a self-test ({_first_line(failure)})"
+        return f"it failed a self-test ({first_line(failure)})"
     if not error <= _TOLERANCES[compute.precision]:
         return f"it got wrong answers in a self-test (off by {error:.0%})"
     return None
@@ -94,13 +115,15 @@ def _count_gpus() -> tuple[int, str]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return count, "".join(f" ({_first_line(warning.message)})" for warning in caught[:1])
+    return count, "".join(f" ({first_line(warning.message)})" for warning in caught[:1])
 
 
 def _why_absent(index: int) -> str | None:
     count, complaint = _count_gpus()
     if not count and not torch.backends.cuda.is_built():
-        return f"the installed PyTorch, {torch.__version__}, was built without CUDA"
+        return WITHOUT_CUDA.format(torch.__version__)
+    if not count and (cause := nvidia.why_none_visible()):
+        return cause
     found = f"only {', '.join(f'cuda:{n}' for n in range(count))}" if count else "no GPU"
     return f"PyTorch finds {found}{complaint}" if index >= count else None
 
@@ -113,7 +136,7 @@ def _on_gpu(recipe: EnvRecipe, index: int, agents: int) -> Compute | str:
         generation, _ = torch.cuda.get_device_capability(index)
         free_bytes = torch.cuda.mem_get_info(index)[0] + torch.cuda.memory_reserved(index)
     except RuntimeError as failure:
-        return f"it could not be opened ({_first_line(failure)})"
+        return f"it could not be opened ({first_line(failure)})"
     step_bytes = sum(part.nbytes for part in allocate(recipe.facts.parts, 1))
     needed = _WORKING_BYTES + 4 * agents * recipe.settings.learner.rollout_size * step_bytes
     if free_bytes < needed and recipe.settings.learner.device == "auto":
@@ -123,17 +146,16 @@ def _on_gpu(recipe: EnvRecipe, index: int, agents: int) -> Compute | str:
     exact = recipe.settings.learner.precision == "float32"
     torch.backends.cuda.matmul.fp32_precision = "ieee" if exact else "tf32"
     torch.backends.cudnn.conv.fp32_precision = "ieee" if exact else "tf32"  # type: ignore[attr-defined]
-    compute = Compute(torch.device("cuda", index), _precision(recipe, native), hosts_twin=True)
+    device, shape = torch.device("cuda", index), recipe.settings.learner.network
+    is_large = recipe.facts.has("image") or (has_wide_layer(recipe) and not shape.encoder)
+    compute = Compute(device, _precision(recipe, native if is_large else None), hosts_twin=True)
+    compute.capture = partial(capture_on, device)
+    if shape.encoder:  # A replay would skip its Python code, whatever that does.
+        compute.note_eager("The network", "it has an encoder of your own")
+        compute.capture = None
     return self_test(compute) or compute
 
 
-def _precision(recipe: EnvRecipe, native: torch.dtype | None) -> torch.dtype:
-    """Only convolutions have enough arithmetic to repay the casts."""
+def _precision(recipe: EnvRecipe, automatic: torch.dtype | None) -> torch.dtype:
     wanted = recipe.settings.learner.precision
-    if wanted != "auto":
-        return getattr(torch, wanted)
-    return native if native and recipe.facts.has("image") else torch.float32
-
-
-def _first_line(problem: object) -> str:
-    return str(problem).strip().partition("\n")[0][:300]
+    return (automatic or torch.float32) if wanted == "auto" else getattr(torch, wanted)

@@ -20,6 +20,7 @@ from kinlore.units.protocol import (
     Unreachable,
 )
 from kinlore.worker.diagnosis import diagnose_own_error, with_evidence
+from kinlore.worker.gpus import index_of
 from kinlore.worker.limits import Gauge, ResourceMonitor
 from kinlore.worker.slot import Done, Slot
 from kinlore.worker.workdirs import WorkDir
@@ -139,7 +140,7 @@ def _on_own_gpu(conf: UnitConf, host: Profile, slot: int) -> tuple[UnitConf, int
     """Also return the card to watch. A slot that is given one sees it as the first."""
     learner, gpu = conf.settings.learner, host.gpu_of(slot)
     if not host.states_its_means:
-        return conf, None if learner.device == "cpu" else int(learner.device[5:] or 0)
+        return conf, None if learner.device == "cpu" else index_of(int(learner.device[5:] or 0))
     if learner.device.startswith("cuda"):
         learner = learner.model_copy(update={"device": "cuda"})
     settings = conf.settings.model_copy(update={"learner": learner})

@@ -1,57 +1,59 @@
-"""NVIDIA cards as their driver reports them, without PyTorch."""
+"""The GPUs that a host can lend, and how a slot is given one of them."""
 
-import contextlib
-from functools import cache
+import os
 from typing import Any
 
-import pynvml
-
+from kinlore.base import nvidia
 from kinlore.units.protocol import Gpu
 
 # PyTorch's builds: the oldest driver's CUDA version, and the compute capabilities that each has.
 _BUILDS = (("torch", "cu130", 13.0, 7.5, 1000.0), ("torch<2.15", "cu126", 12.0, 5.0, 9.9))
 
 
-@cache
-def _has_driver() -> bool:
-    with contextlib.suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        return True
-    return False
-
-
 def list_gpus() -> list[Gpu]:
-    found = []
-    for index in range(pynvml.nvmlDeviceGetCount() if _has_driver() else 0):
-        with contextlib.suppress(pynvml.NVMLError):
-            card = pynvml.nvmlDeviceGetHandleByIndex(index)
-            major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(card)
-            name, total = pynvml.nvmlDeviceGetName(card), pynvml.nvmlDeviceGetMemoryInfo(card).total
-            found.append(Gpu(index=index, name=name, memory=total, capability=major + minor / 10))
-    return found
+    """Return those that CUDA_VISIBLE_DEVICES allows, in CUDA's order: cuda:0 comes first."""
+    return [
+        Gpu(index=card.number, name=card.name, memory=card.memory, capability=card.capability)
+        for card in nvidia.visible_cards()
+    ]
+
+
+def why_no_gpu() -> str:
+    if nvidia.visible_entries() == []:
+        return f"{nvidia.VISIBLE} is '{os.environ[nvidia.VISIBLE]}', which hides every card"
+    return nvidia.why_none_visible() or "no NVIDIA driver reports one"
+
+
+def index_of(ordinal: int) -> int | None:
+    """Return the `index` of cuda:ordinal."""
+    return next((gpu.index for gpu in list_gpus()[ordinal:]), None)
 
 
 def sample_gpu(index: int | None) -> dict[str, Any]:
-    """Return a sample's fields for the card, as far as its driver gives them."""
-    fields = {}
-    if index is not None and _has_driver():
-        with contextlib.suppress(pynvml.NVMLError):
-            card = pynvml.nvmlDeviceGetHandleByIndex(index)
-            memory = pynvml.nvmlDeviceGetMemoryInfo(card)
-            fields = {"gpu_used": memory.used, "gpu_free": memory.free}
-            fields["gpu_percent"] = pynvml.nvmlDeviceGetUtilizationRates(card).gpu
-    return fields
-
-
-def driver_cuda_version() -> float:
-    number = pynvml.nvmlSystemGetCudaDriverVersion()
-    return number // 1000 + number % 1000 / 100
+    cards = [] if index is None else nvidia.visible_cards()
+    return next((nvidia.usage(card) for card in cards if card.number == index), {})
 
 
 def only(gpu: Gpu | None) -> dict[str, str]:
     """Return the variables that show a process this card alone, or none."""
-    visible = str(gpu.index) if gpu else "-1"
-    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": visible}
+    entries = nvidia.visible_entries()
+    if gpu is None or entries == []:
+        return {nvidia.VISIBLE: "-1"}
+    if entries is None:
+        return {nvidia.ORDER: "PCI_BUS_ID", nvidia.VISIBLE: str(gpu.index)}
+    # One of the user's own entries, read in the user's own order, cannot be another's card.
+    own = (
+        entry for entry, each in zip(entries, list_gpus(), strict=False) if each.index == gpu.index
+    )
+    return {nvidia.VISIBLE: next(own, entries[0])}
+
+
+def confine_to(ordinal: int) -> int:
+    """Leave this process and its slots only cuda:ordinal, and return that card's `index`."""
+    entries = nvidia.visible_entries()
+    own = [str(ordinal)] if entries is None else entries[ordinal : ordinal + 1]
+    os.environ[nvidia.VISIBLE] = own[0] if own else "-1"
+    return index_of(0) or 0
 
 
 def how_to_enable(gpu: Gpu, driver_cuda: float) -> str:

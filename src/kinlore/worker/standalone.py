@@ -23,8 +23,6 @@ from kinlore.units.runners.probe import Probe
 from kinlore.worker.slot import Done, Slot
 from kinlore.worker.supervisor import POLL_SECONDS, stop_slots
 
-_CHECK_SECONDS = 120.0
-
 
 class Prober:
     """Asks about one environment, in a slot that lasts for the `with` block."""
@@ -90,12 +88,6 @@ def check_device_alone(recipe: EnvRecipe) -> None:
     """Raise InputError if this machine cannot give the study the GPU that it asks for."""
     with Prober() as prober:
         prober.ask("device", recipe)
-
-
-def check_pytorch_alone(variables: dict[str, str], *, on_gpu: bool) -> str | None:
-    """Return what is wrong with PyTorch's answers, on the CPU or the first visible GPU."""
-    with Prober(**variables) as prober:
-        return prober.run({"call": "pytorch", "on_gpu": on_gpu}, _CHECK_SECONDS)
 
 
 def run_alone(folder: UnitFolder) -> Manifest:

@@ -55,7 +55,7 @@ def test_flat_adam_is_a_stock_adam_for_each_agent():
     rates, norms = [0.01, 0.03], [0.5, 100.0]
     flat = FlatAdam(ours, torch.tensor(rates)[:, None], torch.tensor(norms)[:, None])
     for _ in range(20):
-        flat.step(ours(inputs.T.expand(2, 3, 8)).square().flatten(1))
+        flat.step(ours(inputs.T.expand(2, 3, 8)).square().flatten(1), flat.count_step())
     for agent, layer in enumerate(theirs):
         stock = torch.optim.Adam(layer.parameters(), lr=rates[agent], eps=1e-5)
         for _ in range(20):
@@ -140,8 +140,9 @@ def test_adam_stays_finite_while_another_process_writes_its_moments():
 
     other = threading.Thread(target=interfere)
     other.start()
+    factors = state.count_step(np.ones((1, 1)))
     for _ in range(30_000):
-        state.apply(gradient.zero_(), np.ones((1, 1)))
+        state.apply(gradient.zero_(), factors)
     done.set()
     other.join()
     assert weights.isfinite().all()

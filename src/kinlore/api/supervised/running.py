@@ -17,7 +17,7 @@ from kinlore.coordinator.store.workspace import Workspace
 from kinlore.engines.code_archive import pack_code
 from kinlore.engines.local import run_models_locally
 from kinlore.units.kinds.fit import MODEL_FILE
-from kinlore.worker.host_info import package_versions, working_gpus
+from kinlore.worker.host_info import gpu_named, package_versions, working_gpus
 
 
 class PickledModels(UserDict[str, bytes]):
@@ -40,7 +40,9 @@ def run_fits(
 
             stack.enter_context(connected(address))
         try:
-            cards = working_gpus([int(device[5:] or 0)] * (engine == "local" and device != "cpu"))
+            cards = working_gpus(
+                [gpu_named(device).index] if engine == "local" and device != "cpu" else []
+            )
         except InputError as error:
             raise InputError(f"The device cannot be {device}. {error}") from None
         workspace = stack.enter_context(Workspace(path, create=True))

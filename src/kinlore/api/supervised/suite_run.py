@@ -8,8 +8,7 @@ from kinlore.api.supervised.pricing import Hardware, SuiteRun, Timed
 from kinlore.base.errors import WorkError
 from kinlore.base.platform import resources, system
 from kinlore.learn.supervised import suite
-from kinlore.worker.gpus import list_gpus
-from kinlore.worker.host_info import describe_system, package_versions
+from kinlore.worker.host_info import describe_system, gpu_named, package_versions
 
 
 def run_suite(price: float | None, device: str, workers: int | None, quick: bool) -> SuiteRun:
@@ -25,13 +24,12 @@ def run_suite(price: float | None, device: str, workers: int | None, quick: bool
         seconds = time.perf_counter() - began
     if failed := [result for result in report.values() if result.error]:
         raise WorkError(f"{len(failed)} models failed, so the run has no score. {failed[0].error}")
-    cards = {gpu.index: gpu.name for gpu in list_gpus()}
     hardware = Hardware(
         processor=resources.processor_name(),
         cores=system.usable_cores(),
         memory=resources.memory()[0],
         system=describe_system(),
-        device=device if device == "cpu" else cards[int(device[5:] or 0)],
+        device=device if device == "cpu" else gpu_named(device).name,
         workers=workers,
         torch=package_versions()["torch"],
     )

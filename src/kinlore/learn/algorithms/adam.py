@@ -6,7 +6,7 @@ PyTorch's compiler, which adds seconds to the start of every slot.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -30,14 +30,15 @@ class AdamState(NamedTuple):
     square: Tensor
     steps: Array
 
-    def apply(self, gradient: Tensor, lr: Array) -> None:
+    def count_step(self, lr: Array) -> Tensor:
+        """Return each agent's rate and epsilon for the next step, as [2, agents, 1]."""
+        self.steps[:] += 1
+        factors = list(map(_factors, self.steps.ravel().tolist(), lr.ravel().tolist()))
+        return upload(np.array(factors, np.float32).T[..., None].copy(), self.weights.device)
+
+    def apply(self, gradient: Tensor, factors: Tensor) -> None:
         """Take a step, and use `gradient` up."""
-        counts = [count + 1 for count in self.steps.ravel().tolist()]
-        self.steps[:, 0] = counts
-        factors = list(map(_factors, counts, lr.ravel().tolist()))
-        rate, epsilon = factors[0]
-        if len(factors) > 1:
-            rate, epsilon = upload(np.array(factors, np.float32).T[..., None], gradient.device)
+        rate, epsilon = factors.unbind()
         # The square comes first: a process that reads between the two then takes a shorter step.
         # `lerp_` reads each value twice, and a write in between can leave it below zero.
         self.square.mul_(SQUARE_DECAY).addcmul_(gradient, gradient, value=1 - SQUARE_DECAY)
@@ -46,7 +47,7 @@ class AdamState(NamedTuple):
         self.weights.addcdiv_(self.mean, spread.div_(rate))
 
 
-def _factors(count: int, lr: float) -> tuple[Any, Any]:
+def _factors(count: int, lr: float) -> tuple[float, float]:
     """Return the rate and the epsilon, with both corrections for the moments' start at zero."""
     root = math.sqrt(1 - SQUARE_DECAY**count)
     return lr * root / (MEAN_DECAY**count - 1), ADAM_EPSILON * root
@@ -65,21 +66,30 @@ class FlatAdam:
         steps = np.zeros((network.agents, 1), np.int64)
         self.state = AdamState(weights, torch.zeros_like(weights), torch.zeros_like(weights), steps)
         self.shared: SharedAdam | None = None
-        self._norms: list[Tensor] = []  # Since the last check.
+        self._largest_norm = torch.zeros_like(lr)  # Of any gradient. A NaN stays in it.
         self._loss_scale = None
         if network.precision == torch.float16:
             self._loss_scale = torch.full_like(lr, _LARGEST_LOSS_SCALE)
 
-    def step(self, losses: Tensor) -> None:
-        """`losses` holds one for each agent."""
+    def count_step(self) -> Tensor | None:
+        """Do the host's part of a step, which a graph cannot replay."""
+        return None if self.shared else self.state.count_step(self._lr)
+
+    def step(self, losses: Tensor, factors: Tensor | None) -> None:
+        """`losses` holds one for each agent, and `factors` is what `count_step` gave."""
         gradient = self.gradient(losses)
-        if self.shared is None:
-            self.state.apply(gradient, self._lr)
-            return
-        self.check()  # One process's NaN must not reach the others.
-        with self.shared() as arrays:
-            weights, mean, square = map(torch.from_numpy, arrays[:3])
-            AdamState(weights, mean, square, arrays[3]).apply(gradient, self._lr)
+        if factors is not None:
+            self.state.apply(gradient, factors)
+        elif self.shared:
+            self.check()  # One process's NaN must not reach the others.
+            with self.shared() as arrays:
+                weights, mean, square = map(torch.from_numpy, arrays[:3])
+                state = AdamState(weights, mean, square, arrays[3])
+                state.apply(gradient, state.count_step(self._lr))
+
+    def changed_by_a_step(self) -> list[Tensor]:
+        scales = [] if self._loss_scale is None else [self._loss_scale]
+        return [*self.state[:3], self._largest_norm, *scales]
 
     def memory(self) -> list[Array]:
         """On the CPU, return the arrays of `state` themselves."""
@@ -96,12 +106,12 @@ class FlatAdam:
             gradient = torch.where(sound, gradient / scale, 0.0)
             scale.mul_(torch.where(sound, _LOSS_SCALE_GROWTH, 0.5)).clamp_(max=_LARGEST_LOSS_SCALE)
         norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
-        self._norms.append(norm)
+        torch.maximum(self._largest_norm, norm, out=self._largest_norm)
         return gradient.mul_(self._max_grad_norm / torch.maximum(norm, self._max_grad_norm))
 
     def check(self) -> None:
         """Once for each update, since a GPU has to be waited for."""
-        totals, self._norms = [*self._norms, self.state.weights.sum(1, keepdim=True)], []
+        totals = [self._largest_norm, self.state.weights.sum(1, keepdim=True)]
         sound = torch.cat(totals).isfinite().all()
         if self._loss_scale is not None:
             sound &= self._loss_scale.min() >= _LEAST_LOSS_SCALE

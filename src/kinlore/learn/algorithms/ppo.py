@@ -3,8 +3,7 @@
 A3C takes one step on a whole rollout. There every ratio is 1, so this is the policy gradient.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -22,23 +21,19 @@ from kinlore.learn.algorithms.demonstrations import Demonstrations
 from kinlore.learn.algorithms.imitation import Examples
 from kinlore.learn.algorithms.minibatches import Batch, Samples
 from kinlore.learn.algorithms.trainer import AgentConfig, States, Streams, Trainer
-from kinlore.learn.collect.device_stepper import DeviceStepper
-from kinlore.learn.collect.rollout_buffer import RolloutBuffer, TensorStepper, collect
+from kinlore.learn.collect.device_collector import DeviceCollector
+from kinlore.learn.collect.host_collector import HostCollector
+from kinlore.learn.collect.rollout_buffer import RolloutBuffer
+from kinlore.learn.collect.stepper import HostStepper
 from kinlore.learn.constants import MASKED_COEF
 from kinlore.learn.device import Compute
 from kinlore.learn.networks.actor_critic import Network, build_network
 from kinlore.learn.policy import epochs_and_minibatches
 from kinlore.learn.transfer import download, upload
 
+_METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "imitated")
 
-class _Terms(NamedTuple):
-    """Each is [agents, steps]."""
-
-    gains: Tensor
-    errors: Tensor
-    log_ratios: Tensor
-    entropy: Callable[[], Tensor]
-    imitated: Tensor | None
+_Imitated = tuple[Batch, Tensor]  # Steps from the corpus, and their weights.
 
 
 class PPO(Trainer):
@@ -56,7 +51,13 @@ class PPO(Trainer):
         self._rewards_entropy = bool(hyper["entropy_coef"].any())
         self._examples: Examples | None = None
         self._memory = network.blank_memories(self._settings.num_envs)
-        self._stepper: TensorStepper | DeviceStepper | None = None
+        self._collector: HostCollector | DeviceCollector | None = None
+        self._step = compute.captured(
+            "The update", self._take_step, self.optimiser.changed_by_a_step
+        )
+        if network.memory:
+            compute.note_eager("The update", "with memory, each minibatch has a shape of its own")
+            self._step = self._take_step
 
     @staticmethod
     def policy(recipe: EnvRecipe, networks: States) -> Network:
@@ -71,21 +72,23 @@ class PPO(Trainer):
         parameters = self.network.named_parameters(remove_duplicate=False)
         return [f"network/{name}" for name, parameter in parameters if parameter.requires_grad]
 
+    @torch.no_grad()
     def collect(self, steps: int, rngs: Streams) -> RolloutBuffer:
-        env, device, agents = self.env, self._compute.device, len(self._configs)
-        if self._stepper is None:
-            is_new = upload(self._start_episodes(), device).view(agents, -1, 1)
+        if self._collector is None:
+            env, agents = self.env, len(self._configs)
+            is_new = upload(self._start_episodes(), self._compute.device).view(agents, -1, 1)
             self._memory = torch.where(is_new, 0.0, self._memory)
+            common = self.network, self._memory, self.seeds, self._compute
             if self._compute.hosts_twin and isinstance(env, TwinBatch):
-                self._stepper = DeviceStepper(env, agents, device, self._note_episodes, self.seeds)
+                self._collector = DeviceCollector(env, self.stats, *common)
             else:
-                self._stepper = TensorStepper(env, agents, device, self._note_episodes)
-        steps //= self._settings.num_envs
-        return collect(self._stepper, self.network, self._memory, steps, rngs, self.seeds)
+                stepper = HostStepper(env, agents, self._note_episodes)
+                self._collector = HostCollector(stepper, *common)
+        return self._collector.collect(steps // self._settings.num_envs, rngs)
 
     def _arrays(self) -> States:
-        if isinstance(self._stepper, DeviceStepper):
-            self._stepper.update_env()
+        if isinstance(self._collector, DeviceCollector):
+            self._collector.update_env()
         optimisers, memories = self.optimiser.arrays(), download(self._memory).copy()
         return [
             {
@@ -105,7 +108,7 @@ class PPO(Trainer):
 
     def _learn(self, steps: int, rngs: Streams) -> dict[str, Array]:
         watch, encoder = self.env.recipe.watch, self.network.encoder
-        is_first = self._stepper is None and encoder.lacks_statistics()
+        is_first = self._collector is None and encoder.lacks_statistics()
         with watch.phase("acting"):
             rollout = self.collect(steps, rngs)
         with watch.phase("learning"):
@@ -127,18 +130,17 @@ class PPO(Trainer):
             torch.manual_seed(int(rngs[0].integers(2**62)))
             network.train()
         for epoch in self._epochs(samples, rngs):
-            terms = []  # Metrics are of the last epoch.
+            sums = []  # Metrics are of the last epoch.
             for rows, batch in epoch:
-                losses, measured = self._losses(batch, examples, rngs)
-                if novelty and features is not None:
-                    losses = losses + novelty(self._some(features, rows, rngs)).mean(1)
-                self.optimiser.step(losses)
-                terms.append(measured)
+                imitated = self._to_imitate(examples, rows, rngs) if examples else None
+                novel = None if features is None else self._some(features, rows, rngs)
+                sums.append(self._step(batch, imitated, novel, self.optimiser.count_step()))
                 self.env.recipe.pulse()
         if settings.network.encoder:
             network.eval()
         self.optimiser.check()
-        named = {f"{settings.algorithm}/{name}": mean for name, mean in _means(terms).items()}
+        means = download(torch.stack(sums).sum(0)) / samples.counts
+        named = {f"{settings.algorithm}/{n}": m for n, m in zip(_METRICS, means, strict=True)}
         return named | ({"novelty": download(novelty.usual_error)} if novelty else {})
 
     def _epochs(self, samples: Samples, rngs: Streams) -> Iterator[Iterable[tuple[Array, Batch]]]:
@@ -150,24 +152,30 @@ class PPO(Trainer):
         for _ in range(epochs):
             yield ((rows, samples.take(rows)) for rows in samples.minibatches(rngs, count))
 
-    def _losses(
-        self, batch: Batch, examples: Samples | None, rngs: Streams
-    ) -> tuple[Tensor, _Terms]:
-        """Return each agent's loss."""
+    def _take_step(
+        self, batch: Batch, imitated: _Imitated | None, novel: Tensor | None, factors: Tensor | None
+    ) -> Tensor:
+        """It may be a graph, so it draws nothing and changes only the optimiser's tensors."""
+        losses, sums = self._losses(batch, imitated)
+        if self.network.novelty and novel is not None:
+            losses = losses + self.network.novelty(novel).mean(1)
+        self.optimiser.step(losses, factors)
+        return sums
+
+    def _losses(self, batch: Batch, imitated: _Imitated | None) -> tuple[Tensor, Tensor]:
+        """Return each agent's loss, and the [metrics, agents] sums over its steps."""
         network, hyper, own = self.network, self._hyper, batch.actions.shape[1]
         old_log_probs, advantages, ceilings, *_ = batch.targets.unbind(2)
-        if examples:
-            rows, weights = examples.sample(rngs, (own + 1) // 2)
-            expert = examples.take(rows)
-            batch = batch.followed_by(expert)
+        if imitated:
+            batch = batch.followed_by(imitated[0])
         outputs, values, _ = network.forward(batch.observations, batch.recurrent)
         log_probs, entropy, masked_loss = network.head.score(outputs, batch.masks, batch.actions)
-        imitated = imitation = None
-        if examples:
+        copied, imitation = torch.zeros_like(advantages[:, :1]), None
+        if imitated:
             # Copy only steps that did better than the agent expects, so that it can outgrow them.
-            counted = upload(weights, network.device)
-            imitated = counted * (expert.targets[..., 0] > values.detach()[:, 0, own:])
-            imitation = -hyper["imitation_coef"] * imitated * log_probs[:, own:]
+            expert, counted = imitated
+            copied = counted * (expert.targets[..., 0] > values.detach()[:, 0, own:])
+            imitation = -hyper["imitation_coef"] * copied * log_probs[:, own:]
             if masked_loss is not None:
                 imitation = imitation + MASKED_COEF * counted * masked_loss[:, own:]
             log_probs, values = log_probs[:, :own], values[..., :own]
@@ -176,12 +184,20 @@ class PPO(Trainer):
         misses = values - batch.targets[..., 3:].mT
         errors = (misses * misses).sum(1)
         losses = hyper["value_coef"] * errors - gains
+        entropies = entropy()[:, :own]
         if self._rewards_entropy:
-            losses = losses - hyper["entropy_coef"] * entropy()[:, :own]
+            losses = losses - hyper["entropy_coef"] * entropies
         if masked_loss is not None:
             losses = losses + MASKED_COEF * masked_loss[:, :own]
         losses = losses.mean(1) if imitation is None else losses.mean(1) + imitation.sum(1)
-        return losses, _Terms(gains, errors, log_ratios, entropy, imitated)
+        with torch.no_grad():
+            share = copied.sum(1, keepdim=True).expand_as(gains)
+            measures = [-gains, errors, entropies, 0.5 * log_ratios.square(), share]
+            return losses, torch.stack(measures).sum(2)
+
+    def _to_imitate(self, examples: Samples, rows: Array, rngs: Streams) -> _Imitated:
+        chosen, weights = examples.sample(rngs, (rows.shape[1] + 1) // 2)
+        return examples.take(chosen), upload(weights, self.network.device)
 
     def _some(self, features: Tensor, rows: Array, rngs: Streams) -> Tensor:
         """Return the share of a minibatch that the novelty predictor learns from."""
@@ -189,21 +205,3 @@ class PPO(Trainer):
         chosen = np.stack([rng.choice(own, count) for rng, own in zip(rngs, rows, strict=True)])
         places = upload(chosen, features.device).unsqueeze(2)
         return features.gather(1, places.expand(-1, -1, features.shape[2]))
-
-
-@torch.no_grad()
-def _means(minibatches: Sequence[_Terms]) -> dict[str, Array]:
-    gains, errors, log_ratios = (
-        torch.cat(each, 1) for each in list(zip(*minibatches, strict=True))[:3]
-    )
-    entropy = torch.cat([t.entropy()[:, : t.gains.shape[1]] for t in minibatches], 1)
-    means = {
-        "policy_loss": -gains.mean(1),
-        "value_loss": errors.mean(1),
-        "entropy": entropy.mean(1),
-        "approx_kl": 0.5 * log_ratios.square().mean(1),
-        "imitated": torch.zeros_like(gains[:, 0]),
-    }
-    if shares := [terms.imitated.sum(1) for terms in minibatches if terms.imitated is not None]:
-        means["imitated"] = torch.stack(shares).mean(0)
-    return dict(zip(means, download(torch.stack(list(means.values()))), strict=True))

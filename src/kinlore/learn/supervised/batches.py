@@ -4,7 +4,6 @@ import itertools
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from operator import itemgetter
 from typing import Any
 
 import torch
@@ -28,12 +27,16 @@ def stored_batches(pair: Pair, order: Tensor, batch_size: int) -> Iterator[Batch
     parts = as_tensors(pair)
     row_bytes = sum(part[0].nbytes for part in parts)
     rows = batch_size * max(1, _BYTES_AT_ONCE // (batch_size * row_bytes))
+
+    def gather(chosen: Tensor) -> list[tuple[Tensor, ...]]:
+        return [part[chosen].split(batch_size) for part in parts]
+
     with ThreadPoolExecutor(1) as loader:
-        loads = (loader.submit(list, map(itemgetter(some), parts)) for some in order.split(rows))
+        loads = (loader.submit(gather, chosen) for chosen in order.split(rows))
         ahead = deque(itertools.islice(loads, _BATCHES_AHEAD))
         while ahead:
             ahead.extend(itertools.islice(loads, 1))
-            yield from zip(*(p.split(batch_size) for p in ahead.popleft().result()), strict=True)
+            yield from zip(*ahead.popleft().result(), strict=True)
 
 
 def drawn_batches(dataset: Any, order: Tensor, batch_size: int) -> Iterator[Batch]:

@@ -18,6 +18,7 @@ from kinlore.envs.imports import in_its_folder, user_code
 from kinlore.envs.make import make_env
 from kinlore.envs.registry import open_real
 from kinlore.units.control import Control
+from kinlore.units.runners import doctor
 from kinlore.units.runners.copy_check import twin_matches
 
 _REPLAYED_AT_ONCE = 2
@@ -30,10 +31,8 @@ class Probe(Record):
 
 def answer(job: dict[str, Any], control: Control) -> Any:
     """Do what `worker.standalone` asks of a slot, other than a unit."""
-    if job["call"] == "pytorch":
-        from kinlore.learn import device
-
-        return device.try_first_gpu() if job["on_gpu"] else device.self_test(device.CPU)
+    if job["call"] == "doctor":
+        return doctor.answer(job, control)
     settings, source = Settings(**job["settings"]), Source(**job["source"])
     opened_files()
     with in_its_folder(source):
