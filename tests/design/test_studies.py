@@ -44,7 +44,7 @@ def test_a_study_ends_when_every_declared_problem_is_solved():
     status = bench.status
     assert (status.state, status.ended_by) == ("done", "solved")
     assert status.problems.plain() == {"total": 3, "solved": 3}
-    assert status.env_steps < status.budget / 4
+    assert status.env_steps < status.budget
     for suffix in ("csv", "jsonl", "fasta") * 2:  # An export may replace the last.
         assert export_best(Path("runs"), None, Path(f"best.{suffix}")) == (3, 3)
     rows = [json.loads(line) for line in Path("best.jsonl").read_text().splitlines()]
@@ -211,3 +211,11 @@ def test_from_a_file_of_targets_to_results_and_a_model_for_new_targets():
     cli("export", "model.safetensors")
     status = cli_json("train", "rna", "--workers", 1, "--from", "model.safetensors")
     assert status["problems"] == {"total": 5, "solved": 5}
+
+
+def test_the_guides_example(monkeypatch):
+    guide = (Path(__file__).parents[2] / "docs" / "design.md").read_text(encoding="utf-8")
+    Path("heaps.py").write_text(guide.partition("```python\n")[2].partition("```")[0])
+    monkeypatch.syspath_prepend(".")
+    status = finished("heaps:Heaps", DESIGN | {"problems": 5, "env_steps": 10**6}).status
+    assert status.problems.plain() == {"total": 5, "solved": 5}

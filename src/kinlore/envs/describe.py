@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from kinlore.base.errors import InputError, brief
+from kinlore.base.errors import InputError
 from kinlore.config.atari import is_atari
 from kinlore.config.environment import EnvFacts, Leaf, Part, Source
 from kinlore.config.settings import EnvSettings
@@ -71,9 +71,7 @@ def describe(env: Env) -> EnvFacts:
 
 def _problem_count(env: Env) -> int | None:
     count = env.get_wrapper_attr("problem_count") if env.has_wrapper_attr("problem_count") else None
-    if count is not None and not (isinstance(count, int | np.integer) and count > 0):
-        raise InputError(f"The environment's problem_count is {brief(count)}, not a count.")
-    return count and int(count)
+    return int(count) if isinstance(count, int | np.integer) and count > 0 else None
 
 
 def _version(base: Env) -> str:

@@ -20,6 +20,8 @@ _HEATS = (0.04, 0.1, 0.2, 0.3, 0.5)
 _COOLING = 0.25  # A chain ends at this part of its first temperature.
 _SCALE_STEP = 1.03
 _FRESH_STARTS = 0.2
+_SWEEPS_TO_CATCH_UP = 50  # A sweep is one edit for each step of a list.
+_IDLE_REPLAYS = 0.01  # So that the steps run out even where no edit is left to try.
 # Estimates between two scores, for each step of the list: at least, and if none may succeed.
 _FEWEST_ESTIMATES, _MOST_ESTIMATES = 1.0, 8.0
 
@@ -27,9 +29,9 @@ _FEWEST_ESTIMATES, _MOST_ESTIMATES = 1.0, 8.0
 def anneal(player: Player, seed: int, steps: int, pool: Sequence[Discovery]) -> Episode | None:
     """Return the best episode that it played. `pool` has the problem's best discovery first."""
     player.seed, player.step_limit = seed, player.steps_taken + steps
-    chain = _Chain(player, pool)
+    chain = _Chain(player, steps, pool)
     with contextlib.suppress(OutOfSteps):
-        chain.run(steps)
+        chain.run()
     if best := chain.best:
         won = best.solved or (bool(pool) and best.total > pool[0].total)
         player.proposals.note_pick("heat", chain.heat, won)
@@ -37,7 +39,7 @@ def anneal(player: Player, seed: int, steps: int, pool: Sequence[Discovery]) -> 
 
 
 class _Chain:
-    def __init__(self, player: Player, pool: Sequence[Discovery]) -> None:
+    def __init__(self, player: Player, steps: int, pool: Sequence[Discovery]) -> None:
         self._player, self._proposals, self._rng = player, player.proposals, player.proposals.rng
         self._pool = [player.as_list(discovery.actions) for discovery in pool]
         self._edits = Edits(self._proposals, self._pool)
@@ -47,46 +49,55 @@ class _Chain:
         self._estimate = self._score and player.hook("estimate_actions")
         self._faults = player.hook("step_faults")
         self._value = self._scale = 0.0
-        self._scored_at = 0
+        self._steps, self._scored_at = steps, 0
+        self._seen: dict[int, float] = {}  # The values of the lists that were tried, by hash.
         self._unscored: tuple[bool, float, list[Action]] | None = None  # The best estimated.
 
-    def run(self, steps: int) -> None:
-        player, edits, proposals = self._player, self._edits, self._proposals
+    def run(self) -> None:
         self._start()
         while not (self.best and self.best.solved):
-            parent, kind = edits.parent, proposals.pick("edit", len(edits.kinds))
-            actions = edits.apply(kind)
-            if self._score:
-                actions = self._fitted(actions)
-            if actions is None or actions == parent.actions:
-                proposals.note_pick("edit", kind, won=False)
-                if self._rng.random() < 0.01 or len(parent.actions) == 1:
-                    self._take(
-                        *self._judge(parent.actions)
-                    )  # Where no edit fits, steps still run out.
-                continue
-            episode, value = self._judge(actions)
-            gain = value - self._value
-            proposals.note_pick("edit", kind, gain > 0)
-            for step in edits.redrawn if gain else ():
-                proposals.note_action(
-                    parent.actions[step], actions[step], parent.contexts[step], gain > 0
-                )
-            if gain < 0:  # This follows the lower third of the worsenings.
-                self._scale = (self._scale or -gain) * _SCALE_STEP ** (
-                    1 if -gain > self._scale else -2
-                )
-            cooled = _COOLING ** (1 - (player.step_limit - player.steps_taken) / steps)
-            if gain >= self._scale * _HEATS[self.heat] * cooled * math.log(1 - self._rng.random()):
-                self._take(episode, value)
+            kind = self._proposals.pick("edit", len(self._edits.kinds))
+            gain = self._try(self._edits.apply(kind))
+            self._proposals.note_pick("edit", kind, won=bool(gain and gain > 0))
+            if gain is None and self._rng.random() < _IDLE_REPLAYS:
+                self._take(*self._judge(self._edits.parent.actions))
             if self._estimate:
                 self._score_if_due()
 
+    def _try(self, edited: list[Action]) -> float | None:
+        """Accept or reject an edit. Return its gain, or None if it was not worth any steps."""
+        player, parent = self._player, self._edits.parent
+        actions = self._fitted(edited) if self._score else edited
+        if actions is None or actions == parent.actions:
+            return None
+        cooled = _COOLING ** (1 - (player.step_limit - player.steps_taken) / self._steps)
+        least = self._scale * _HEATS[self.heat] * cooled * math.log(1 - self._rng.random())
+        key = None if self._estimate else hash(tuple(actions))  # An estimate may have changed.
+        if key is not None and self._seen.get(key, math.inf) - self._value < least:
+            return None
+        episode, value = self._judge(actions)
+        if key is not None:
+            self._seen[key] = value
+        gain = value - self._value
+        for step in self._edits.redrawn if gain else ():
+            old, context = parent.actions[step], parent.contexts[step]
+            self._proposals.note_action(old, actions[step], context, won=gain > 0)
+        if gain < 0:  # The scale follows the lower third of the worsenings.
+            change = _SCALE_STEP if -gain > self._scale else _SCALE_STEP**-2
+            self._scale = (self._scale or -gain) * change
+        if gain >= least:
+            self._take(episode, value)
+        return gain
+
     def _start(self) -> None:
-        """Better members of the pool are likelier starts, but hosts must not all take the best."""
+        """Hosts must not all start from the best, unless their chains are too short to catch up."""
         player, rng, start = self._player, self._rng, []
-        if self._pool and rng.random() >= _FRESH_STARTS:
-            start = self._pool[int(len(self._pool) * rng.random() ** 2)]
+        if self._pool:
+            length = len(self._pool[0])
+            sweeps = math.inf if self._estimate else self._steps / length**2
+            depth = min(sweeps / _SWEEPS_TO_CATCH_UP, 1)
+            if rng.random() >= _FRESH_STARTS * depth:
+                start = self._pool[int(len(self._pool) * rng.random() ** (2 / max(depth, 0.1)))]
         episode = self._keep(player.play(start))
         if episode.solved:
             return

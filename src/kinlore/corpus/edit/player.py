@@ -21,6 +21,7 @@ from kinlore.envs.imports import user_failure
 from kinlore.envs.make import make_env
 
 _MOST_CONTEXT_VALUES = 32
+_FEWEST_TO_ORDER = 8  # Among so many choices, the last action says more than the step's number.
 
 
 class OutOfSteps(Exception):
@@ -51,7 +52,7 @@ class Player:
         self.step_limit: float = math.inf
         self.env = self._make()
         parts = recipe.facts.parts
-        # A few whole numbers repeat often enough to learn from. Otherwise the last action serves.
+        # A few whole numbers repeat often enough to learn from. Other observations do not.
         is_whole = all(np.dtype(part.dtype).kind != "f" for part in parts)
         self._reads = is_whole and sum(part.width for part in parts) <= _MOST_CONTEXT_VALUES
 
@@ -108,7 +109,7 @@ class Player:
         with self.blaming("step"):
             for step, known in enumerate(episode.masks, 1):
                 mask = None if ended else self._mask(observation, info)
-                if ended or (known is not None and not np.array_equal(mask, known)):
+                if ended or (known is not None and (mask != known).any()):
                     return False
                 if step < len(episode.masks):  # The last step is usually the costly one.
                     self.spend(1)
@@ -180,6 +181,8 @@ class Player:
         if self.proposals.actions.space.continuous:
             return 0
         if not self._reads:
+            if max(self.proposals.actions.choices) < _FEWEST_TO_ORDER:
+                return _key(self.seed, "step", len(episode.actions))
             return _key(self.seed, *episode.actions[-1:])
         paths = (part.path for part in self.recipe.facts.parts)
         values = (functools.reduce(operator.getitem, path, observation) for path in paths)

@@ -93,7 +93,8 @@ class Proposals:
     def _choice(
         self, part: int, context: int, mask: Array | None, old: int | None, greedy: bool
     ) -> int:
-        rng, rate, start, end = self.rng, self.model.rate, *self._starts[part : part + 2]
+        rng, rate = self.rng, self.model.rate
+        start, end = self._starts[part], self._starts[part + 1]
         shift = self._lows[part] - start
         legal = (
             range(start, end) if mask is None else (mask[start:end].nonzero()[0] + start).tolist()

@@ -55,6 +55,8 @@ class EditTask(Task):
         )
         require(len(counts) <= MOST_KEYS, "it reports too many counts")
         require(0 <= result.solved <= len(seeds), "it claims more successes than it can have had")
+        has_episode = any(steps >= conf.settings.max_episode_steps for _, steps in self.chains)
+        require(DISCOVERIES_FILE in files or not has_episode, "it shows no episode for its steps")
         kept = {COUNTS_FILE: pack(count_arrays(counts), {})}
         if DISCOVERIES_FILE in files:
             claims, most = files[DISCOVERIES_FILE], len(self.chains)

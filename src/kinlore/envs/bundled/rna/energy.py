@@ -105,8 +105,8 @@ def _tabulate() -> Iterator[tuple[str, Array]]:
 
 
 def _special_hairpin(pair: int, *loop: int) -> int:
-    first, last = list(_PAIR_TYPES)[pair - 1]
-    text = first + "".join(BASES[code - _A] for code in loop) + last
+    closing = list(_PAIR_TYPES)[pair - 1]
+    text = closing[0] + "".join(BASES[code - _A] for code in loop) + closing[1]
     return _hairpin(len(loop), pair, loop[0], loop[-1], text)
 
 

@@ -111,14 +111,14 @@ class RNADesignEnv(gymnasium.Env[Array, int]):
         ordered = sites(self._partners)
         self._step_of = np.zeros(len(self._partners), np.intp)
         self._masks = np.zeros((len(ordered), len(ACTIONS)), bool)
-        self._observations = np.zeros((len(ordered) + 1, 2, 2 * _WINDOW + 1), np.int64)
+        windows = np.zeros((len(ordered) + 1, 2, 2 * _WINDOW + 1), np.int64)
         padded = [_SYMBOLS.index(s) for s in " " * _WINDOW + self._target.structure + " " * _WINDOW]
         for step, site in enumerate(ordered):
             self._step_of[list(site)] = step
             self._masks[step, list(map(ACTIONS.index, self._target.choices(site)))] = True
             for side, at in enumerate(site):
-                self._observations[step, side] = padded[at : at + 2 * _WINDOW + 1]
-        self._observations = self._observations.reshape(len(ordered) + 1, -1)
+                windows[step, side] = padded[at : at + 2 * _WINDOW + 1]
+        self._observations = windows.reshape(len(ordered) + 1, -1)
         # A masked action stands for the first legal one, so that every episode obeys the target.
         first = self._masks.argmax(axis=1)[:, None]
         self._stand_ins = np.where(self._masks, np.arange(len(ACTIONS)), first).ravel()

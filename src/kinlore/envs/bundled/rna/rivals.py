@@ -146,7 +146,8 @@ class Rivals:
 
     def _compile(self) -> None:
         """Append the new rivals to the flat arrays that `weigh` reads."""
-        indices, members, signs, starts, bases = [], [], [], [], self._bases.tolist()
+        indices, members, signs, starts = (list[int]() for _ in range(4))
+        bases = self._bases.tolist()
         for rival in self._new:
             starts.append(len(self._members) + len(members))
             for term, sign in rival.terms:

@@ -9,9 +9,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from kinlore.base.errors import InputError, brief, suggestion
+from kinlore.base.errors import InputError, brief, printable, suggestion
 from kinlore.base.text import read_text
-from kinlore.envs.bundled.rna.structure import Target
+from kinlore.envs.bundled.rna.structure import IUPAC, Target
 
 EXAMPLES = (
     {"name": "hairpin", "structure": "((((((....))))))"},
@@ -26,6 +26,8 @@ EXAMPLES = (
 MOST_TARGETS, MOST_FILE_BYTES, _LONGEST_NAME = 1000, 16 * 2**20, 200
 
 _STRUCTURE = re.compile(r"[.()\[\]{}<>]+")
+_RUN = re.compile(r"[.()]{3}")  # It begins even a mistyped structure.
+_CODES = re.compile(f"[{''.join(IUPAC)}]{{6,}}", re.IGNORECASE)
 _ENERGY = re.compile(r"\s+\(\s*-?\d+\.\d+\)$")  # RNAfold prints it after a structure.
 _Found = tuple[int, Target]  # With its line.
 
@@ -45,8 +47,8 @@ def read_targets(given: Any, column: str | None = None) -> list[Target]:
         raise InputError(f"{source} has {len(found):,} targets, not 1 to {MOST_TARGETS:,}.")
     for number, target in found:
         try:
-            if target.name and (len(target.name) > _LONGEST_NAME or not target.name.isprintable()):
-                raise ValueError(f"a name has up to {_LONGEST_NAME} printable characters")
+            if len(target.name or "") > _LONGEST_NAME:
+                raise ValueError(f"its name has more than {_LONGEST_NAME} characters")
             target.check()
         except ValueError as error:
             name = brief(target.name or target.structure)
@@ -78,7 +80,7 @@ def _entry(number: int, entry: Any) -> Target:
 
 
 def _target(structure: str, name: str = "", constraint: str = "") -> Target:
-    name, constraint = " ".join(name.split()), constraint.strip().upper()
+    name, constraint = printable(" ".join(name.split())), constraint.strip().upper()
     return Target(structure.strip(), name or None, constraint or None)
 
 
@@ -121,62 +123,71 @@ def _records(path: Path, lines: list[tuple[int, str]]) -> Iterator[_Found]:
 
 def _table(path: Path, text: str, column: str | None) -> list[_Found]:
     rows = _rows(path, text)
-    while rows[2:] and sum(map(bool, rows[0][1])) == 1 and not _has_structure(*rows[:2]):
-        del rows[0]  # A title.
-    has_header = bool(rows) and not _has_structure(rows[0])
     width = max((len(cells) for _, cells in rows), default=0)
     rows = [(number, cells + [""] * (width - len(cells))) for number, cells in rows]
-    header = rows.pop(0)[1] if has_header else [str(place + 1) for place in range(width)]
+    first = next((at for at, (_, cells) in enumerate(rows) if any(map(_RUN.match, cells))), 1)
+    # Titles and comments may come before the header, which is the first of the fullest rows.
+    header = max((cells for _, cells in rows[:first]), key=_filled, default=None)
+    rows = rows[[cells for _, cells in rows].index(header) + 1 :] if header else rows
     if not rows:
         return []
-    fitting = [at for at in range(width) if any(_is_structure(cells[at]) for _, cells in rows)]
-    chosen = fitting
-    if column is not None:
-        chosen = [at for at in range(width) if header[at].lower() == str(column).strip().lower()]
-        if not chosen:
-            advice = suggestion(str(column), header)
-            raise InputError(f"{path} has no column {brief(column)}.{advice}")
-    if len(chosen) != 1:
-        names = ", ".join(brief(header[at]) for at in chosen[:10])
-        raise InputError(
-            f"{path} has structures in the columns {names}. Choose one with env_kwargs.column."
-            if chosen
-            else f"{path} has no column of structures in dot-bracket form."
-        )
-    others = [at for at in range(width) if at not in (*fitting, *chosen)]
+    columns = list(zip(*(cells for _, cells in rows), strict=True))
+    titles = header or [str(place + 1) for place in range(width)]
+    fitting = [at for at, cells in enumerate(columns) if any(map(_is_structure, cells))]
+    chosen = _choose_column(path, titles, fitting, column)
+    others = [at for at in range(width) if at not in (*fitting, chosen) and any(columns[at])]
 
     def titled(*patterns: str) -> list[int]:
-        return [at for word in patterns for at in others if re.search(word, header[at].lower())]
+        return [at for word in patterns for at in others if re.search(word, titles[at].lower())]
 
-    # A column of sequences is not taken for constraints, since it more often holds solutions.
-    constraints = titled("constraint|iupac")[:1]
-    names = (titled("name|title", "^(id|label|target|puzzle)$") if has_header else others)[:1]
-    if not has_header and len(others) > 1:
-        raise InputError(f"{path} has {width} columns, so it needs a first line that names them.")
+    # Sequences with no ambiguity code are more often solutions, unless their title says otherwise.
+    constraints = titled("constraint|iupac") + [at for at in others if _are_patterns(columns[at])]
+    names = titled("name|title", "^(id|label|target|puzzle)$") if header else others
+    names = [at for at in names if at not in constraints]
+    if not header and (names[1:] or any(_CODES.fullmatch(c) for at in names for c in columns[at])):
+        raise InputError(f"{path} needs a first line that names its {width} columns.")
     return [
-        (n, _target(row[chosen[0]], *(row[at[0]] if at else "" for at in (names, constraints))))
+        (n, _target(row[chosen], *(row[at[0]] if at else "" for at in (names, constraints))))
         for n, row in rows
     ]
 
 
+def _choose_column(path: Path, titles: list[str], fitting: list[int], column: str | None) -> int:
+    if column is not None:
+        fitting = [at for at, title in enumerate(titles) if title.lower() == str(column).lower()]
+        if not fitting:
+            advice = suggestion(str(column), titles)
+            raise InputError(f"{path} has no column {brief(column)}.{advice}")
+    if not fitting:
+        raise InputError(f"{path} has no column of structures in dot-bracket form.")
+    if fitting[1:]:
+        names = ", ".join(brief(titles[at]) for at in fitting[:10])
+        raise InputError(
+            f"{path} has structures in the columns {names}. Choose one with env_kwargs.column."
+        )
+    return fitting[0]
+
+
 def _rows(path: Path, text: str) -> list[tuple[int, list[str]]]:
-    """Return the filled rows with their lines, less comments and Excel's `sep=` line."""
-    first = next((line for line in text.split("\n") if re.search(r"[.(]{3}", line)), text)
-    delimiter = next((mark for mark in "\t;" if mark in re.sub('".*?"', "", first)), ",")
+    """Return the filled rows with their lines. The delimiter is the one beside a structure."""
+    beside = re.search(r'([\t,;]) *"?[.(]{3}|[.)]{3}"? *([\t,;])', text)
+    delimiter = beside[1] or beside[2] if beside else ","
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: it is not a table: {error}.") from None
-    return [
-        (number, cells)
-        for number, cells in rows
-        if any(cells) and cells[0] != "sep=" and not (cells[0][:1] == "#" and not any(cells[1:]))
-    ]
+    filled = [(number, cells) for number, cells in rows if any(cells)]
+    return [(n, cells) for n, cells in filled if any(cells[1:]) or not cells[0].startswith("#")]
 
 
-def _has_structure(*rows: tuple[int, list[str]]) -> bool:
-    return any(_is_structure(cell) for _, cells in rows for cell in cells)
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _are_patterns(cells: tuple[str, ...]) -> bool:
+    filled = [cell for cell in cells if cell]
+    return all(map(_CODES.fullmatch, filled)) and any("NN" in cell.upper() for cell in filled)
 
 
 def _is_structure(cell: str) -> bool:
