@@ -2,7 +2,9 @@
 
 import contextlib
 import hashlib
+import html
 import json
+import re
 import sys
 import zipfile
 from pathlib import Path
@@ -20,6 +22,7 @@ from kinlore.engines.boinc.task import Order
 from kinlore.units.control import Control
 from kinlore.units.folder import UnitFolder
 from kinlore.units.runners.run import run_unit
+from kinlore.web.boinc.accounts import as_the_client_sends
 from kinlore.web.server import answering, create_app, listen
 
 PYTHON = f"#!/bin/sh\nPYTHONPATH={USER_CODE} exec {sys.executable} -P -m"
@@ -49,11 +52,11 @@ def card(gigabytes=8, major=8, driver=13000):
     )
 
 
-def report(name, state=5, status=0, log="", md5=""):
+def report(name, state=5, status=0, log="", md5="", more=""):
     return (
         f"<result>\n<name>{name}</name><state>{state}</state><exit_status>{status}</exit_status>\n"
         f"<stderr_out>\n<![CDATA[\n{log}\n]]>\n</stderr_out>\n"
-        f"<file_info><md5_cksum>{md5}</md5_cksum></file_info></result>\n"
+        f"<file_info><md5_cksum>{md5}</md5_cksum></file_info>{more}</result>\n"
     )
 
 
@@ -140,9 +143,45 @@ class Volunteer:
         self.held |= {task.name: task for task in tasks}
         return tasks
 
+    def earn(self):
+        """Finish one task, and return the account's credit."""
+        task = next(iter(self.held.values()), None) or self.call()[0]
+        task.upload(task.compute())
+        self.call(report(task.name))
+        return self.credit
+
     @property
     def credit(self):
         return float(self.reply.findtext("user_total_credit"))
+
+
+class Visitor:
+    """A browser without the drawing: it keeps cookies, and sends forms as the pages have them."""
+
+    def __init__(self, site):
+        self.http = httpx.Client(
+            base_url=site.http.base_url, headers={"accept": "text/html"}, follow_redirects=True,
+            timeout=60, verify=False,
+        )  # fmt: skip
+
+    def get(self, path):
+        return self.http.get(path).text
+
+    def post(self, path, **form):
+        return self.http.post(path, data=form)
+
+    def send(self, action, **form):
+        """Send one of the account's forms, and return what the page then says of it."""
+        csrf = re.search(r'name="csrf" value="(\w+)"', self.get("account"))[1]
+        return note(self.post(f"account/{action}", csrf=csrf, **form))
+
+    def shown(self, name):
+        found = re.search(f'<code id="{name}">(\\w+)<', self.get("account"))
+        return found and found[1]
+
+
+def note(answer):
+    return html.unescape(re.search('role="(?:status|alert)">(.*?)</p>', answer.text)[1])
 
 
 class Site:
@@ -152,6 +191,21 @@ class Site:
     def volunteer(self, name="ada", /, **traits):
         key = self.served.write(lambda study: accounts.invite(study.connection, name, 0))
         return Volunteer(self, key, **traits)
+
+    def xml(self, path, **parameters):
+        return ElementTree.fromstring(self.http.get(path, params=parameters).content)
+
+    def account_call(self, route, email="ada@example.org", password="secret", **more):
+        """Return the key, or the error's number."""
+        answer = self.xml(f"{route}_account.php", **as_the_client_sends(email, password) | more)
+        return answer.findtext("authenticator") or int(answer.findtext("error_num"))
+
+    def member(self, name="ada", /, **traits):
+        """Sign up as BOINC Manager does. Return the computer, and the browser that it opens."""
+        key = self.account_call("create", f"{name}@example.org", user_name=f"Real {name}")
+        visitor = Visitor(self)
+        visitor.get(f"account_finish.php?auth={key}")
+        return Volunteer(self, key, **traits), visitor
 
 
 @contextlib.contextmanager

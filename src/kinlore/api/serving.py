@@ -17,7 +17,7 @@ from kinlore.coordinator.dispatch import admin, deadlines
 from kinlore.coordinator.dispatch.submission import Submission, check_label, submit_study
 from kinlore.coordinator.reports import host_status
 from kinlore.coordinator.reports.status import Status, read_status
-from kinlore.coordinator.store import accounts
+from kinlore.coordinator.store import accounts, news, teams
 from kinlore.coordinator.store.app_store import BoincFolder
 from kinlore.coordinator.store.schema import studies
 from kinlore.coordinator.store.study import Study
@@ -128,6 +128,25 @@ def list_hosts(path: Path) -> tuple[list[host_status.HostStatus], list[host_stat
     with Workspace(path) as workspace, workspace.database.reading() as connection:
         now = workspace.clock()
         return host_status.read_hosts(connection, now), host_status.read_accounts(connection, now)
+
+
+def change_news(
+    path: Path, title: str | None, text: str, remove: int | None
+) -> list[dict[str, Any]]:
+    """Return all the news that there is then, newest first."""
+    if title is not None:
+        check_label("title", title)
+    with _writing(path) as (workspace, connection):
+        if remove is not None:
+            news.remove(connection, remove)
+        if title is not None:
+            news.add(connection, title, text, workspace.clock())
+        return [row._asdict() for row in news.latest(connection)]
+
+
+def remove_team(path: Path, name: str) -> None:
+    with _writing(path) as (_, connection):
+        teams.remove(connection, teams.find(connection, name).id)
 
 
 @contextmanager

@@ -53,10 +53,10 @@ def create_app(workspace: Workspace, **project: Any) -> FastAPI:
     if has_extra("boinc"):
         from kinlore.web.boinc.project import Project
         from kinlore.web.boinc.routes import add_routes
-        from kinlore.web.site import pages
+        from kinlore.web.site.routes import add_routes as add_pages
 
         served = Project(workspace, rate, **project)
-        pages.add_routes(app, served)
+        add_pages(app, served)
         add_routes(app, served)
     else:
         app.add_route("/", _to_studies)

@@ -1,4 +1,4 @@
-"""Accounts, their pages, and the operator's keys and apps."""
+"""Accounts, and the operator's keys and apps."""
 
 import re
 import zipfile
@@ -6,9 +6,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from boinc_project import Volunteer, open_project, report, write_app
+from boinc_project import Volunteer, open_project, write_app
 from fleet import NO_CORPUS
-from support import CORRIDOR, cli, cli_json, submission_for
+from support import CORRIDOR, cli, cli_json
 
 from kinlore import InputError
 from kinlore.api import app_build, boinc
@@ -39,18 +39,16 @@ def test_an_account_is_made_and_found_and_no_secret_of_it_is_stored():
             -137,
             -206,
         ]
-        assert (call(site, "create", email_addr="x"), call(site, "create", user_name="\x07")) == (
-            -205,
-            -188,
-        )
+        assert call(site, "create", email_addr="x") == -205
         assert call(site, "create", email_addr="namesake@example.org") not in (key, -137, -188)
         pc = Volunteer(site, key)
         assert (len(pc.call()), pc.reply.findtext("user_name")) == (1, "<i>Ada</i>")
         assert not any(
             secret.encode() in stored() for secret in (key, ADA["passwd_hash"], "@example")
         )
-        statuses = {site.http.get("lookup_account.php").status_code for _ in range(120)}
-        assert statuses == {200, 429}
+        refused = next(a for _ in range(999) if (a := site.http.get("lookup_account.php")).is_error)
+        assert refused.status_code == 429
+        assert "Wait a moment" in ElementTree.fromstring(refused.text).findtext("error_msg")
 
 
 def test_a_project_by_invitation_makes_no_account_and_takes_a_token_as_a_key():
@@ -60,36 +58,6 @@ def test_a_project_by_invitation_makes_no_account_and_takes_a_token_as_a_key():
         lines = site.http.get("").text.splitlines()
         assert '<link rel="boinc_scheduler" href="https://example.org/k/boinc/scheduler">' in lines
         assert Volunteer(site, cli_json("invite", "bo")["token"]).call()
-
-
-def test_the_account_page_chooses_the_work_and_deletes_the_account():
-    settings = NO_CORPUS | {"population.size": 6, "description": "<script>Why</script>"}
-    with open_project(CORRIDOR, settings) as site:
-        site.served.submit(submission_for(CORRIDOR, settings, name='other "one"'))
-        assert "&lt;script&gt;Why" in site.http.get("").text
-        pc = Volunteer(site, key := call(site, "create"), ncpus=4, name="adas-pc")
-
-        def post(**form):
-            return site.http.post("account", data={"key": key} | form)
-
-        assert post(key="", email="ada@example.org", password="wrong").status_code == 403
-        page = post(key="", email="ada@example.org", password="secret").text
-        assert (key in page, "<i>" in page, "other &#34;one&#34;" in page) == (True, False, True)
-        post(action="save", gpu="on")
-        assert (pc.call(), "allows no kind of task" in pc.told) == ([], True)
-        assert post(action="save", cpu="on", most_tasks="0").status_code == 400
-        post(action="save", cpu="on", most_tasks="2", which="chosen", study='other "one"')
-        first, second = pc.call()
-        assert all(b'"study": "other \\"one\\""' in task.download() for task in (first, second))
-        first.upload(first.compute())
-        pc.call(report(first.name), report(second.name, state=3, log="in /home/ada"))
-        assert "Nothing was deleted" in post(action="delete").text
-        assert "is deleted" in post(action="delete", sure="on").text
-        assert (pc.call(), "key is unknown" in pc.told, call(site, "lookup")) == ([], True, -136)
-        site.served.run(site.served.host())
-        assert site.served.status.state == "done"
-        site.served.workspace.database.run_alone("VACUUM INTO 'left.db'")
-        assert not re.search(rb"adas-pc|Ada|/home/ada", Path("left.db").read_bytes())
 
 
 def test_a_key_is_private_and_never_replaced():
@@ -104,7 +72,7 @@ def test_a_key_is_private_and_never_replaced():
 
 def signed_elsewhere(name, home):
     bundle = app_build.read_bundle(write_app(name, name), Path())
-    app_build.write_bundle(boinc._signed(bundle, Path(home, "boinc/private-key.pem")), Path(name))
+    app_build.write_bundle(boinc._signed(bundle, boinc._private_key(Path(home), None)), Path(name))
     return Path(name)
 
 

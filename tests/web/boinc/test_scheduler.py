@@ -100,7 +100,7 @@ def test_trap_3_a_failure_inside_an_output_is_named_and_every_reply_sets_the_nex
     (task,) = pc.call()
     task.upload(task_file.seal({"failure": Failure.of("out_of_memory", "It held 9 GB.").plain()}))
     (crashing,) = pc.call(report(task.name))
-    assert "failed (out_of_memory). It held 9 GB. The computer's own memory" in pc.told
+    assert "failed (out_of_memory). It held 9 GB. Close other programs, let BOINC" in pc.told
     crashing.upload(task_file.seal({"crash": {"exit_status": -4, "log": ""}}))
     pc.call(report(crashing.name))
     assert ending(site, crashing) == ("failed", "cpu_unsupported")

@@ -75,15 +75,23 @@ def tag(name: str, /, *children: Markup | Iterable[Markup], **fields: object) ->
         if value is True:
             lines.append(f"<{key}/>")
         elif value is not None and value is not False:
-            lines.append(f"<{key}>{escape(str(value))}</{key}>")
+            lines.append(f"<{key}>{escape(_NOT_XML.sub(' ', str(value)))}</{key}>")
     for child in children:
         lines += [child] if isinstance(child, Markup) else child
     return Markup("\n".join([*lines, f"</{name}>"]))
 
 
-def message(words: str) -> Markup:
-    return Markup(f'<message priority="low">{escape(printable(words)[:900])}</message>')
+def message(words: str, *, notice: bool = False) -> Markup:
+    """A notice is for what the volunteer can act on. Other messages reach only the event log."""
+    words = printable(words)[:900]
+    priority, words = ("notice", as_html(words)) if notice else ("low", words)
+    return Markup(f'<message priority="{priority}">{escape(words)}</message>')
+
+
+def as_html(words: str) -> str:
+    """For a field that BOINC Manager or a statistics site shows as HTML."""
+    return escape(words)
 
 
 def respond(document: Markup, status: int = 200) -> Response:
-    return Response(document + "\n", status, media_type="text/xml")
+    return Response(document + "\n", status, {"cache-control": "no-store"}, "text/xml")

@@ -1,23 +1,28 @@
 """What the project's routes share: its workspace, its address, and its secret."""
 
+import base64
 import contextlib
-import hashlib
 import hmac
 import re
 import secrets
+import threading
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from cryptography.fernet import Fernet, InvalidToken
 from fastapi import Request
 
 from kinlore.base.files import write_atomically
+from kinlore.coordinator.reports.standings import Standings, read_standings
 from kinlore.coordinator.store.app_store import BoincFolder
 from kinlore.coordinator.store.workspace import Workspace
-from kinlore.web.guards import RateLimit
+from kinlore.web.caching import Cached
+from kinlore.web.guards import RateLimit, caller_address
 
 _NAME = re.compile(r"kinlore_([0-9]{1,18})_\w+", re.ASCII)
-_PASSWORDS_PER_SECOND, _PASSWORD_BURST = 2, 60
+_MAKING_SECRET = threading.Lock()
+FRESH_SECONDS = 60  # Of the leader boards.
 
 
 @dataclass(frozen=True)
@@ -27,10 +32,11 @@ class Project:
     name: str = "kinlore"
     public_url: str | None = None
     invite_only: bool = False
-    # By the caller's address, since checking a password is slow on purpose.
-    password_rate: RateLimit = field(
-        default_factory=lambda: RateLimit(_PASSWORDS_PER_SECOND, _PASSWORD_BURST)
-    )
+    # By the caller's address. Checking a password is slow on purpose.
+    page_rate: RateLimit = field(default_factory=lambda: RateLimit(20, 200))
+    password_rate: RateLimit = field(default_factory=lambda: RateLimit(2, 60))
+    # By the e-mail address, against guesses from many callers.
+    guess_rate: RateLimit = field(default_factory=lambda: RateLimit(0.2, 60))
 
     @property
     def folder(self) -> BoincFolder:
@@ -43,6 +49,11 @@ class Project:
 
     def url(self, request: Request) -> str:
         return (self.public_url or str(request.base_url)).rstrip("/") + "/"
+
+    def admit_password(self, request: Request, email: str) -> None:
+        self.password_rate.spend(caller_address(request))
+        if email := email.strip().lower()[:300]:
+            self.guess_rate.spend(email)
 
     def task_name(self, attempt: int) -> str:
         return f"kinlore_{attempt}_{self.seal('task', attempt)[:8]}"
@@ -71,16 +82,32 @@ class Project:
     def seal(self, purpose: str, subject: object) -> str:
         return hmac.new(self._secret, f"{purpose} {subject}".encode(), "sha256").hexdigest()[:32]
 
-    def credentials(self, email: str, password_hash: str) -> tuple[str, str]:
-        """Return what stands for the address, and the account's key, which is a slow hash."""
-        login = self.seal("login", email.strip().lower())
-        key = hashlib.scrypt(password_hash.lower().encode(), salt=login.encode(), n=2**14, r=8, p=1)
-        return login, key[:16].hex()
+    def encrypt(self, text: str) -> str:
+        return self._cipher.encrypt(text.encode()).decode()
+
+    def decrypt(self, text: str | None) -> str | None:
+        try:
+            return self._cipher.decrypt((text or "").encode()).decode()
+        except InvalidToken:
+            return None
+
+    @cached_property
+    def standings(self) -> Cached[Standings]:
+        def read() -> tuple[Standings, int]:
+            with self.workspace.database.reading() as connection:
+                found = read_standings(connection, self.workspace.clock())
+            return found, found.size
+
+        return Cached(FRESH_SECONDS, read)
+
+    @cached_property
+    def _cipher(self) -> Fernet:
+        return Fernet(base64.urlsafe_b64encode(hmac.digest(self._secret, b"cipher", "sha256")))
 
     @cached_property
     def _secret(self) -> bytes:
         file = self.folder.path / "secret"
-        with self.workspace.database.writing():  # Only for its lock.
+        with _MAKING_SECRET:  # A workspace has one server.
             if not file.exists():
                 file.parent.mkdir(exist_ok=True)
                 write_atomically(file, secrets.token_hex(32).encode(), private=True)

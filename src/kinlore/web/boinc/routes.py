@@ -1,4 +1,4 @@
-"""The addresses that a BOINC client calls."""
+"""The addresses that BOINC clients, account managers and statistics sites call."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -7,17 +7,30 @@ from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
+from kinlore.base.files import content_hash
 from kinlore.base.sizes import MB
 from kinlore.coordinator.store import accounts as account_store
 from kinlore.coordinator.store import app_store
 from kinlore.coordinator.store.host_store import OverLimit
-from kinlore.web.boinc import accounts, markup, scheduler, uploads
+from kinlore.web.boinc import accounts, export, feed, lookups, markup, scheduler, uploads
 from kinlore.web.boinc.markup import Markup, respond, tag
 from kinlore.web.boinc.project import Project
+from kinlore.web.caching import Cached
 from kinlore.web.guards import Refusal, body_pieces, caller_address, read_body
 
 MOST_REQUEST_BYTES = 4 * MB
 _BUSY_DELAY = 30
+_BAD_KEY = (
+    "This account key is unknown, or has been revoked. Remove the project in BOINC, and add it "
+    "again if you still have an account."
+)
+Given = Mapping[str, str]
+_LOOKUPS = {
+    "am_get_info": lookups.account_info,
+    "team_lookup": lookups.look_up_teams,
+    "am_set_info": lookups.refuse_change,
+    "create_team": lookups.refuse_change,
+}
 
 
 def add_routes(app: FastAPI, project: Project) -> None:
@@ -27,6 +40,23 @@ def add_routes(app: FastAPI, project: Project) -> None:
 
     app.add_route("/create_account.php", partial(_account_call, project, accounts.create))
     app.add_route("/lookup_account.php", partial(_account_call, project, accounts.look_up))
+    for name, call in _LOOKUPS.items():
+        app.add_route(f"/{name}.php", partial(_look_up, project, call), ["GET", "POST"])
+    exported = Cached(export.FRESH_SECONDS, partial(export.write_files, project))
+
+    @app.api_route("/stats/{name}", methods=["GET", "HEAD"])
+    async def statistics(request: Request, name: str) -> Response:
+        project.page_rate.spend(caller_address(request))
+        if (data := (await run_in_threadpool(exported.get)).get(name)) is None:
+            raise Refusal(404, "There is no such file.")
+        etag = await run_in_threadpool(content_hash, data)
+        kind = "application/gzip" if name.endswith(".gz") else "text/xml"
+        return Response(data, headers={"etag": f'"{etag}"'}, media_type=kind)
+
+    @app.get(f"/{feed.PATH}")
+    async def notices(request: Request) -> Response:
+        project.page_rate.spend(caller_address(request))
+        return respond(await run_in_threadpool(feed.rss, project, project.url(request)))
 
     @app.post("/boinc/scheduler")
     async def schedule(request: Request) -> Response:
@@ -60,14 +90,33 @@ def add_routes(app: FastAPI, project: Project) -> None:
 
 
 async def _account_call(
-    project: Project, call: Callable[[Project, Mapping[str, str]], str], request: Request
+    project: Project, call: Callable[[Project, Given], str], request: Request
 ) -> Response:
-    project.password_rate.spend(caller_address(request))
+    given = request.query_params
     try:
-        key = await run_in_threadpool(call, project, request.query_params)
+        project.admit_password(request, given.get("email_addr", ""))
+        key = await run_in_threadpool(call, project, given)
     except accounts.AccountError as error:
         return respond(error.markup)
+    except Refusal as error:
+        return respond(accounts.AccountError(accounts.REFUSED, str(error)).markup, error.status)
     return respond(tag("account_out", authenticator=key))
+
+
+async def _look_up(
+    project: Project, call: Callable[[Project, Given], Markup], request: Request
+) -> Response:
+    project.page_rate.spend(caller_address(request))
+    return await run_in_threadpool(answer, project, call, request)
+
+
+def answer(
+    project: Project, call: Callable[[Project, Given], Markup], request: Request
+) -> Response:
+    try:
+        return respond(call(project, request.query_params))
+    except accounts.AccountError as error:
+        return respond(error.markup)
 
 
 async def _schedule(project: Project, request: Request) -> Markup:
@@ -76,10 +125,11 @@ async def _schedule(project: Project, request: Request) -> Markup:
         document = await run_in_threadpool(markup.parse, body, "scheduler_request")
     except ValueError as error:
         raise Refusal(400, str(error)) from None
+    key = markup.text(document, "authenticator")
     with project.workspace.database.glancing() as connection:
-        account = account_store.authenticate(connection, markup.text(document, "authenticator"))
+        account = account_store.authenticate(connection, key, or_weak=True)
     if account is None:
-        return scheduler.refusal(project, "This account key is unknown, or has been revoked.")
+        return scheduler.refusal(project, _BAD_KEY, notice=True)
     project.rate.spend(account)
     try:
         return await run_in_threadpool(

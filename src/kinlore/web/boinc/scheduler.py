@@ -6,22 +6,33 @@ from xml.etree.ElementTree import Element
 from kinlore.base.errors import WorkError
 from kinlore.coordinator.dispatch import volunteers
 from kinlore.coordinator.dispatch.leases import WorkspaceCoordinator
-from kinlore.coordinator.store import app_store, host_store
+from kinlore.coordinator.store import accounts, app_store, host_store, teams
 from kinlore.coordinator.store.app_store import App
+from kinlore.coordinator.store.credit import credit_of
 from kinlore.units.causes import CAUSES
 from kinlore.units.protocol import Idle
-from kinlore.web.boinc import markup, reports, tasks
+from kinlore.web.boinc import feed, markup, records, reports, tasks
+from kinlore.web.boinc.advice import advice_for
 from kinlore.web.boinc.hosts import Offer, read_offer, wants_work
+from kinlore.web.boinc.identity import Identity
 from kinlore.web.boinc.markup import Markup, message, tag
 from kinlore.web.boinc.project import Project
 
 _MOST_TASKS = 2048  # In one request. The client reports the rest again.
 _SHORTEST_DELAY, _LONGEST_DELAY, _DELAY_SHARE = 2.0, 600.0, 0.1  # Of a unit's length.
 _REASON_DELAY, _REFUSED_DELAY = 20.0, 600.0
+_LATE_SECONDS = 90.0  # A host that is so late for its next call is away.
+_LINKS = {  # The buttons of BOINC Manager.
+    "account": ("Your account", "Your name, team, computers and choice of work"),
+    "leaders": ("Leader boards", "The volunteers and teams with the most credit"),
+    "studies": ("Progress", "What the studies have found so far"),
+}
 
 
-def refusal(project: Project, reason: str, delay: float = _REFUSED_DELAY) -> Markup:
-    return _reply(project, delay, [message(reason)])
+def refusal(
+    project: Project, reason: str, delay: float = _REFUSED_DELAY, *, notice: bool = False
+) -> Markup:
+    return _reply(project, delay, [message(reason, notice=notice)])
 
 
 def _reply(project: Project, delay: float, parts: list[Markup], **fields: object) -> Markup:
@@ -51,9 +62,15 @@ class Exchange:
             caller, self._host = volunteers.identify(
                 connection, account, claimed, cpid, sequence, now
             )
-            self._owner = volunteers.by_id(connection, account)
+            if (hardware := records.read_hardware(request)) != self._host.hardware:
+                volunteers.update_host(connection, self._host.host_id, hardware=hardware)
+            self._owner = accounts.by_id(connection, account)
+            self._identity = Identity(project, self._owner)
+            if not accounts.is_weak(markup.text(request, "authenticator")):
+                self._identity.adopt(connection, markup.text(request, "cross_project_id"))
             self._apps = app_store.current(connection)
-            self._known_profile = host_store.find(connection, caller).profile
+            host = host_store.find(connection, caller)
+        self._known_profile, self._barred = host.profile, host_store.why_barred(host, now)
         self._is_new = claimed != self._host.host_id
         self._coordinator = WorkspaceCoordinator(workspace, caller)
 
@@ -65,27 +82,41 @@ class Exchange:
             self._coordinator.register(offer.profile)
         sent = self._send_work(offer, self._abort_unneeded())
         workspace = self._project.workspace
-        if not had.issuperset(sent):
-            with workspace.database.writing() as connection:
-                volunteers.note_apps(connection, self._host.host_id, had | sent.keys())
-        with workspace.database.reading() as connection:
-            user = volunteers.credit_of(connection, workspace.clock(), account_id=self._account)
-            host = volunteers.credit_of(connection, workspace.clock(), id=self._host.host_id)
+        delay = min(max(min(self._waits, default=_LONGEST_DELAY), _SHORTEST_DELAY), _LONGEST_DELAY)
+        host_id, now = self._host.host_id, workspace.clock()
+        with workspace.database.writing(durably=False) as connection:
+            # It has set the room for these aside, so they count against its disk no more.
+            volunteers.update_host(connection, host_id, apps=sorted(had | sent.keys()))
+            host_store.update(connection, host_id, online_seconds=delay + _LATE_SECONDS)
+            user = credit_of(connection, account_id=self._account).as_of(now)
+            host = credit_of(connection, id=host_id).as_of(now)
+            team = teams.of_account(connection, self._owner)
         key = self._project.folder.public_key
         needs_key = key.exists() and not markup.text(self._request, "code_sign_key")
         apps = [part for app in sent.values() for part in tasks.describe_app(app, self._url)]
         return _reply(
             self._project,
-            min(max(min(self._waits, default=_LONGEST_DELAY), _SHORTEST_DELAY), _LONGEST_DELAY),
-            [*dict.fromkeys(apps), *self._parts],
-            user_name=self._owner.name,
+            delay,
+            [*dict.fromkeys(apps), *self._parts, *self._links()],
+            **self._identity.reply_fields(),
+            user_name=self._owner.public_name or self._owner.name,
+            teamid=team.id if team else 0,
+            team_name=team.name if team else "",  # An empty one clears the client's.
             hostid=self._host.host_id if self._is_new else None,  # Told again, it would start over.
-            user_total_credit=f"{user[0]:f}",
-            user_expavg_credit=f"{user[1]:f}",
-            host_total_credit=f"{host[0]:f}",
-            host_expavg_credit=f"{host[1]:f}",
+            user_total_credit=f"{user.total:f}",
+            user_expavg_credit=f"{user.recent:f}",
+            host_total_credit=f"{host.total:f}",
+            host_expavg_credit=f"{host.recent:f}",
             code_sign_key=f"\n{key.read_text()}" if needs_key else None,
         )
+
+    def _links(self) -> list[Markup]:
+        buttons = [
+            tag("gui_url", name=name, description=description, url=self._url + path)
+            for path, (name, description) in _LINKS.items()
+        ]
+        news = tag("rss_feed", url=self._url + feed.PATH, poll_interval=feed.POLL_SECONDS)
+        return [tag("gui_urls", buttons), tag("rss_feeds", news)]
 
     def _take_reports(self) -> None:
         """Even that of an unknown task is acknowledged, or it would come for ever."""
@@ -100,9 +131,9 @@ class Exchange:
             self._project.forget_files(attempt)
             if failure and failure.blame != "none":
                 cause = failure.cause if failure.cause in CAUSES else "unknown"
-                advice = CAUSES[cause].advice if CAUSES[cause].blame == "host" else ""
                 first_line = failure.message.strip().partition("\n")[0][:300]
-                self._parts.append(message(f"Task {name} failed ({cause}). {first_line} {advice}"))
+                told = f"Task {name} failed ({cause}). {first_line} {advice_for(cause, boinc=True)}"
+                self._parts.append(message(told, notice=CAUSES[cause].blame == "host"))
 
     def _abort_unneeded(self) -> set[int]:
         """Return the attempts that the host says it still has."""
@@ -155,5 +186,6 @@ class Exchange:
             full = [f"It has the {len(held)} tasks that it can run at once."] * (room <= 0)
             # The CPU's reason goes first, as the likelier to matter.
             why = dict.fromkeys(full or [*reasons[::-1], *offer.problems[::-1]])
-            self._parts.append(message(" ".join(["No work was sent.", *why])))
+            lasting = bool(self._barred) or not (offer.cpu_app or offer.gpu_app)
+            self._parts.append(message(" ".join(["No work was sent.", *why]), notice=lasting))
         return sent
