@@ -1,4 +1,4 @@
-"""`serve`, `submit`, `pause`, `resume`, `cancel`, `invite` and `hosts`."""
+"""`serve`, `submit`, `pause`, `resume`, `cancel`, `invite`, `hosts`, and news and teams."""
 
 import sys
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from kinlore.base.formatting import moment
 from kinlore.cli.options import (
     DEFAULT_WORKSPACE,
     AsJson,
@@ -45,7 +46,7 @@ def serve(
     ] = None,
     name: Annotated[str, Option("--name", metavar="NAME", help="As BOINC shows it.")] = "kinlore",
     invite_only: Annotated[
-        bool, Option("--invite-only", help="Let nobody make an account through BOINC.")
+        bool, Option("--invite-only", help="Let nobody sign up without a token.")
     ] = False,
     workspace: WorkspaceDir = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
@@ -181,3 +182,34 @@ def hosts_release(
     from kinlore.api.serving import set_ban
 
     emit({"released": who}, f"Released {set_ban(workspace, who, False)}.", as_json)
+
+
+def news(
+    title: Annotated[str | None, Argument(metavar="[TITLE]", help="Of a new item.")] = None,
+    text: Annotated[str, Argument(metavar="[TEXT]", help="Plain text.", show_default=False)] = "",
+    remove: Annotated[
+        int | None, Option(metavar="N", min=1, max=2**60, help="Remove this item.")
+    ] = None,
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """List the news, or add an item for the home page and BOINC Manager's notices."""
+    from kinlore.api.serving import change_news
+    from kinlore.base.tables import table
+
+    items = change_news(workspace, title, text, remove)
+    rows = [[str(item["id"]), moment(1000 * item["created_at"]), item["title"]] for item in items]
+    listing = table([["item", "added (UTC)", "title"], *rows]) if rows else "There is no news."
+    emit({"news": items}, listing, as_json)
+
+
+def remove_team(
+    name: Annotated[str, Argument(metavar="NAME", help="The team.")],
+    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
+    as_json: AsJson = False,
+) -> None:
+    """Remove a team, such as one that is spam. Its members keep their own credit."""
+    from kinlore.api import serving
+
+    serving.remove_team(workspace, name)
+    emit({"removed": name}, f"Removed the team {name}.", as_json)

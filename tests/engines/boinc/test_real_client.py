@@ -12,6 +12,7 @@ import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from installing import install, run, wheel
@@ -53,4 +54,8 @@ def test_a_stock_client_attaches_works_survives_and_earns_credit():
     assert quick["corpus"]["discoveries"]
     shown = re.search(r"user_total_credit: ([\d.]+)", Path("projects.txt").read_text())[1]
     assert float(shown) == pytest.approx(sum(row[3] for row in lent)) and float(shown) > 0
+    (user,), state = ElementTree.parse("user.xml").getroot(), Path("client_state.xml").read_text()
+    assert (user.findtext("name"), user.findtext("teamid")) == ("Countess", "1")
+    assert float(user.findtext("total_credit")) == pytest.approx(float(shown))
+    assert f"<external_cpid>{user.findtext('cpid')}<" in state and "<team_name>Analysts<" in state
     assert "Traceback" not in log

@@ -1,6 +1,7 @@
 """Run in a network namespace of its own: a server, and Debian's client with no Python in sight."""
 
 import contextlib
+import gzip
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import httpx
 import psutil
 from isolation import bring_up_loopback_alone
 from support import KINLORE, cli, sets, wait_until
@@ -111,6 +113,12 @@ def volunteer(client):
     made = client.command("--create_account", URL, "ada@example.org", "password", "Ada")
     key = re.search("account key: (\\w+)", made)[1]
     assert key in client.command("--lookup_account", URL, "ada@example.org", "password")
+    with httpx.Client(base_url=URL, follow_redirects=True, timeout=300) as browser:
+        page = browser.get(f"account_finish.php?auth={key}").text  # BOINC Manager opens this.
+        form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page)[1], "team": "Analysts"}
+        browser.post("account/found", data=form)
+        browser.post("account/finish", data=form | {"name": "Countess", "export": "on"})
+    cli("boinc", "news", "Welcome aboard", "The first study starts today.")
     client.command("--project_attach", URL, key)
     wait_until(lambda: "No study is running" in Path("client.txt").read_text())
     cli("submit", "MiniGrid-DoorKey-6x6-v0", *sets(QUICK), "--name", "quick")
@@ -139,12 +147,15 @@ def volunteer(client):
     client.process.kill()
     client.process.wait()
     wait_until(lambda: not any(map(is_alive, family)), 20)
-    next(client.data.rglob("libtorch_cpu.so")).write_bytes(b"damaged")
+    next(client.data.rglob("libllvmlite.so")).write_bytes(b"damaged")
     client.start()
     wait_for_all_studies()
     # The client takes a second or two to read the reply to its last report.
     wait_until(lambda: time.sleep(0.3) or "name:" not in client.command("--get_tasks"))
     Path("projects.txt").write_text(client.command("--get_project_status"))
+    wait_until(lambda: time.sleep(0.3) or "Welcome aboard" in client.command("--get_notices"))
+    Path("user.xml").write_bytes(gzip.decompress(httpx.get(f"{URL}stats/user.gz").content))
+    shutil.copy(client.data / "client_state.xml", ".")
 
 
 def main():

@@ -99,7 +99,7 @@ def _app_failure(output: _Output) -> tuple[Failure, Evidence]:
 
 def _client_failure(report: Element) -> tuple[Failure, Evidence]:
     state, status = number(report, "state"), int(number(report, "exit_status"))
-    log = report.findtext("stderr_out") or ""
+    log = (report.findtext("stderr_out") or "").replace("<![CDATA[\n", "").removesuffix("]]>")
     if status in _CLIENT_EXITS or state == _ABORTED:
         cause, message = _CLIENT_EXITS.get(status, ("interrupted", "The client aborted it."))
     elif state == _DOWNLOAD_FAILED:

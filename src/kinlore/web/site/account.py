@@ -27,7 +27,7 @@ _NEWS = {
     "profile": "Saved.",
     "work": "Saved. It applies from your computers' next contact.",
     "join": "You have joined the team. It gets the credit that you earn from now on.",
-    "found": "You have founded the team.",
+    "found": "You have started the team, and are its founder.",
     "leave": "You have left the team.",
     "team": "Saved.",
     "password": "Your password is set, and other browsers are signed out.",
