@@ -1,5 +1,6 @@
 """How a running unit shows that it is alive, and learns that it should stop."""
 
+import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -39,7 +40,7 @@ class Control:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """Keep showing life while kinlore imports PyTorch, which is no hang of the user's."""
+        """Keep showing life while kinlore imports PyTorch or Numba, which is no hang."""
         loaded = threading.Event()
 
         def report_until_loaded() -> None:
@@ -48,9 +49,13 @@ class Control:
 
         reporter = threading.Thread(target=report_until_loaded, daemon=True)
         reporter.start()
+        was_collecting = gc.isenabled()
+        gc.disable()  # Imports make many objects, and little garbage.
         try:
             yield
         finally:
+            if was_collecting:
+                gc.enable()
             loaded.set()
             reporter.join()
 

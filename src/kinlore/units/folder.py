@@ -26,6 +26,8 @@ from kinlore.units.kinds.base import Manifest
 _MAX_CONF_BYTES = 16 * 2**20
 # How `pack` begins a file, less an exported agent, which the user may have put here.
 _OWN_FILE = re.compile(rb'(?s).{8}\{"__metadata__":\{"kinlore":"(?!\{\\"agent\\")')
+# These change no unit's work, so its checkpoints outlast a resume with other values.
+_STUDY_LIMIT = re.compile(rb"(?m)^  (stop_at|max_seconds|open_budget): .*\n")
 _HEADING = "# One unit of a kinlore study. Run it with: kinlore unit run THIS_FOLDER\n"
 
 
@@ -169,7 +171,7 @@ def _parse_conf(text: str, origin: str) -> Any:
 
 
 def _identity(conf: bytes) -> str:
-    return content_hash(conf.partition(b"\nneeds:")[0])
+    return content_hash(_STUDY_LIMIT.sub(b"", conf.partition(b"\nneeds:")[0]))
 
 
 def _read_checked(path: Path, expected: str) -> bytes:

@@ -122,3 +122,11 @@ def test_a_served_study_ends_on_time_while_its_hosts_are_silent():
     served.wait(10_000)
     assert (served.status.ended_by, served.status.generation) == ("max_seconds", 1)
     assert not host.coordinator.progress(lease.attempt, 1) and host.claim() is None
+
+
+def test_a_stopped_units_checkpoint_outlasts_a_change_of_limits():
+    bench = Bench(settings=LONG)
+    folder = bench.lay_out(bench.run(until=learning_in(1)))
+    folder.write_checkpoint("agent", {}, {"steps": 5})
+    bench = Bench(settings=LONG | {"max_seconds": 10**6, "stop_at": 3})
+    assert bench.lay_out(bench.claim()).read_checkpoint("agent")[1] == {"steps": 5}
