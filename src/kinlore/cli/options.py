@@ -39,7 +39,7 @@ StudySpec = Annotated[
     str,
     Argument(
         metavar="STUDY",
-        help="A preset (keycorridor, cartpole, pendulum, pong, montezuma), a Gymnasium id, "
+        help="A preset (keycorridor, cartpole, pendulum, pong, montezuma, rna), a Gymnasium id, "
         "module:Id, module:function or a YAML file.",
     ),
 ]
