@@ -22,7 +22,7 @@ def why_ineligible(
     """`held` are the host's running attempts, which have their share of it."""
     if trusted and not shared and view.row.served:
         return None  # No other host may run it.
-    if not trusted and (problem := _why_it_cannot_run(view, kind, profile)):
+    if not trusted and (problem := _why_it_cannot_run(view, kind, profile, slot)):
         return problem
     if profile.studies is not None and view.row.name not in profile.studies:
         return "the host's owner has not chosen it"
@@ -53,9 +53,10 @@ def why_ineligible(
     return None
 
 
-def _why_it_cannot_run(view: StudyView, kind: str, profile: Profile) -> str | None:
+def _why_it_cannot_run(view: StudyView, kind: str, profile: Profile, slot: int) -> str | None:
     package = view.facts.version.partition(" ")[0]
-    uses_torch = KINDS[kind].uses_torch(view.settings, view.facts)
+    # A slot with a GPU has PyTorch, even if the host's other app does not.
+    uses_torch = KINDS[kind].uses_torch(view.settings, view.facts) and not profile.gpu_of(slot)
     wanted = [package] * (package in _PACKAGES) + ["torch"] * uses_torch
     for name in wanted:
         if name not in profile.packages:

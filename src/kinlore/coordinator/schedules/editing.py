@@ -10,6 +10,7 @@ from kinlore.corpus.discovery import pack_discoveries
 from kinlore.units.kinds.edit import EditTask
 
 _FIRST_UNIT_STEPS, _MOST_LOCAL_UNIT_STEPS = 12_000, 400_000
+_FEWEST_GENERATIONS = 12
 _GROWTH = 0.25  # A generation takes this part of the steps taken before it.
 _FIRST_CHAIN_STEPS, _MOST_CHAIN_STEPS = 4000, 200_000
 _FEWEST_EPISODES = 8  # Of a chain, where their length is known.
@@ -23,8 +24,8 @@ def unit_steps(study: Study) -> int:
     speed, most = study.measures.of("edit").steps_per_second, _MOST_LOCAL_UNIT_STEPS
     if row.served and speed:
         most = int(speed * settings.slice_seconds)
-    steps = max(min(int(_GROWTH * row.env_steps / size), most), _FIRST_UNIT_STEPS)
-    steps = max(steps, _shortest_chain(study))
+    first = min(_FIRST_UNIT_STEPS, settings.env_steps // (size * _FEWEST_GENERATIONS))
+    steps = max(min(int(_GROWTH * row.env_steps / size), most), first, _shortest_chain(study))
     if settings.max_seconds:  # What is under way when the time is up is lost.
         speed = speed or row.replay_steps / (sum(row.time_spent["confirm"].values()) or 1)
         seconds = _TIME_SHARE * (settings.max_seconds - row.seconds) / (1 if row.served else size)
