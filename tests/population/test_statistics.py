@@ -5,7 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kinlore.population.statistics import mean_interval, rate_interval, score_interval
+from kinlore.population.statistics import (
+    crossed_interval,
+    difference_interval,
+    mean_interval,
+    paired_interval,
+    rate_interval,
+    score_interval,
+)
 
 TRIALS = 400
 RETURNS = {
@@ -57,6 +64,37 @@ def test_a_rate_over_seeds_allows_for_a_seed_that_fails(n):
 def test_a_rate_gets_the_clopper_pearson_interval(successes, n, expected):
     values = [1.0] * successes + [0.0] * (n - successes)
     assert score_interval("success", values) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(("n", "others"), [(2, 2), (3, 10), (10, 10)])
+def test_an_interval_for_the_gap_between_two_groups_covers(n, others):
+    def interval(samples):
+        return difference_interval(*(x for s in samples for x in (s.mean(), mean_interval(s))))
+
+    def draw(rng, n):
+        return 5 * rng.exponential(size=n), rng.normal(size=others)
+
+    assert coverage(interval, draw, 5, n) >= (0.893 if n == 2 else 0.928)
+
+
+@pytest.mark.parametrize(("wins", "losses"), [(0.03, 0), (0.3, 0.1), (0.05, 0.9)])
+def test_a_paired_interval_for_success_covers_even_if_the_sample_is_all_ties(wins, losses):
+    def draw(rng, n):
+        return rng.choice([1.0, -1.0, 0.0], n, p=[wins, losses, 1 - wins - losses])
+
+    assert paired_interval("success", [0.0] * 30) is not None
+    assert coverage(lambda d: paired_interval("success", d), draw, wins - losses, 30) >= 0.95
+
+
+def test_an_interval_for_seeds_that_share_their_episodes_allows_for_the_episodes():
+    def draw(rng, n):
+        return 0.01 * rng.normal(size=(n, 1)) + rng.normal(size=20)
+
+    def interval(table):
+        by_seed, by_episode = (mean_interval(table.mean(axis)) for axis in (1, 0))
+        return crossed_interval("return", table.mean(), by_seed, by_episode)
+
+    assert coverage(interval, draw, 0, 5) >= 0.928
 
 
 def test_many_values_get_little_more_than_the_normal_interval():

@@ -1,62 +1,24 @@
 """Every page, in a real browser."""
 
-import contextlib
-import functools
 import io
-import shutil
 from dataclasses import replace
 
 import httpx
 import pytest
+from browser import PATIENCE_MS, browsing, get, hosting, visit
 from fleet import Served
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support import CORRIDOR, start_cli, submission_for
 
 from kinlore.coordinator.dispatch.submission import submit_study
 from kinlore.coordinator.store import accounts
 from kinlore.units.protocol import Evidence, Failure, Sample
 from kinlore.web.dashboard import reader, replays
-from kinlore.web.server import answering, create_app, create_dashboard, listen, url_of
+from kinlore.web.server import create_app, create_dashboard
 
 HOSTILE = "<img src=x onerror=alert(1)>'); DROP TABLE hosts;--"
 SETTINGS = {"env_steps": 12_000, "population.size": 3, "corpus.solved_seeds": 2}
-PATIENCE_MS = 600_000  # It only ends a test that would hang.
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-
-
-get = functools.partial(httpx.get, timeout=None)
-
-
-@contextlib.contextmanager
-def browsing(url):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=QUIET, timeout=PATIENCE_MS
-        )
-        page, trouble = browser.new_page(base_url=url), []
-        page.on("console", lambda said: said.type == "error" and trouble.append(said.text))
-        page.on("pageerror", trouble.append)
-        page.on("dialog", trouble.append)
-        page.on("request", lambda sent: sent.url.startswith(url) or trouble.append(sent.url))
-        page.set_default_timeout(PATIENCE_MS)
-        expect.set_options(timeout=PATIENCE_MS)
-        yield page
-        assert trouble == []
-
-
-@contextlib.contextmanager
-def hosting(app):
-    with listen("127.0.0.1", 0) as listening, answering(app, listening):
-        yield url_of("127.0.0.1", listening) + "/"
-
-
-def visit(page, path, charts=0):
-    page.goto(path)
-    expect(page.locator(".chart .main-svg:first-child")).to_have_count(charts)
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
-    return page.locator("main").inner_text()
 
 
 @pytest.fixture(scope="module")
@@ -86,12 +48,13 @@ def test_every_page_of_a_study_as_it_runs_and_once_it_is_done(site, monkeypatch)
     monkeypatch.setattr(replays, "_MOST_SECONDS", PATIENCE_MS / 1000)
     monkeypatch.setattr(reader, "_SEARCH_SECONDS", PATIENCE_MS / 1000)
     served, host, url, _ = site
-    charts = {"studies": 1, "studies/1": 5, "studies/1/corpus": 1, f"attempts/{served.failed}": 5}
+    charts = {"studies": 1, "studies/1": 4, "studies/1/corpus": 1, f"attempts/{served.failed}": 5}
     charts |= {"hosts": 0, "failures": 0, "search?in=attempts&q=onerror": 0, "search?q=drop": 0}
+    charts |= {"studies/1/agents/g1-a0": 0}
     with browsing(url) as page:
         for path, count in charts.items():
             assert HOSTILE in visit(page, path, count), path
-        visit(page, "studies/1", 5)
+        visit(page, "studies/1", 4)
         expect(page.locator("h1 .badge")).to_have_text("running")
         served.run(host)
         expect(page.locator("h1 .badge")).to_have_text("done")  # With no reload.
@@ -119,7 +82,7 @@ def test_every_page_of_a_study_as_it_runs_and_once_it_is_done(site, monkeypatch)
 def test_the_public_pages_and_a_volunteers_account(site):
     served, _, _, url = site
     with browsing(url) as page:
-        for path, count in {"studies": 1, "studies/1": 5, f"attempts/{served.failed}": 5}.items():
+        for path, count in {"studies": 1, "studies/1": 4, f"attempts/{served.failed}": 5}.items():
             assert HOSTILE in visit(page, path, count), path
         assert "host 2" in visit(page, "hosts")
         page.goto("account")
@@ -160,6 +123,8 @@ def test_a_wrong_address_is_refused(site):
             "api/hosts?page=x": 400,
             "api/hosts?q=(": 400,
         }
+        wrong |= {"studies/x": 404, "studies/1/agents/g9": 404, "api/credit?sort=x": 400}
+        wrong |= {"studies?against=x": 400, "comparison.csv?q=(": 400}
         wrong |= {"studies/1/replay.gif?agent=--help": 404, "static/..%2Fserver.py": 404}
         assert {path: http.get(path).status_code for path in wrong} == wrong
 
@@ -173,4 +138,5 @@ def test_a_list_is_paged_without_gaps():
     with hosting(create_app(served.workspace)) as url:
         pages = [get(f"{url}api/studies?page={number}").json() for number in (1, 2)]
     assert [page["has_next"] for page in pages] == [True, False]
+    assert [page["total"] for page in pages] == [61, 61]
     assert [item["id"] for page in pages for item in page["items"]] == list(range(61, 0, -1))

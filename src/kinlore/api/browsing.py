@@ -4,15 +4,14 @@ import ipaddress
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from kinlore.coordinator.reports.search.run import search
+from kinlore.coordinator.reports.search.run import Found, search
 from kinlore.coordinator.store.workspace import Workspace
 
 
-def search_workspace(path: Path, among: str, query: str, limit: int) -> list[dict[str, Any]]:
+def search_workspace(path: Path, among: str, query: str, limit: int, sort: str = "") -> Found:
     with Workspace(path) as workspace, workspace.database.reading() as connection:
-        return search(workspace, connection, among, query, limit=limit)
+        return search(workspace, connection, among, query, limit=limit, sort=sort)
 
 
 def show_dashboard(path: Path, host: str, port: int, announce: Callable[[str, bool], None]) -> None:

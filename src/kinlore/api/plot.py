@@ -10,13 +10,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from kinlore.base.errors import InputError
+from kinlore.coordinator.reports import curves
 from kinlore.coordinator.reports.comparison import Group
 
 _FORMATS = ("png", "svg", "pdf")
 _MOST_PANELS = 24
 
 
-def plot_results(groups: Sequence[Group], file: Path) -> bytes:
+def plot_results(groups: Sequence[Group], file: Path, shown: curves.Axes = curves.USUAL) -> bytes:
     """Draw a panel for each environment, in the format that the file's name asks for."""
     if (suffix := file.suffix.lower().removeprefix(".")) not in _FORMATS:
         raise InputError(f"Cannot plot to {file}. End its name in .{', .'.join(_FORMATS)}.")
@@ -40,13 +41,15 @@ def plot_results(groups: Sequence[Group], file: Path) -> bytes:
             )
             low, high = zip(*(e.interval or (math.nan, math.nan) for e in estimates), strict=True)
             axes.fill_between(steps, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
-            labels.append(f"{group.name} ({group.seeds} seed{'s' if group.seeds > 1 else ''})")
+            seeds = sum(bool(study.curve) for study in group.studies)
+            labels.append(f"{group.label} ({seeds} seed{'s' if seeds > 1 else ''})")
         for text in axes.legend(lines, labels, fontsize="small", frameon=False).get_texts():
             text.set_parse_math(False)
         axes.set_title(env, parse_math=False)
-        axes.set(
-            xlabel="environment steps (learning and scouting)", ylabel="best agent's mean return"
-        )
+        by_steps = shown.against == "steps"
+        axes.set_xlabel("environment steps (learning and scouting)" if by_steps else "seconds")
+        is_score = any(s.agent and shown.metric in s.scores for g in groups for s in g.studies)
+        axes.set_ylabel("best agent's mean " * is_score + shown.metric, parse_math=False)
         axes.set_xlim(left=0)
         axes.set_ylim(_shown_range([group for group in groups if group.env == env], axes))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

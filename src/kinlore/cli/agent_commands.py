@@ -36,19 +36,14 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score an agent afresh in the real environment, with a 95% interval."""
-    from kinlore.api import standalone_units
-    from kinlore.api.agent_file import from_workspace, open_study
+    from kinlore.api.evaluation import Evaluator
+    from kinlore.api.results import evaluate_named
     from kinlore.cli.summary import describe_evaluation
     from kinlore.config.request import parse_assignments
-    from kinlore.coordinator.store.problems import caveat
 
     changes = parse_assignments(assignments or [])
-    saved = from_workspace(workspace, study, agent)
-    result = standalone_units.evaluate(
-        saved, episodes=episodes, seed=seed, deterministic=deterministic, changes=changes
-    )
-    with open_study(workspace, saved.header.study) as trained_in:
-        result["older_environment"] = caveat(trained_in)
+    evaluator = Evaluator(episodes, seed, deterministic, changes)
+    result = evaluate_named(workspace, study, agent, evaluator)
     if result["older_environment"]:
         say("This is the environment as it is now. It has been edited since the agent learned.")
     if result["episodes_cut"]:

@@ -28,18 +28,24 @@ def search(
         str, Option("--in", metavar="KIND", help=f"{', '.join(_COLUMNS)}.")
     ] = "studies",
     limit: Annotated[int, Option(metavar="N", min=1, max=10**6, help="The most results.")] = 1000,
+    sort: Annotated[
+        str, Option(metavar="[-]FIELD", help="The order; -FIELD descends.", show_default=False)
+    ] = "",
     workspace: WorkspaceDir = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
 ) -> None:
     """Find studies, agents, discoveries, attempts or hosts."""
     from kinlore.api.browsing import search_workspace
 
-    found = search_workspace(workspace, among, query, limit + 1)
+    found = search_workspace(workspace, among, query, limit, sort)
     names = _COLUMNS[among].split()
-    rows = [[_cell(name, item[name]) for name in names] for item in found[:limit]]
-    emit(found[:limit], table([names, *rows]) if rows else "Nothing matches.", as_json)
-    if len(found) > limit:
-        say(f"These are the first {limit:,}. --limit gives more.")
+    rows = [[_cell(name, item[name]) for name in names] for item in found.items]
+    emit(found.items, table([names, *rows]) if rows else "Nothing matches.", as_json)
+    if found.total:
+        more = f" These are the first {limit:,}; --limit gives more." * (found.total > limit)
+        say(f"{'' if found.is_exact else 'At least '}{found.total:,} found.{more}")
+    for hint in found.hints:
+        say(f"Hint: {hint}")
 
 
 def _cell(name: str, value: Any) -> str:

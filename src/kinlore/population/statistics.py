@@ -1,7 +1,7 @@
 """95% confidence intervals for means and for rates. `docs/method.md` gives their coverage."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -17,6 +17,47 @@ _GRID = 4096
 def score_interval(metric: str, values: Sequence[float]) -> Interval | None:
     is_rate = metric == "success" and all(0 <= value <= 1 for value in values)
     return rate_interval(values) if is_rate else mean_interval(values)
+
+
+def paired_interval(metric: str, differences: Sequence[float]) -> Interval | None:
+    """For the mean difference between two scores of the same episodes."""
+    if metric != "success" or not all(-1 <= value <= 1 for value in differences):
+        return mean_interval(differences)
+    interval = rate_interval([(value + 1) / 2 for value in differences])
+    return interval and (2 * interval[0] - 1, 2 * interval[1] - 1)
+
+
+def difference_interval(
+    mean: float, interval: Interval | None, other_mean: float, other: Interval | None
+) -> Interval | None:
+    """For `mean - other_mean`, of independent samples: their margins add in quadrature."""
+    if interval is None or other is None:
+        return None
+    return (
+        mean - other_mean - math.hypot(mean - interval[0], other[1] - other_mean),
+        mean - other_mean + math.hypot(interval[1] - mean, other_mean - other[0]),
+    )
+
+
+def crossed_interval(
+    metric: str, mean: float, by_row: Interval | None, by_column: Interval | None
+) -> Interval | None:
+    """For the mean of a table whose rows and columns are both samples."""
+    if by_row is None or by_column is None:
+        return by_row or by_column
+    low = mean - math.hypot(mean - by_row[0], mean - by_column[0])
+    high = mean + math.hypot(by_row[1] - mean, by_column[1] - mean)
+    if metric != "success":
+        return low, high
+    return max(low, 0.0 if min(by_row[0], by_column[0]) >= 0 else -1.0), min(high, 1.0)
+
+
+def with_zero_success(records: Sequence[Mapping[str, float]]) -> dict[str, list[float]]:
+    """Return each metric's values. Many environments mention success only when it happens."""
+    return {
+        name: [record.get(name, 0.0) for record in records if name in record or name == "success"]
+        for name in dict.fromkeys(name for record in records for name in record)
+    }
 
 
 def rate_interval(values: Sequence[float]) -> Interval | None:

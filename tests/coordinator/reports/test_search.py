@@ -23,7 +23,7 @@ CAKES = {
     "vanilla pudding": ([], 3, 2e-3),
     "Vanilla bake": (["home"], 2**62 + 1, 1e-5),
     "wildcard": ([], 5, 1e-2),
-    "wild bird": ([], 6, 1e-2),
+    "wild bird": (["lr=7"], 6, 1e-2),
     "c++ 1:1 (100%)": ([], 7, 1e-2),
     "'; DROP TABLE studies; --": (["<b>"], 8, 1e-2),
     "Éclair": ([], 9, 1e-2),
@@ -60,7 +60,7 @@ def served(tmp_path_factory):
 def find(served, query, among="studies", field="name", **options):
     with served.workspace.database.reading() as connection:
         found = search(served.workspace, connection, among, query, limit=100, **options)
-    return [item[field] for item in found if item[field] != "study"]
+    return [item[field] for item in found.items if item[field] != "study"]
 
 
 NAMES = list(CAKES)
@@ -82,7 +82,7 @@ NAMES = list(CAKES)
         ("cake~0", [2]),
         ('tags:(+work -"fun-stuff")', [0]),
         ('tags:"fun stuff"', [1]),
-        ("NOT tags:*", [3, 5, 6, 7, 9]),
+        ("NOT tags:*", [3, 5, 7, 9]),
         ("learner.lr:[1e-4 TO 1e-3]", [0, 1, 2]),
         ("learner.lr:{1e-4 TO 1e-3}", [1]),
         ("learner.lr:<1e-4", [4]),
@@ -104,6 +104,18 @@ NAMES = list(CAKES)
         ("properties.title:pudding", [3]),
         ('(chocolate OR vanilla) NOT "vanilla pudding"', [2, 4]),
         ("state:paused AND éCLAIR", [9]),
+        ("learner.lr=0.0005", [1]),
+        ("lr = 5e-4 OR lr:2e-3", [1, 3]),
+        ("seed>7 AND seed <= 9", [8, 9]),
+        ("velvet AND seed!=0", [1]),
+        ("velvet -seed==0", [1]),
+        ("env_kwargs.g >= -1", [0, 1]),
+        ("env_kwargs.g:(>-3 AND <-1)", [2]),
+        ('name="red velvet" OR name=wild*', [0, 5, 6]),
+        ("created<2020-04-25 env=toy_envs:Corridor-v0", [0]),
+        ("env_kwargs.g:[-9 to -8]", [8, 9]),
+        ("tags:lr=7", [6]),
+        ("lr=7", [6]),
         (r"c\+\+", [7]),
         (r"name:1\:1 AND \(100%\)", [7]),
         (r"wild\*", []),
@@ -121,6 +133,44 @@ def test_boosts_order_the_results(served):
     assert find(served, "+velvet (seed:0)^0.5")[0] == "red velvet"
 
 
+def found_by(served, query, among="studies", **options):
+    with served.workspace.database.reading() as connection:
+        return search(served.workspace, connection, among, query, **{"limit": 100} | options)
+
+
+@pytest.mark.parametrize(
+    ("query", "as_lucene_reads_it", "hint"),
+    [
+        ("velvet and cakes", "velvet OR cakes", "write AND"),
+        ("velvet not cakes", "velvet OR cakes", "write NOT"),
+        ("seed:[3 TO 1]", "nothing", "Write [1 TO 3]"),
+        ("created:[2021-01-01 TO 2020-01-01]", "nothing", "Write [2020-01-01 TO 2021-01-01]"),
+        ("lerner.lr=0.01", "nothing", "Did you mean 'learner.lr'"),
+        ("1<seed<3", "nothing", "is only text"),
+        ("env:cartpole seed:2", "env:cartpole OR seed:2", "joined by OR"),
+        ("seed>1 seed<3", "seed:*", "joined by OR"),
+        ("red AND cakes OR chocolate", "red AND cakes", "Bracket it"),
+        ("\u201cred velvet\u201d", "nothing", "double quotes"),
+    ],
+)
+def test_a_likely_slip_keeps_its_meaning_and_gets_a_hint(served, query, as_lucene_reads_it, hint):
+    assert sorted(find(served, query)) == sorted(find(served, as_lucene_reads_it))
+    assert hint in found_by(served, query).hints[0]
+    assert found_by(served, as_lucene_reads_it).hints == []
+
+
+def test_results_are_counted_and_sorted(served):
+    assert find(served, "seed<4", sort="-lr") == [NAMES[index] for index in (3, 2, 1, 0)]
+    assert find(served, "vanilla velvet", sort="name") == [NAMES[index] for index in (0, 4, 3, 1)]
+    for offset in (0, 9, 30):
+        found = found_by(served, "", limit=3, offset=offset)
+        assert (found.total, found.is_exact) == (len(CAKES) + 1, True)
+    cut = found_by(served, "* " * 60, "attempts", limit=3, count_steps=0)
+    assert not cut.is_exact and 3 < cut.total < found_by(served, "", "attempts").total
+    with pytest.raises(InputError, match=r"no field 'sead' to sort by\. Did you mean 'seed'"):
+        find(served, "", sort="-sead")
+
+
 def test_the_other_kinds(served):
     assert find(served, "pantry AND account:ada", "attempts", "cause") == ["disk_full"]
     assert find(served, "failed:1 AND credit:>0", "hosts") == ["host-0"]
@@ -135,6 +185,9 @@ def test_the_other_kinds(served):
         ('red "velvet', "quote is not closed", 4),
         ("red ) velvet", "cannot stand here", 4),
         ("a lerner.lr:3", "Did you mean 'learner.lr'", 2),
+        ("gamma=0.9", "learner.gamma or learner.novelty.gamma", 0),
+        ("a return>high", "holds numbers", 2),
+        ("env:'CartPole-v1'", "needs double quotes", 4),
         ("seed:many", "holds numbers", 5),
         ("created:[yesterday TO *]", "or a date", 8),
         ("a && !b || seed:x", "holds numbers", 16),
@@ -232,7 +285,18 @@ def test_any_query_finds_what_a_plain_evaluation_does(served, query):
 
 
 PIECES = [*'()[]{}"*?~^+-:\\/<=1a ', " TO ", " AND ", " NOT ", "9e999", "\0", "\udc80"]
-PIECES += ["!", "&&", ">", "seed:", "created:", "tags:", "plain_ppo:", "env_kwargs."]
+PIECES += [
+    "!",
+    "&&",
+    ">",
+    "seed:",
+    "created:",
+    "tags:",
+    "plain_ppo:",
+    "env_kwargs.",
+    "seed",
+    " to ",
+]
 
 
 @settings(max_examples=400)

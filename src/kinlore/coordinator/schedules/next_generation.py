@@ -17,7 +17,7 @@ from kinlore.coordinator.schedules.exploration import (
     scout_name,
 )
 from kinlore.coordinator.schedules.merging import MERGED, common_start
-from kinlore.coordinator.store import agent_store, corpus_store
+from kinlore.coordinator.store import agent_store, corpus_store, provenance
 from kinlore.coordinator.store.agent_store import FOUNDER, AgentRow
 from kinlore.coordinator.store.study import Study
 from kinlore.corpus.discovery import pack_discoveries
@@ -153,7 +153,10 @@ def _births(study: Study) -> tuple[list[Birth], AgentRow | None]:
 
 
 def corpus_chooser(study: Study, steps: int) -> Callable[[AgentRow, int], str | None]:
-    """A unit reads the corpus as it stands now, so that part of it is frozen in a blob."""
+    """A unit reads the corpus as it stands now, so that part of it is frozen in a blob.
+
+    The function takes a new agent's parent and place, and notes on the agent what it chose.
+    """
     baseline = learners_baseline(study)
     easy_luck = baseline.has_chance and baseline.easy
     only_imports = easy_luck or not is_worth_imitating(study)
@@ -163,14 +166,19 @@ def corpus_chooser(study: Study, steps: int) -> Callable[[AgentRow, int], str | 
     @cache
     def freeze(finders: tuple[str, ...] | None) -> str | None:
         chosen = corpus_store.to_imitate(study, steps, finders, only_imports=only_imports)
-        return study.blobs.put(pack_discoveries(chosen)) if chosen else None
+        if not chosen:
+            return None
+        blob = study.blobs.put(pack_discoveries(chosen))
+        provenance.note_finders(study, blob, chosen)
+        return blob
 
     def choose(parent: AgentRow, place: int) -> str | None:
-        if study.settings.corpus.share:
-            return freeze(None)
-        line = agent_store.lineage(study, parent)[1:]
-        return freeze(
-            (scout_name(line[0].place if line else place), *(agent.name for agent in line))
-        )
+        finders = None
+        if not study.settings.corpus.share:
+            line = agent_store.lineage(study, parent)[1:]
+            finders = (scout_name(line[0].place if line else place), *(a.name for a in line))
+        if blob := freeze(finders):
+            agent_store.update(study, f"g{study.open_generation}-a{place}", corpus=blob)
+        return blob
 
     return choose

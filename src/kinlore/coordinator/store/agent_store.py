@@ -25,7 +25,7 @@ def add(
     hyperparameters: Hyperparameters, steps_lived: int,
 ) -> None:  # fmt: skip
     place_and_line = {"generation": generation, "place": place, "parents": list(parents)}
-    state = {"hyperparameters": hyperparameters.plain(), "steps_lived": steps_lived}
+    state = {"hyperparameters": hyperparameters.plain(), "steps_lived": steps_lived, "corpus": ""}
     study.connection.execute(_ADD, {"study_id": study.id, "name": name} | place_and_line | state)
 
 

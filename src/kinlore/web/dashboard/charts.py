@@ -4,14 +4,14 @@ import html
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kinlore.base.formatting import number
 from kinlore.base.sizes import GB, MB
-from kinlore.coordinator.schedules.merging import MERGED
 
 Figure = dict[str, Any]
 Items = Sequence[Mapping[str, Any]]
-_COLOURS = ("#1a7f64", "#d9730d", "#3b6fd4", "#b5409a", "#8a6d1f", "#0e97b0", "#cf3f3f", "#6e59c9")
-_FAINT = "#8888884d"
+_COLOURS = ("#1f9d7a", "#e07b1a", "#4a80e8", "#c94fae", "#a88a2a", "#16a5c0", "#e0504f", "#8672e0")
+COLOUR_COUNT = len(_COLOURS)
+_DASHES = ("solid", "dash", "dashdot", "longdash")
+_MOST_IN_LEGEND, _MOST_SINGLE_CURVES = 8, 24
 
 
 def _figure(traces: list[Figure], x: str, y: str, **layout: Any) -> Figure | None:
@@ -32,35 +32,38 @@ def _scalar(generations: Items, x: str, name: str) -> list[tuple[float, float]]:
     return [(g[x], g["scalars"][name]) for g in generations if name in g["scalars"]]
 
 
-def comparison(groups: Items) -> dict[str, Figure | None]:
-    """A chart for each environment, since their returns do not share a scale."""
-    traces: dict[str, list[Figure]] = {}
-    for group in (group for group in groups if group["curve"]):
-        own, curve = traces.setdefault(group["env"], []), group["curve"]
-        colour = _COLOURS[len(own) // 2 % len(_COLOURS)]
-        bands = [(steps, point["interval"] or (point["mean"],) * 2) for steps, point in curve]
-        bands = bands if group["seeds"] > 1 else []
-        edge = [(steps, low) for steps, (low, _) in bands] + [
-            (s, high) for s, (_, high) in bands[::-1]
-        ]
-        shade = {"fill": "toself", "fillcolor": f"{colour}2b", "mode": "none", "hoverinfo": "skip"}
-        name = group["name"][:48] + (f" ({group['seeds']} seeds)" if group["seeds"] > 1 else "")
-        means = [(steps, point["mean"]) for steps, point in curve]
-        own += [
-            _line("", edge, showlegend=False, **shade),
-            _line(name, means, line={"color": colour}),
-        ]
-    return {
-        env: _figure(own, "steps", "best agent's return", showlegend=True, yaxis=_around(own[1::2]))
-        for env, own in traces.items()
-    }
+def colour(style: int) -> str:
+    return _COLOURS[style % COLOUR_COUNT]
 
 
-def _around(lines: Sequence[Figure]) -> dict[str, Any]:
-    """The band of a few seeds is so wide that it would flatten the lines."""
-    values = [value for line in lines for value in line["y"]]
-    margin = (max(values) - min(values)) / 2
-    return {"range": [min(values) - margin, max(values) + margin]} if margin else {}
+def comparison(groups: Items, metric: str, against: str) -> Figure | None:
+    """Each group's mean and its band, with a thin line for each seed if there is room."""
+    traces, values = [], []
+    has_room = sum(len(group["studies"]) for group in groups) <= _MOST_SINGLE_CURVES
+    for index, group in enumerate(groups):
+        line, curve = {"color": colour(group["style"])}, group["curve"]
+        together = {"legendgroup": str(index), "showlegend": False}
+        bands = [(x, point["interval"]) for x, point in curve if point["interval"]]
+        edge = [(x, low) for x, (low, _) in bands] + [(x, high) for x, (_, high) in bands[::-1]]
+        shade = {"fill": "toself", "fillcolor": f"{line['color']}14", "hoverinfo": "skip"}
+        traces.append(_line("", edge, mode="none", **shade, **together))
+        for study in group["studies"] if group["studies"][1:] else ():
+            if has_room or study["state"] != "done":
+                thin = line | {"width": 1, "dash": "solid" if study["state"] == "done" else "dot"}
+                name = f"seed {study['seed']}, {study['state']}"
+                traces.append(_line(name, study["curve"], line=thin, opacity=0.6, **together))
+                traces[-1]["marker"] = {"size": 3}
+        bold = line | {"width": 2.5, "dash": _DASHES[group["style"] // COLOUR_COUNT % len(_DASHES)]}
+        name = group["label"] + " (older environment)" * bool(group["older_environment"])
+        means = [(x, point["mean"]) for x, point in curve]
+        traces.append(_line(name, means, line=bold, legendgroup=str(index)))
+        values += [value for study in group["studies"] for _, value in study["curve"]]
+    # The band of a few seeds is so wide that it would flatten the lines.
+    margin = (max(values, default=0) - min(values, default=0)) / 8
+    y = {"range": [min(values) - margin, max(values) + margin]} if margin else {}
+    legend = {"showlegend": len(groups) <= _MOST_IN_LEGEND, "legend": {"traceorder": "normal"}}
+    title = html.escape(metric, quote=False)
+    return _figure(traces, against, title, yaxis=y, hoverlabel={"namelength": -1}, **legend)
 
 
 def returns(generations: Items, x: str) -> Figure | None:
@@ -100,49 +103,6 @@ def time_spent(spent: Mapping[str, Mapping[str, float]]) -> Figure | None:
     )
 
 
-def family(agents: Items) -> Figure | None:
-    rows: dict[int, list[str]] = {}
-    merged = [agent for agent in agents if agent["name"].endswith(MERGED)]
-    for agent in (agent for agent in agents if agent not in merged):
-        rows.setdefault(agent["generation"], []).append(agent["name"])
-    at: dict[str, tuple[float, float]] = {
-        n: (g, (len(names) - 1) / 2 - i) for g, names in rows.items() for i, n in enumerate(names)
-    }
-    # A merged agent stands between its parents and their children.
-    at |= {agent["name"]: (agent["generation"] + 0.5, 0) for agent in merged}
-    lines: dict[bool, list[Any]] = {False: [], True: []}
-    for agent in agents:
-        for index, parent in enumerate(agent["parents"]):
-            if parent in at:
-                is_mutation = bool(agent["mutations"]) and not index
-                lines[is_mutation] += [at[parent], at[agent["name"]], (None, None)]
-    edge = {"mode": "lines", "hoverinfo": "skip"}
-    scored = [agent["return"] for agent in agents if agent["return"] is not None] or [0]
-    marker = {
-        "size": 13,
-        "color": [min(scored) if a["return"] is None else a["return"] for a in agents],
-        "symbol": [_symbol(agent) for agent in agents],
-        "colorscale": [[0, "#cfe8df"], [1, "#0b5741"]],
-        "colorbar": {"title": {"text": "return"}, "thickness": 10, "outlinewidth": 0},
-        "line": {"width": 1, "color": "#5f8f81"},
-    }
-    dots = {
-        "mode": "markers",
-        "marker": marker,
-        "hoverinfo": "text",
-        "text": list(map(_hover_text, agents)),
-    }
-    traces = [
-        _line("", lines[False], line={"color": _FAINT, "width": 1}, **edge),
-        _line("", lines[True], line={"color": _COLOURS[1], "width": 2}, **edge),
-        _line("", [at[agent["name"]] for agent in agents], **dots),
-    ]
-    hidden = {"yaxis": {"visible": False}, "xaxis": _whole(len(rows)) | {"showgrid": False}}
-    return (
-        _figure(traces, "generation", "", showlegend=False, **hidden) if len(agents) > 1 else None
-    )
-
-
 def models(trained: Items) -> Figure | None:
     done = [model for model in trained if model["loss"] is not None]
     names = [html.escape(model["name"], quote=False) for model in done]
@@ -150,6 +110,11 @@ def models(trained: Items) -> Figure | None:
     points = [(model["seconds"], model["loss"]) for model in done]
     trace = _line("", points, text=names, marker={"size": 10}, cliponaxis=False, **dots)
     return _figure([trace], "seconds", "loss", showlegend=False)
+
+
+def staircase(points: Sequence[tuple[float, float]], title: str) -> Figure | None:
+    """A value against time that changes only at its points."""
+    return _figure([_line("", points, line={"shape": "hv"})], "seconds", title, showlegend=False)
 
 
 def growth(generations: Items) -> Figure | None:
@@ -181,14 +146,3 @@ def samples(taken: Items) -> dict[str, Figure | None]:
 
 def _whole(count: int) -> dict[str, Any]:
     return {"dtick": 1} if count <= 13 else {}
-
-
-def _symbol(agent: Mapping[str, Any]) -> str:
-    if agent["name"].endswith(MERGED):
-        return "square"
-    return "diamond" if agent["mutations"] else "circle"
-
-
-def _hover_text(agent: Mapping[str, Any]) -> str:
-    changes = [f"{name} {number(a)} → {number(b)}" for name, (a, b) in agent["mutations"].items()]
-    return "<br>".join([f"<b>{agent['name']}</b>", f"return {number(agent['return'])}", *changes])

@@ -1,22 +1,24 @@
 """The documents behind the pages. Each is read in one transaction, and has a bounded size."""
 
-import itertools
+import json
+import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from sqlalchemy import ColumnElement, Connection, func, literal_column, select, true
 
 from kinlore.config.keys import flatten
-from kinlore.coordinator.reports import host_status
 from kinlore.coordinator.reports.comparison import compare
+from kinlore.coordinator.reports.curves import Axes
+from kinlore.coordinator.reports.labels import Configuration, shareable
 from kinlore.coordinator.reports.search.fields import Target
-from kinlore.coordinator.reports.search.run import search
+from kinlore.coordinator.reports.search.run import compile_search, search, searching
 from kinlore.coordinator.reports.status import read_status
+from kinlore.coordinator.reports.verdicts import winners
+from kinlore.coordinator.store import host_store
 from kinlore.coordinator.store.schema import (
     accounts,
-    agents,
     attempts,
     discoveries,
     evidence,
@@ -29,19 +31,13 @@ from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.units.causes import CAUSES
 from kinlore.units.protocol import Evidence
+from kinlore.web.dashboard import groups, lineage
+from kinlore.web.dashboard.paging import Document, View, in_order
 from kinlore.web.guards import Refusal
 
-Document = dict[str, Any]
-PAGE_SIZE = 50
-_SEARCH_SECONDS = 5
-_CURVE_POINTS, _AGENTS_SHOWN = 400, 24
-_FAMILY_GENERATIONS, _LATEST_FAILURES = 12, 1000
+_SEARCH_SECONDS, _COUNT_STEPS = 5, 200_000
+_CURVE_POINTS, _AGENTS_SHOWN, _LATEST_FAILURES = 400, 24, 1000
 _WITH_STUDY = attempts.outerjoin(units).outerjoin(studies)
-
-
-def _paged(items: list[Any], page: int) -> Document:
-    """`items` has one more than a page if there is a next."""
-    return {"items": items[:PAGE_SIZE], "page": page, "has_next": len(items) > PAGE_SIZE}
 
 
 @dataclass(frozen=True)
@@ -60,22 +56,45 @@ class Reader:
     def restrict(self, target: Target) -> Target:
         return target
 
-    def listing(
-        self, among: str, query: str, page: int, best_first: str | None = None, **equal: object
-    ) -> Document:
-        found = search(
-            self.workspace, self.connection, among, query, limit=PAGE_SIZE + 1,
-            offset=(page - 1) * PAGE_SIZE, equal=equal, best_first=best_first,
-            seconds=_SEARCH_SECONDS, restrict=self.restrict,
-        )  # fmt: skip
-        return _paged(found, page)
+    def screen(self, study: Study, values: Configuration) -> Configuration:
+        """Return the settings that a group's label may show."""
+        return values
 
-    def comparison(self, query: str, page: int) -> Document:
-        """The studies of one page of a search, grouped over their seeds."""
-        found = self.listing("studies", query, page)
-        groups = compare([self.open(item["id"]) for item in found["items"][::-1]])
-        own = {"studies": {"__all__": {"curve", "versions"}}}
-        return found | {"items": [group.model_dump(mode="json", exclude=own) for group in groups]}
+    def listing(self, among: str, query: str, view: View, **equal: object) -> Document:
+        found = search(
+            self.workspace, self.connection, among, query, limit=view.size, offset=view.offset,
+            equal=equal, sort=view.sort, seconds=_SEARCH_SECONDS, restrict=self.restrict,
+            count_steps=math.inf if view.counts_all else _COUNT_STEPS,
+        )  # fmt: skip
+        return view.listing(found.items, found.total, found.is_exact) | {"hints": found.hints}
+
+    def comparison(self, query: str, view: View, axes: Axes, *, for_file: bool = False) -> Document:
+        """The studies that match, grouped over their seeds. A page holds whole groups."""
+        *_, matching = compile_search(
+            self.workspace, self.connection, "studies", query, self.restrict
+        )
+        with searching(self.connection, _SEARCH_SECONDS):
+            pages = groups.pages_of(self.connection, matching)
+        ids = pages[view.page - 1] if view.page <= len(pages) else []
+        rows = self.connection.execute(select(studies).where(studies.c.id.in_(ids)).order_by("id"))
+
+        def screen(study: Study, values: Configuration) -> Configuration:
+            return self.screen(study, shareable(study, values) if for_file else values)
+
+        found = compare([Study(self.workspace, self.connection, row) for row in rows], axes, screen)
+        styles = groups.styles(self.connection, self.visible_studies)
+        items = [
+            group.plain() | {"style": styles[group.studies[0].id]}
+            for group in sorted(found, key=groups.best_first)
+        ]
+        envs = {group.env for group in found}
+        return {
+            "items": in_order(items, view.sort),
+            "winners": {env: winners([g for g in found if g.env == env]) for env in envs},
+            "page": view.page,
+            "has_next": view.page < len(pages),
+            "sort": view.sort,
+        }
 
     def open(self, study_id: int) -> Study:
         query = select(studies).filter_by(id=study_id).where(self.visible_studies)
@@ -89,45 +108,30 @@ class Reader:
         told = {"id": study.id, "description": study.settings.description}
         return status | told | {"settings": flatten(study.settings.plain())}
 
-    def generations(self, study_id: int, page: int | None) -> Document:
-        """Without a page, give some from all over, for a curve."""
+    def generations(self, study_id: int, view: View | None) -> Document:
+        """Without a view, give some from all over, for a curve."""
         closed, number = self.open(study_id).row.generation, generations.c.number
         columns = (generations.c[n] for n in ("env_steps", "seconds", "best_agent", "scalars"))
         query = select(number, *columns).where(generations.c.study_id == study_id).order_by(number)
-        if page is None:
-            query = query.where((closed - number) % (closed // _CURVE_POINTS + 1) == 0)
-        else:
-            query = query.offset((page - 1) * PAGE_SIZE).limit(PAGE_SIZE + 1)
-        rows = [dict(row) for row in self.connection.execute(query).mappings()]
-        return {"items": rows} if page is None else _paged(rows, page)
+        if view:
+            return view.query(self.connection, query, "number")
+        query = query.where((closed - number) % (closed // _CURVE_POINTS + 1) == 0)
+        return {"items": list(map(dict, self.connection.execute(query).mappings()))}
 
-    def family(self, study_id: int, page: int) -> Document:
-        """The best agents of a dozen generations, from the latest back, with each mutation."""
-        last = self.open(study_id).row.generation - (page - 1) * _FAMILY_GENERATIONS
-        first = last - _FAMILY_GENERATIONS + 1
-        best = func.json_extract(agents.c.scores, "$.return").desc()
-        query = select(agents).filter_by(study_id=study_id).order_by(best, agents.c.place)
-        rows = [
-            row
-            for number in range(max(first, 0), last + 1)
-            for row in self.connection.execute(
-                query.filter_by(generation=number).limit(_AGENTS_SHOWN)
-            )
-        ]
-        ids = {parent for row in rows for parent in row.parents[:_AGENTS_SHOWN]}
-        parents = {
-            p.id: p for p in self.connection.execute(select(agents).where(agents.c.id.in_(ids)))
-        }
-        items = []
-        for row in sorted(rows, key=lambda row: (row.generation, row.place)):
-            own = [parents[parent] for parent in row.parents[:_AGENTS_SHOWN]]
-            item = {name: getattr(row, name) for name in ("name", "generation", "hyperparameters")}
-            item |= {"parents": [p.name for p in own], "return": (row.scores or {}).get("return")}
-            changes = _changes(own[0].hyperparameters, row.hyperparameters) if own else {}
-            items.append(item | {"mutations": changes})
-        return {"items": items, "page": page, "has_next": first > 0}
+    def agent(self, study_id: int, name: str) -> Document:
+        """With who found the discoveries that it, or else the last of its line, imitated."""
+        agent = lineage.describe_agent(self.open(study_id), name)
+        ids = json.dumps([each["attempt"] for each in agent["finders"]])
+        who = self.host_name.label("host"), attempts.c.host_id, self.account_name.label("account")
+        source = attempts.outerjoin(hosts, hosts.c.id == attempts.c.host_id).outerjoin(accounts)
+        query = select(attempts.c.id.label("attempt"), *who).select_from(source)
+        wanted = attempts.c.id.in_(select(func.json_each(ids).table_valued("value").c.value))
+        rows = {r["attempt"]: r for r in self.connection.execute(query.where(wanted)).mappings()}
+        nobody = dict.fromkeys(("host", "host_id", "account"))
+        finders = [{**each, **rows.get(each["attempt"], nobody)} for each in agent["finders"]]
+        return agent | {"finders": finders}
 
-    def finders(self, study_id: int, page: int) -> Document:
+    def finders(self, study_id: int, view: View) -> Document:
         """Who found what: the hosts, and through them scouts, agents or imports."""
         who = self.host_name.label("host"), attempts.c.host_id, discoveries.c.origin
         count = func.count().label("discoveries")
@@ -138,10 +142,10 @@ class Reader:
             .where(discoveries.c.study_id == self.open(study_id).id)
             .group_by(*who)
         )
-        return self._page_of(query.order_by(count.desc()), page)
+        return view.query(self.connection, query, "-discoveries")
 
     def capacity(self) -> Document:
-        online = hosts.c.seen_at > self.workspace.clock() - host_status.ONLINE_SECONDS
+        online = host_store.is_online(self.workspace.clock())
         sums = {
             n: func.total(func.json_extract(hosts.c.profile, f"$.{n}")) for n in ("slots", "memory")
         }
@@ -154,12 +158,12 @@ class Reader:
             "running": self.connection.scalar(running)
         }
 
-    def credit(self, page: int) -> Document:
+    def credit(self, view: View) -> Document:
         credit = func.total(hosts.c.credit).label("credit")
         counts = func.count().label("hosts"), func.sum(hosts.c.done).label("done")
         query = select(self.account_name.label("name"), *counts, credit)
         query = query.select_from(accounts.join(hosts)).group_by(accounts.c.id)
-        return self._page_of(query.order_by(credit.desc(), accounts.c.id), page)
+        return view.query(self.connection, query, "-credit")
 
     def failures(self) -> Document:
         """The latest, counted by cause."""
@@ -178,18 +182,10 @@ class Reader:
         return {"items": items, "counted": len(rows)}
 
     def attempt(self, attempt_id: int) -> Document:
-        if not (found := self.listing("attempts", "", 1, id=attempt_id)["items"]):
+        if not (found := self.listing("attempts", "", View(), id=attempt_id)["items"]):
             raise Refusal(404, f"There is no attempt {attempt_id}.")
         query = select(attempts.c.message, evidence.c.record).outerjoin(evidence)
         message, record = self.connection.execute(query.where(attempts.c.id == attempt_id)).one()
         cause = CAUSES.get(found[0]["cause"])
         told = {"message": message, "advice": cause.advice if cause else None}
         return found[0] | told | {"record": Evidence(**record).plain() if record else None}
-
-    def _page_of(self, query: Any, page: int) -> Document:
-        rows = self.connection.execute(query.offset((page - 1) * PAGE_SIZE)).mappings()
-        return _paged(list(map(dict, itertools.islice(rows, PAGE_SIZE + 1))), page)
-
-
-def _changes(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, list[float]]:
-    return {name: [before[name], value] for name, value in after.items() if before[name] != value}

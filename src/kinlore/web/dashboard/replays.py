@@ -1,66 +1,86 @@
 """Animations, made by `kinlore watch` in a process of its own, since that runs the user's code."""
 
-import html
 import tempfile
-import textwrap
 import threading
-from collections import OrderedDict
+import time
+from collections import OrderedDict, deque
+from dataclasses import dataclass, field
 from pathlib import Path
-
-from fastapi import Response
+from typing import Literal
 
 from kinlore.base.platform import child
 
-_KEPT, _MOST_SECONDS = 16, 90.0
+_KEPT, _MOST_WAITING = 16, 16
+_MOST_SECONDS, _RETRY_SECONDS = 90.0, 20.0
 _PUBLIC_REASON = "The operator can see why with 'kinlore watch'."
 
 
+@dataclass(eq=False)
+class Replay:
+    options: list[str]
+    state: Literal["refused", "waiting", "recording", "ready", "failed"] = "waiting"
+    since: float = field(default_factory=time.monotonic)  # When it came into that state.
+    ahead: int = 0  # In the queue, when it was last asked for.
+    gif: bytes = b""
+    problem: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.since
+
+
 class Replays:
-    """One is made at a time, and the latest are kept."""
+    """They are made one at a time, in the order asked for, and the latest are kept."""
 
     def __init__(self, workspace: Path, *, public: bool) -> None:
         self._workspace, self._public = workspace, public
-        self._kept: OrderedDict[tuple[object, ...], Response] = OrderedDict()
-        self._making = threading.Lock()
+        self._known: OrderedDict[object, Replay] = OrderedDict()
+        self._queue: deque[Replay] = deque()  # Its first is being made.
+        self._lock = threading.Lock()
 
-    def picture(self, study_id: int, study: str, option: str) -> Response:
-        key = study_id, option
-        if (kept := self._kept.get(key)) is not None:
-            return kept
-        if not self._making.acquire(blocking=False):
-            return _notice("Another replay is being made. Load this page again in a moment.")
-        try:
-            made = self._make(study, option)
-            if isinstance(made, str):
-                # The reason may quote the environment's arguments, folders or own errors.
-                return _notice(_PUBLIC_REASON if self._public else made)
-            self._kept[key] = picture = Response(made, media_type="image/gif")
-            if len(self._kept) > _KEPT:
-                self._kept.popitem(last=False)
-            return picture
-        finally:
-            self._making.release()
+    def request(self, study: str, option: str, identity: object) -> Replay:
+        """Asking again for the same gives the same, or a new try if that failed a while ago."""
+        key = option, identity
+        with self._lock:
+            replay = self._known.get(key)
+            if replay is None or (replay.state == "failed" and replay.seconds > _RETRY_SECONDS):
+                if len(self._queue) > _MOST_WAITING:
+                    return Replay([], "refused")
+                replay = self._known[key] = Replay([f"--study={study}", option])
+                self._queue.append(replay)
+                if len(self._queue) == 1:
+                    threading.Thread(target=self._work, daemon=True).start()
+            replay.ahead = self._queue.index(replay) if replay in self._queue else 0
+            self._known.move_to_end(key)
+            for old in [k for k, each in self._known.items() if each not in self._queue][:-_KEPT]:
+                del self._known[old]
+            return replay
 
-    def _make(self, study: str, option: str) -> bytes | str:
+    def _work(self) -> None:
+        while True:
+            replay = self._queue[0]
+            replay.state, replay.since = "recording", time.monotonic()
+            try:
+                replay.gif, problem = self._record(replay.options)
+            except OSError as error:
+                problem = f"{error}."
+            # The reason may quote the environment's arguments, folders or own errors.
+            replay.problem = _PUBLIC_REASON if self._public else problem
+            with self._lock:
+                replay.since, replay.state = time.monotonic(), "ready" if replay.gif else "failed"
+                self._queue.popleft()
+                if not self._queue:
+                    return
+
+    def _record(self, options: list[str]) -> tuple[bytes, str]:
         with tempfile.TemporaryDirectory(prefix="kinlore-") as scratch:
             file, log = Path(scratch, "replay.gif"), Path(scratch, "log.txt")
-            words = ["watch", f"--workspace={self._workspace}", f"--study={study}", option]
+            words = ["watch", f"--workspace={self._workspace}", *options, f"--output={file}"]
             with log.open("wb") as errors:
-                status = child.run("kinlore", [*words, f"--output={file}"], errors, _MOST_SECONDS)
+                status = child.run("kinlore", words, errors, _MOST_SECONDS)
             if file.exists():
-                return file.read_bytes()
+                return file.read_bytes(), ""
             lines = log.read_text(errors="replace").strip().splitlines()
-            return (
-                lines[-1].removeprefix("Error: ") if lines and status > 0 else "It took too long."
-            )
-
-
-def _notice(text: str) -> Response:
-    """The reason as a picture, since the page has asked for one."""
-    lines = textwrap.wrap(f"No replay. {text}", 56)[:8]
-    spans = "".join(f'<tspan x="16" dy="22">{html.escape(line)}</tspan>' for line in lines)
-    picture = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="480" height="{22 * len(lines) + 28}">'
-        f'<text y="8" font-family="sans-serif" font-size="14" fill="#888">{spans}</text></svg>'
-    )
-    return Response(picture, media_type="image/svg+xml", headers={"cache-control": "no-store"})
+            if lines and status > 0:
+                return b"", lines[-1].removeprefix("Error: ")
+            return b"", f"It took over {_MOST_SECONDS:g} seconds. 'kinlore watch' has no limit."

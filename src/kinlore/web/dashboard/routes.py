@@ -13,108 +13,127 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, JSONResponse
 
 from kinlore.base.files import PACKAGE_ROOT
+from kinlore.base.formatting import percent
+from kinlore.coordinator.reports import labels, verdicts
+from kinlore.coordinator.reports.csv_files import comparison_csv
 from kinlore.coordinator.reports.search.fields import TARGETS
 from kinlore.coordinator.reports.search.query import QueryError
 from kinlore.coordinator.store.workspace import Workspace
-from kinlore.web.dashboard import charts
+from kinlore.web.dashboard import charts, family_tree, lineage
+from kinlore.web.dashboard.asked import Asked
+from kinlore.web.dashboard.paging import Document, View, page_of
 from kinlore.web.dashboard.public import PublicReader
-from kinlore.web.dashboard.reader import Document, Reader
+from kinlore.web.dashboard.reader import Reader
 from kinlore.web.dashboard.replays import Replays
 from kinlore.web.guards import RateLimit, Refusal, caller_address
 from kinlore.web.templating import page
 
 _STATIC = PACKAGE_ROOT / "web" / "static"
 _PAGES_PER_SECOND, _BURST, _MOST_WAITING = 20, 200, 64
-_LAST_PAGE = 1_000_000
-
-
-class Asked:
-    """What a request's address says."""
-
-    def __init__(self, request: Request) -> None:
-        self._values = {**request.query_params, **request.path_params}
-        self.query, self.among = self.text("q"), self.text("in") or "studies"
-        self.page = min(self.number("page") or 1, _LAST_PAGE)
-        self.id = self.number("id")
-
-    def text(self, name: str) -> str:
-        return self._values.get(name, "")
-
-    def number(self, name: str) -> int:
-        if not re.fullmatch("[0-9]{0,18}", text := self.text(name)):
-            raise Refusal(400, f"{name} must be a whole number.")
-        return int(text or 0)
+_REPLAY_POLL_SECONDS = 0.2
 
 
 Read = Callable[[Reader, Asked], Document]
 
 
 def _listing(among: str) -> Read:
-    return lambda reader, asked: reader.listing(among, asked.query, asked.page)
+    return lambda reader, asked: reader.listing(among, asked.query, asked.view())
+
+
+def _family(reader: Reader, asked: Asked) -> Document:
+    return lineage.family(reader.open(asked.id), asked.view().page)
 
 
 _DOCUMENTS: dict[str, Read] = {
     **{f"/{among}": _listing(among) for among in TARGETS},
-    "/comparison": lambda reader, asked: reader.comparison(asked.query, asked.page),
+    "/comparison": lambda reader, asked: reader.comparison(asked.query, asked.view(), asked.axes),
     "/studies/{id}": lambda reader, asked: reader.study(asked.id),
-    "/studies/{id}/generations": lambda reader, asked: reader.generations(asked.id, asked.page),
-    "/studies/{id}/family": lambda reader, asked: reader.family(asked.id, asked.page),
-    "/studies/{id}/finders": lambda reader, asked: reader.finders(asked.id, asked.page),
+    "/studies/{id}/generations": lambda reader, asked: reader.generations(asked.id, asked.view()),
+    "/studies/{id}/family": _family,
+    "/studies/{id}/finders": lambda reader, asked: reader.finders(asked.id, asked.view()),
+    "/studies/{id}/agents/{agent}": lambda r, asked: r.agent(asked.id, asked.text("agent")),
     "/capacity": lambda reader, asked: reader.capacity(),
-    "/credit": lambda reader, asked: reader.credit(asked.page),
+    "/credit": lambda reader, asked: reader.credit(asked.view()),
     "/failures": lambda reader, asked: reader.failures(),
     "/attempts/{id}": lambda reader, asked: reader.attempt(asked.id),
 }
 
 
 def _studies(reader: Reader, asked: Asked) -> Document:
-    found = reader.listing("studies", asked.query, asked.page)
-    return {"found": found, "groups": reader.comparison(asked.query, asked.page)["items"]}
+    return {
+        "found": reader.listing("studies", asked.query, asked.view()),
+        "groups": reader.comparison(asked.query, asked.view("groups_"), asked.axes),
+    }
 
 
 def _study(reader: Reader, asked: Asked) -> Document:
-    curve, family = reader.generations(asked.id, None), reader.family(asked.id, asked.page)
-    return {"study": reader.study(asked.id), "generations": curve["items"], "family": family}
+    study, family = reader.study(asked.id), _family(reader, asked)
+    mutants = [agent for agent in family["items"][::-1] if agent["mutations"]]
+    return {
+        "study": study,
+        "generations": reader.generations(asked.id, None)["items"],
+        "family": family,
+        "tree": family_tree.lay_out(family),
+        "mutations": page_of(mutants, asked.view("mutations_", size=12)),
+        "models": page_of(study.get("models", []), asked.view("models_")),
+    }
+
+
+def _agent(reader: Reader, asked: Asked) -> Document:
+    agent = reader.agent(asked.id, asked.text("agent"))
+    own = {"study_id": asked.id, "finder": agent["name"]}
+    return {
+        "study": reader.study(asked.id),
+        "agent": agent,
+        "parents": page_of(agent["parents"], asked.view("parents_", size=8)),
+        "line": page_of(agent["line"], asked.view("line_")),
+        "finders": page_of(agent["finders"], asked.view("finders_", "-discoveries", size=12)),
+        "found": reader.listing("discoveries", "", asked.view(sort="-return", size=12), **own),
+    }
 
 
 def _corpus(reader: Reader, asked: Asked) -> Document:
-    found = reader.listing("discoveries", "", asked.page, "return", study_id=asked.id)
-    told = {"study": reader.study(asked.id), "finders": reader.finders(asked.id, 1)}
-    return told | {"found": found, "generations": reader.generations(asked.id, None)["items"]}
-
-
-def _replay(reader: Reader, asked: Asked) -> Document:
-    agent, discovery = asked.text("agent"), asked.number("discovery")
-    among, which = ("agents", {"name": agent}) if agent else ("discoveries", {"id": discovery})
-    if not (found := reader.listing(among, "", 1, study_id=asked.id, **which)["items"]):
-        raise Refusal(404, "This study has no such agent or discovery, or no longer.")
-    return {"study": reader.study(asked.id), "subject": found[0], "is_agent": bool(agent)}
+    return {
+        "study": reader.study(asked.id),
+        "found": reader.listing("discoveries", "", asked.view(sort="-return"), study_id=asked.id),
+        "finders": reader.finders(asked.id, asked.view("finders_", size=8)),
+        "generations": reader.generations(asked.id, None)["items"],
+    }
 
 
 def _hosts(reader: Reader, asked: Asked) -> Document:
-    found = reader.listing("hosts", asked.query, asked.page)
-    return {"found": found, "capacity": reader.capacity(), "credit": reader.credit(1)}
+    found = reader.listing("hosts", asked.query, asked.view())
+    credit = reader.credit(asked.view("credit_"))
+    return {"found": found, "capacity": reader.capacity(), "credit": credit}
 
 
 def _failures(reader: Reader, asked: Asked) -> Document:
     cause = {"cause": asked.text("cause")} if asked.text("cause") else {}
-    found = reader.listing("attempts", "", asked.page, state="failed", **cause)
-    return {"found": found, "failures": reader.failures()} | cause
+    found = reader.listing("attempts", "", asked.view(), state="failed", **cause)
+    failures = reader.failures()
+    causes = page_of(failures["items"], asked.view("causes_"))
+    return {"found": found, "causes": causes, "counted": failures["counted"]} | cause
+
+
+def _search(reader: Reader, asked: Asked) -> Document:
+    return {"found": reader.listing(asked.among, asked.query, asked.view())}
 
 
 _PAGES: dict[str, tuple[str, Read]] = {
     "/studies": ("studies", _studies),
     "/studies/{id}": ("study", _study),
     "/studies/{id}/corpus": ("corpus", _corpus),
-    "/studies/{id}/replay": ("replay", _replay),
+    "/studies/{id}/agents/{agent}": ("agent", _agent),
     "/hosts": ("hosts", _hosts),
     "/failures": ("failures", _failures),
     "/attempts/{id}": ("attempt", lambda reader, asked: {"attempt": reader.attempt(asked.id)}),
-    "/search": (
-        "search",
-        lambda r, asked: {"found": r.listing(asked.among, asked.query, asked.page)},
-    ),
+    "/search": ("search", _search),
 }
+_TOOLS = {"charts": charts, "percent": percent, "verdicts": verdicts, "labels": labels}
+
+
+class _BadQuery(Refusal):
+    pass
 
 
 class Dashboard:
@@ -130,8 +149,10 @@ class Dashboard:
     def add_routes(self, app: FastAPI) -> None:
         for path, read in _DOCUMENTS.items():
             app.add_route(f"/api{path}", self._endpoint(self._json, read))
-        for path, (template, read) in _PAGES.items():
+        replay: dict[str, tuple[str, Read]] = {"/studies/{id}/replay": ("replay", self._replay)}
+        for path, (template, read) in (_PAGES | replay).items():
             app.add_route(path, self._endpoint(self._page, template, read))
+        app.add_route("/comparison.csv", self._endpoint(self._csv))
         app.add_route("/studies/{id}/replay.gif", self._picture)
         app.add_route("/static/{name}", _static)
 
@@ -163,38 +184,62 @@ class Dashboard:
 
     def _read(self, read: Read, asked: Asked) -> Document:
         with self._workspace.database.reading() as connection:
-            return read(self._reader(self._workspace, connection), asked)
+            try:
+                return read(self._reader(self._workspace, connection), asked)
+            except QueryError as error:
+                raise _BadQuery(400, str(error)) from None
 
     def _json(self, request: Request, read: Read) -> Response:
-        try:
-            return JSONResponse(self._read(read, Asked(request)))
-        except QueryError as error:
-            raise Refusal(400, str(error)) from None
+        return JSONResponse(self._read(read, Asked(request)))
+
+    def _csv(self, request: Request) -> Response:
+        def read(reader: Reader, asked: Asked) -> Document:
+            return reader.comparison(asked.query, asked.view("groups_"), asked.axes, for_file=True)
+
+        table = comparison_csv(self._read(read, Asked(request))["items"])
+        saved_as = {"content-disposition": 'attachment; filename="comparison.csv"'}
+        return Response(table, headers=saved_as, media_type="text/csv")
 
     def _page(self, request: Request, template: str, read: Read) -> Response:
         # Links are relative, so that the pages work under a proxy's path too.
         root = "../" * (request.scope["path"].count("/") - 1) or "./"
-        frame = {"root": root, "section": template, "has_home": self._has_home, "charts": charts}
-        frame["public"] = self._public
+        frame = {"root": root, "section": template, "has_home": self._has_home, **_TOOLS}
+        frame |= {"public": self._public, "asked": (asked := Asked(request))}
         try:
-            frame["asked"] = asked = Asked(request)
             return page(f"dashboard/{template}.html", **frame, **self._read(read, asked))
-        except QueryError as error:
+        except _BadQuery as error:
             return page("dashboard/search.html", **frame, problem=str(error))
         except Refusal as error:
             return page("dashboard/base.html", error.status, **frame, problem=str(error))
 
+    def _replay(self, reader: Reader, asked: Asked) -> Document:
+        """Asking for the page, or for its picture, puts the replay in the queue."""
+        study, replay = reader.study(asked.id), None
+        if name := asked.text("agent"):
+            subject = reader.agent(asked.id, name)
+            if subject["has_weights"]:
+                replay = self._replays.request(study["name"], f"--agent={name}", asked.id)
+        else:
+            which = {"study_id": asked.id, "id": asked.number("discovery")}
+            if not (found := reader.listing("discoveries", "", View(), **which)["items"]):
+                raise Refusal(404, "This study has no such discovery, or no longer.")
+            subject = found[0]
+            identity = tuple(subject.values())  # A trimmed discovery's number is given again.
+            replay = self._replays.request(study["name"], f"--discovery={subject['id']}", identity)
+        return {"study": study, "subject": subject, "is_agent": bool(name), "replay": replay}
+
     async def _picture(self, request: Request) -> Response:
         self._admit(request)
-        asked = Asked(request)
-
-        def make() -> Response:
-            shown = self._read(_replay, asked)
-            kind, key = ("agent", "name") if shown["is_agent"] else ("discovery", "id")
-            option = f"--{kind}={shown['subject'][key]}"
-            return self._replays.picture(asked.id, shown["study"]["name"], option)
-
-        return await run_in_threadpool(make)
+        replay = (await run_in_threadpool(self._read, self._replay, Asked(request)))["replay"]
+        if replay is None:
+            raise Refusal(404, "This agent's weights are not kept.")
+        if replay.state == "refused":
+            raise Refusal(503, "Too many replays are waiting just now.")
+        while replay.state in ("waiting", "recording"):
+            await asyncio.sleep(_REPLAY_POLL_SECONDS)
+        if replay.state == "failed":
+            raise Refusal(409, replay.problem)
+        return Response(replay.gif, media_type="image/gif")
 
 
 async def _static(request: Request) -> Response:
@@ -204,4 +249,6 @@ async def _static(request: Request) -> Response:
     files["plotly.min.js"] = Path(plotly.origin).parent / "package_data" / "plotly.min.js"
     if (file := files.get(request.path_params["name"])) is None:
         raise Refusal(404, "There is no such file.")
-    return FileResponse(file, headers={"cache-control": "max-age=3600"})
+    # Ours are small, and must match the pages after an upgrade.
+    kept = "no-cache" if file.parent == _STATIC else "max-age=3600"
+    return FileResponse(file, headers={"cache-control": kept})

@@ -1,60 +1,111 @@
-// Draws the charts, and keeps the page's parts up to date by fetching it again.
+// Draws the charts, and keeps the page up to date by fetching it again and patching what changed.
 "use strict";
 
-const REFRESH_MS = 3000;
-const sources = new Map();
+const plotlySource = new URL("plotly.min.js", document.currentScript.src);
+let plotlyLoaded, timer, latest;
 
-function draw(element, text) {
-  const { data, layout } = JSON.parse(text);
+async function draw(chart) {
+  await (plotlyLoaded ??= new Promise((onload) => {
+    document.head.append(Object.assign(document.createElement("script"), { src: plotlySource, onload }));
+  }));
+  const { data, layout } = JSON.parse(chart.dataset.figure);
+  // On a phone the legend has a row for each name, and would otherwise scroll by itself.
+  const rows = chart.clientWidth < 420 ? data.filter((trace) => trace.name && trace.showlegend !== false).length : 0;
+  chart.style.height = rows > 2 ? `${240 + 24 * rows}px` : "";
   const axis = { gridcolor: "#8882", zeroline: false, automargin: true };
   const look = {
-    font: { color: getComputedStyle(element).color, family: "system-ui, sans-serif", size: 12 },
+    font: { color: getComputedStyle(chart).color, family: "system-ui, sans-serif", size: 12 },
     paper_bgcolor: "#0000",
     plot_bgcolor: "#0000",
     margin: { l: 8, r: 8, t: 8, b: 8 },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", ...layout.legend },
     xaxis: { ...axis, ...layout.xaxis },
     yaxis: { ...axis, ...layout.yaxis },
-    uirevision: "kept",
+    // A finger that drags means to scroll the page.
+    dragmode: matchMedia("(any-pointer: coarse)").matches ? false : "zoom",
+    uirevision: layout.xaxis.title.text + layout.yaxis.title.text,
   };
-  Plotly.react(element, data, { ...layout, ...look }, { displayModeBar: false, responsive: true });
+  if (chart.isConnected) Plotly.react(chart, data, { ...layout, ...look }, { displayModeBar: false, responsive: true });
 }
 
-function partsOf(page) {
-  return [...page.querySelectorAll("[data-part]")];
-}
-
-function adopt(part) {
-  sources.set(part.dataset.part, part.outerHTML);
-  if (part.dataset.figure) draw(part, part.dataset.figure);
-}
-
-function update(fresh) {
-  const [shown, parts] = [partsOf(document), partsOf(fresh)];
-  const names = (list) => list.map((part) => part.dataset.part).join("\n");
-  if (names(shown) !== names(parts)) {
-    shown.filter((part) => part.dataset.figure).forEach((part) => Plotly.purge(part));
-    document.querySelector("main").replaceWith(fresh.querySelector("main"));
-    partsOf(document).forEach(adopt);
-    return;
+// Elements stay where they can, and with them their scrolling, focus and selection.
+function patch(shown, fresh) {
+  if (shown.nodeType !== Node.ELEMENT_NODE) {
+    if (shown.data !== fresh.data) shown.data = fresh.data;
+  } else if (fresh.dataset.figure) {
+    if (shown.dataset.figure === fresh.dataset.figure) return;
+    shown.dataset.figure = fresh.dataset.figure;
+    draw(shown);
+  } else {
+    for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
+      const value = fresh.getAttribute(name);
+      if (name === "open" || value === shown.getAttribute(name)) continue;
+      value === null ? shown.removeAttribute(name) : shown.setAttribute(name, value);
+      if (name === "selected") shown.selected = value !== null;
+    }
+    patchChildren(shown, fresh);
   }
-  parts.forEach((part, index) => {
-    if (sources.get(part.dataset.part) === part.outerHTML) return;
-    sources.set(part.dataset.part, part.outerHTML);
-    if (part.dataset.figure) draw(shown[index], part.dataset.figure);
-    else shown[index].replaceWith(part);
-  });
 }
 
-async function follow() {
-  const began = performance.now();
-  if (!document.hidden) {
-    const answer = await fetch(location.href).catch(() => null);
-    document.body.classList.toggle("stale", !answer?.ok);
-    if (answer?.ok) update(new DOMParser().parseFromString(await answer.text(), "text/html"));
+function patchChildren(shown, fresh) {
+  const left = [...shown.childNodes];
+  const alike = (a, b) => a?.nodeName === b.nodeName && a.id === b.id;
+  for (const child of [...fresh.childNodes]) {
+    const index = child.id ? left.findIndex((node) => alike(node, child)) : alike(left[0], child) ? 0 : -1;
+    if (index < 0) {
+      shown.insertBefore(child, left[0] ?? null);
+      chartsIn(child).forEach(draw);
+    } else {
+      left.splice(0, index).forEach(discard);
+      patch(left.shift(), child);
+    }
   }
-  setTimeout(follow, REFRESH_MS + 5 * (performance.now() - began));
+  left.forEach(discard);
 }
 
-partsOf(document).forEach(adopt);
-if (sources.size) setTimeout(follow, REFRESH_MS);
+function chartsIn(node) {
+  return node.dataset?.figure ? [node] : [...(node.querySelectorAll?.("[data-figure]") ?? [])];
+}
+
+function discard(node) {
+  chartsIn(node).forEach((chart) => window.Plotly?.purge(chart));
+  node.remove();
+}
+
+async function refresh() {
+  const began = (latest = performance.now());
+  const [status, text] = await fetch(location.href)
+    .then(async (answer) => [answer.status, await answer.text()])
+    .catch(() => [0, ""]);
+  if (began !== latest) return;
+  // A page that says that its study is gone is an answer like any other.
+  const main = new DOMParser().parseFromString(text, "text/html").querySelector("main#page");
+  document.body.dataset.trouble = main ? "" : [429, 503].includes(status) ? "busy" : "silent";
+  if (main) patch(document.querySelector("main"), main);
+  refreshLater(5 * (performance.now() - began));
+}
+
+function refreshLater(more = 0) {
+  const pause = Number(document.querySelector("main").dataset.refresh);
+  clearTimeout(timer);
+  if (pause) timer = setTimeout(() => (document.hidden ? refreshLater() : refresh()), pause + more);
+}
+
+function show(address) {
+  history.pushState(null, "", address);
+  refresh();
+}
+
+// Sorting, paging and choosing a metric keep the reader's place.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("main a[href^='?']");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  show(link.href);
+  if (link.closest(".pager")) link.closest("section").scrollIntoView({ block: "start" });
+});
+document.addEventListener("change", ({ target }) => target.closest("main") && show(target.value));
+addEventListener("popstate", refresh);
+matchMedia("(prefers-color-scheme: dark)").onchange = () => chartsIn(document).forEach(draw);
+chartsIn(document).forEach(draw);
+refreshLater();

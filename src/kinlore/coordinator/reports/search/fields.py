@@ -6,9 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, FromClause, Table, case, func, literal, select, true
 
+from kinlore.base.errors import suggestion
 from kinlore.config.keys import KEYS, flatten
 from kinlore.config.settings import Hyperparameters, Settings
-from kinlore.coordinator.reports.host_status import ONLINE_SECONDS
+from kinlore.coordinator.store import host_store
 from kinlore.coordinator.store.accounts import BANNED
 from kinlore.coordinator.store.schema import (
     accounts,
@@ -50,6 +51,16 @@ class Target:
             return Field("any", _inside(studies.c.settings, f'{section}."{key}"'))
         return self.shown.get(name) or self.hidden.get(name)
 
+    def meant_by(self, name: str) -> list[str]:
+        """Return that field, or else the settings that end in it, as `learner.lr` in `lr`."""
+        return [name] if self.find(name) else [n for n in self.hidden if n.endswith(f".{name}")]
+
+    def advice_for(self, name: str) -> str:
+        if several := self.meant_by(name):
+            return f" Write {' or '.join(several)}."
+        advice = suggestion(name, [*self.shown, *self.hidden])
+        return advice or f" Fields: {', '.join(self.shown)}."
+
 
 def target_named(name: str, now: float, abandoned: Collection[int]) -> Target:
     """`abandoned` are the studies that say they run, but whose process has gone."""
@@ -88,6 +99,8 @@ def _studies(abandoned: Collection[int]) -> Target:
     shown |= _of_kind("number", studies, "generation", steps_taken=studies.c.env_steps)
     shown |= {"generations": settings["population.generations"], "budget": settings["env_steps"]}
     shown["return"] = Field("number", _inside(agents.c.scores, "return"))
+    shown["success"] = Field("number", _inside(agents.c.scores, "success"))
+    shown |= _of_kind("flag", studies, "outdated")
     return Target(
         studies,
         studies.outerjoin(agents, agents.c.id == studies.c.best_agent_id),
@@ -147,7 +160,7 @@ def _hosts(now: float) -> Target:
     state = case(
         (hosts.c.banned | (accounts.c.barred_until == BANNED), "banned"),
         (accounts.c.barred_until > now, "quarantined"),
-        (hosts.c.seen_at <= now - ONLINE_SECONDS, "away"),
+        (~host_store.is_online(now), "away"),
         (hosts.c.rests_until > now, "resting"),
         else_=literal("online"),
     )

@@ -9,14 +9,15 @@ from luqum.exceptions import ParseError
 from luqum.thread import parse
 from sqlalchemy import ColumnElement, and_, case, func, not_, or_, true
 
-from kinlore.base.errors import InputError, brief, printable, suggestion
-from kinlore.coordinator.reports.search import syntax, terms, words
+from kinlore.base.errors import InputError, brief, printable
+from kinlore.coordinator.reports.search import hints, syntax, terms, words
 from kinlore.coordinator.reports.search.fields import Field, Target
 from kinlore.coordinator.reports.search.terms import Bound, Condition
 
 MOST_CHARACTERS, MOST_DEPTH, MOST_TERMS = 2000, 12, 64
 _MOST_EDITS, _SHORT_WORD = 2, 5
 _SHOWN_AROUND = 35
+_OUT_OF_PLACE = {'"': "This quote is not closed", "'": "A phrase needs double quotes"}
 
 
 class QueryError(InputError):
@@ -28,7 +29,8 @@ class Query:
         if len(text) > MOST_CHARACTERS:
             raise QueryError(f"A query may have {MOST_CHARACTERS:,} characters, not {len(text):,}.")
         self._text, self._target, self._terms = text, target, 0
-        self._spelled, self._places = syntax.for_luqum(text)
+        self._spelled, self._places = syntax.for_luqum(text, target.meant_by)
+        self.hints: list[str] = []  # Where it is valid, but unlikely to mean what was intended.
         self._scores: list[ColumnElement[Any]] = []
         self._has_choices = False
         self.condition = self._compile(self._parse(), None, 1.0, 1) if text.strip() else true()
@@ -54,9 +56,9 @@ class Query:
                 self._refuse(
                     len(self._spelled), "The query ends too soon: a term or bracket is missing"
                 )
-            is_quote = self._spelled[int(found[1]) :].startswith('"')
+            place = int(found[1])
             self._refuse(
-                int(found[1]), "This quote is not closed" if is_quote else "This cannot stand here"
+                place, _OUT_OF_PLACE.get(self._spelled[place:][:1], "This cannot stand here")
             )
 
     def _refuse(self, place: int, problem: str, advice: str = "") -> NoReturn:
@@ -90,26 +92,27 @@ class Query:
     def _in_field(
         self, node: tree.SearchField, outer: Field | None, boost: float, depth: int
     ) -> Condition:
-        name, target = words.unescaped(node.name), self._target
         if outer is not None:
             self._refuse(
                 node.pos, "A field cannot be inside another", " Put a value with a colon in quotes."
             )
         if str(node).strip() == "*:*":
             return true()
-        if (field := target.find(name)) is None:
-            advice = suggestion(name, [*target.shown, *target.hidden])
-            known = f" Fields: {', '.join(target.shown)}."
-            self._refuse(node.pos, f"There is no field {brief(name)}", advice or known)
+        field = self._field(words.unescaped(node.name), node.pos)
         return self._compile(node.expr, field, boost, depth)
+
+    def _field(self, name: str, place: int) -> Field:
+        meant = self._target.meant_by(name)
+        if len(meant) != 1 or not (field := self._target.find(meant[0])):
+            self._refuse(place, f"There is no field {brief(name)}", self._target.advice_for(name))
+        return field
 
     def _combine(
         self, node: tree.BaseOperation, field: Field | None, boost: float, depth: int
     ) -> Condition:
-        parts = [
-            (occur, self._compile(child, field, boost, depth))
-            for occur, child in syntax.clauses(node)
-        ]
+        clauses = syntax.clauses(node)
+        self.hints += hints.of_operation(node, clauses)
+        parts = [(occur, self._compile(child, field, boost, depth)) for occur, child in clauses]
         # As in Lucene: beside a required term, the plain ones only order the results.
         marked = [condition for occur, condition in parts if occur != "should"]
         plain = [condition for occur, condition in parts if occur == "should"]
@@ -123,13 +126,32 @@ class Query:
             self._refuse(node.pos or 0, f"A query may have {MOST_TERMS} terms")
         fields = [field] if field else filter(None, map(self._target.find, self._target.bare))
         try:
+            tests = [_test(node, each) for each in fields]
+            if isinstance(node, tree.Word):
+                self.hints += hints.of_word(node.value)
+                tests += [] if field else self._comparison(node)
+            elif field and isinstance(node, tree.Range):
+                self.hints += hints.of_range(field, *_ends(node))
             # A missing value matches nothing, so that excluding a term keeps the row.
-            condition = func.coalesce(or_(*(_test(node, each) for each in fields)), 0) == 1
+            condition = func.coalesce(or_(*tests), 0) == 1
         except ValueError as error:
             self._refuse(node.pos or 0, str(error))
         if boost:
             self._scores.append(case((condition, min(boost, 1e30)), else_=0))
         return condition
+
+    def _comparison(self, node: tree.Word) -> list[Condition]:
+        """To Lucene `seed>3` is a word. It still finds that text, and the comparison as well."""
+        parts = syntax.COMPARISON.fullmatch(node.value)
+        if not (parts and self._target.meant_by(parts["name"])):
+            self.hints += hints.of_comparison(node.value, self._target)
+            return []
+        field, operator = self._field(parts["name"], node.pos), parts["operator"]
+        if operator[0] in "<>":
+            ends = Bound(words.unescaped(parts["value"]), operator[-1] == "="), Bound(None, True)
+            return [terms.between(field, *(ends if operator[0] == ">" else ends[::-1]))]
+        same = terms.term(field, parts["value"], wildcards=True)
+        return [func.coalesce(same, 0) == 0 if operator == "!=" else same]
 
 
 def _test(node: tree.Item, field: Field) -> Condition:
@@ -145,13 +167,16 @@ def _test(node: tree.Item, field: Field) -> Condition:
                 raise ValueError(f"A fuzzy term allows at most {_MOST_EDITS} changes")
             return terms.near(field, node.term.value, edits)
         case tree.Range():
-            low, high = _bound(node.low, node.include_low), _bound(node.high, node.include_high)
-            return terms.between(field, low, high)
+            return terms.between(field, *_ends(node))
         case tree.From():
             return terms.between(field, _bound(node.a, node.include), Bound(None, True))
         case tree.To():
             return terms.between(field, Bound(None, True), _bound(node.a, node.include))
     raise ValueError("Regular expressions and proximity are not supported. Use quotes or wildcards")
+
+
+def _ends(node: tree.Range) -> tuple[Bound, Bound]:
+    return _bound(node.low, node.include_low), _bound(node.high, node.include_high)
 
 
 def _bound(node: tree.Item, included: bool) -> Bound:

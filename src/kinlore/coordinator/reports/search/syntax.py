@@ -1,7 +1,7 @@
 """Where luqum reads a query otherwise than Lucene's classic parser does, and how Lucene does."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from luqum import tree
@@ -9,11 +9,16 @@ from luqum import tree
 Occur = Literal["must", "should", "must_not"]
 
 _SYMBOLS = {"&&": " AND ", "||": " OR ", "!": "NOT "}
+_OPERATOR = "==?|!=|[<>]=?"
+COMPARISON = re.compile(rf"(?P<name>[A-Za-z][\w.]*)(?P<operator>{_OPERATOR})(?P<value>[^=<>].*)")
 _TOKEN = re.compile(
-    r"""(?P<literal>"(?:[^\\"]|\\.)*"|\\.)
+    rf"""(?P<literal>"(?:[^\\"]|\\.)*"|\\.)
+    | (?<![^\s(!]) [-+]? (?P<compared> (?P<name>[A-Za-z][\w.]*+) \s* (?P<operator>{_OPERATOR}) \s*
+        (?P<value> "[^"\\]+" | [^\s"()\[\]{{}}^~\\=<>]++ (?![=<>]) ) )
     | (?<![^\s(]) (?P<stray>[-+!]) (?=\s)
     | (?P<symbol> (?<![^\s)]) (?:&&|\|\|) (?![^\s(]) | (?<![^\s(])! )
-    | (?P<before> (?:[<>]=?|[\[{]|\sTO)\s* | : ) (?P<sign>[-+]) (?=\.?[0-9])""",
+    | (?<=\s) (?P<to>[tT]o) (?= \s+ [^\s\[\]{{}}]+ \s* [\]}}] )
+    | (?P<before> (?:[<>]=?|[\[{{]|\sTO)\s* | : ) (?P<sign>[-+]) (?=\.?[0-9])""",
     re.VERBOSE | re.DOTALL,
 )
 
@@ -23,18 +28,32 @@ class Clause(NamedTuple):
     node: tree.Item
 
 
-def for_luqum(text: str) -> tuple[str, list[int]]:
-    """Spell out operators and escape numbers' signs. Return also where each character came from."""
-    spelled, places, done = "", list[int](), 0
-    for token in _TOKEN.finditer(text):
-        if token["literal"]:
+def for_luqum(text: str, is_field: Callable[[str], object]) -> tuple[str, list[int]]:
+    """Spell out operators, escape numbers' signs, and make `field > value` one word.
+
+    Return also where each character came from.
+    """
+    spelled, places, done, position = "", list[int](), 0, 0
+    while token := _TOKEN.search(text, position):
+        is_text = token["compared"] and not is_field(token["name"])
+        position = token.end("name") if is_text else token.end()
+        if token["literal"] or is_text:
             continue
         start, end = token.span(token.lastgroup or 0)
-        new = _SYMBOLS.get(token["symbol"]) or (f"\\{token['sign']}" if token["sign"] else "")
+        new = _respelled(token)
         spelled += text[done:start] + new
         places += [*range(done, start), *[start] * len(new)]
         done = end
     return spelled + text[done:], [*places, *range(done, len(text) + 1)]
+
+
+def _respelled(token: re.Match[str]) -> str:
+    if value := token["value"]:
+        escaped = re.sub(r"\W" if value[0] == '"' else ":", r"\\\g<0>", value.strip('"'))
+        return token["name"] + token["operator"] + escaped
+    if token["sign"]:
+        return f"\\{token['sign']}"
+    return "TO" if token["to"] else _SYMBOLS.get(token["symbol"], "")
 
 
 def clauses(operation: tree.BaseOperation) -> list[Clause]:

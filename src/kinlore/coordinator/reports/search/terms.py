@@ -48,7 +48,6 @@ def near(field: Field, written: str, edits: int) -> Condition:
 
 
 def between(field: Field, low: Bound, high: Bound) -> Condition:
-    texts = [bound.text for bound in (low, high) if bound.text is not None]
     if field.kind == "time":
         # A day or a millisecond is a span. Including it takes in all of it, and excluding it none.
         first = -math.inf if low.text is None else _span(low.text)[not low.included]
@@ -56,10 +55,25 @@ def between(field: Field, low: Bound, high: Bound) -> Condition:
         return (field.value >= first) & (field.value < last)
     if field.kind == "flag":
         raise ValueError("A field that is true or false has no range")
-    if field.kind == "number" or (field.kind == "any" and all(map(_is_number, texts))):
+    if _has_numbers(field, low, high):
         is_number = func.typeof(field.value).in_(["integer", "real"])
         return is_number & _within(field.value, low, high, _number)
     return _of_text(field, lambda text: _within(func.folded(text), low, high, str.casefold))
+
+
+def is_reversed(field: Field, low: Bound, high: Bound) -> bool:
+    if low.text is None or high.text is None:
+        return False
+    if field.kind == "time":
+        return _span(low.text)[0] > _span(high.text)[0]
+    if _has_numbers(field, low, high):
+        return _number(low.text) > _number(high.text)
+    return low.text.casefold() > high.text.casefold()
+
+
+def _has_numbers(field: Field, *bounds: Bound) -> bool:
+    texts = [bound.text for bound in bounds if bound.text is not None]
+    return field.kind == "number" or (field.kind == "any" and all(map(_is_number, texts)))
 
 
 def _within(
