@@ -6,11 +6,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from learning import assert_alike, trainer_for
+from learning import assert_alike, learn, trainer_for
 from support import CORRIDOR, recipe_for
 
 from kinlore import WorkError
 from kinlore.base.native import loader
+from kinlore.envs.backends import cartpole
+from kinlore.envs.backends.twin import TwinBatch
 from kinlore.learn import backend
 from kinlore.learn.kernels import native, network
 
@@ -107,3 +109,14 @@ def test_a_whole_study_loads_no_pytorch_numba_or_scipy():
     )
     printed = subprocess.check_output([sys.executable, "-c", script, *sys.path], text=True)
     assert printed.splitlines()[-1] == "{'llvmlite'}"
+
+
+def test_cartpole_teaches_the_same_with_its_kernel_as_without(monkeypatch):
+    def learned(kind):
+        trainer = trainer_for("CartPole-v1", {"max_episode_steps": 20}, compute=backend.Fused())
+        assert type(trainer.env) is kind
+        return learn(trainer, 0, 330)
+
+    expected = learned(cartpole.CompiledCartPole)
+    monkeypatch.setattr(cartpole, "_kernel_for", lambda twin: None)
+    assert learned(TwinBatch) == expected

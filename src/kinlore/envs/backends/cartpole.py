@@ -1,11 +1,16 @@
 """The twin of Gymnasium's CartPole: a frictionless cart and pole, by Euler's method."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleEnv
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
+from kinlore.base.errors import WorkError
+from kinlore.base.native.records import Bytes, Doubles, Floats, Longs, Packed
 from kinlore.base.tensors import Array
 from kinlore.config.environment import EnvFacts
 from kinlore.envs.backends.base import Backend
@@ -13,8 +18,35 @@ from kinlore.envs.backends.namespace import NUMPY, AnyArray, Namespace
 from kinlore.envs.backends.twin import State, Twin, TwinBatch, twin_for
 from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome
 
-_CHECKED_EPISODES = 5
-_FEW_ROWS = 20  # Python's floats are quicker for so few than NumPy's calls are.
+_CHECKED_EPISODES, _CHECKED_ANGLES = 5, 1000
+
+
+class Physics(NamedTuple):
+    """Under Gymnasium's names."""
+
+    gravity: float
+    masspole: float
+    total_mass: float
+    length: float
+    polemass_length: float
+    tau: float
+    x_threshold: float
+    theta_threshold_radians: float
+
+
+def advance(
+    real: Physics, place: Any, speed: Any, angle: Any, spin: Any, push: Any, cos: Any, sin: Any
+) -> tuple[Any, Any, Any, Any, Any]:
+    """Take floats, or arrays of them. Return the next state, and whether the pole fell."""
+    mass, tau = real.total_mass, real.tau
+    # An unstable pole magnifies the last bit, so the order of operations is Gymnasium's.
+    thrust = (push + real.polemass_length * (spin * spin) * sin) / mass
+    inertia = real.length * (4 / 3 - real.masspole * (cos * cos) / mass)
+    spin_rate = (real.gravity * sin - cos * thrust) / inertia
+    speed_rate = thrust - real.polemass_length * spin_rate * cos / mass
+    place, angle = place + tau * speed, angle + tau * spin
+    fell = (abs(place) > real.x_threshold) | (abs(angle) > real.theta_threshold_radians)
+    return place, speed + tau * speed_rate, angle, spin + tau * spin_rate, fell
 
 
 class CartPoleTwin(Twin):
@@ -23,42 +55,81 @@ class CartPoleTwin(Twin):
     def __init__(self, env: Any, xp: Namespace = NUMPY) -> None:
         super().__init__(env, xp)
         self._pushes = xp.upload(np.array([-1.0, 1.0]) * self.real.force_mag)
-        self._time_limit: int = env.spec.max_episode_steps
+        self.physics = Physics(*(getattr(self.real, name) for name in Physics._fields))
+        self.time_limit: int = env.spec.max_episode_steps
 
     def read_state(self) -> list[Array]:
         return [np.array(self.real.state, np.float64)]
 
     def step(self, state: State, rows: AnyArray, actions: AnyArray, lengths: AnyArray) -> Outcome:
         xp = self._xp
-        before = xp.take(state[0], rows)
-        angle = before[:, 2]
-        known = xp.take(self._pushes, actions), xp.cos(angle), xp.sin(angle)
-        if xp is NUMPY and len(rows) <= _FEW_ROWS:
-            columns = [*before.T.tolist(), *(each.tolist() for each in known)]
-            *after, flags = zip(*map(self._advance, *columns), strict=True)
-            fell = np.array(flags)
-        else:
-            *after, fell = self._advance(*[*before.T, *known])
+        place, speed, angle, spin = xp.take(state[0], rows).T
+        push, cos, sin = xp.take(self._pushes, actions), xp.cos(angle), xp.sin(angle)
+        *after, fell = advance(self.physics, place, speed, angle, spin, push, cos, sin)
         state[0][rows] = xp.stack(after).T
-        return Outcome(xp.cast(lengths > 0, "float64"), fell, lengths >= self._time_limit)
-
-    def _advance(
-        self, place: Any, speed: Any, angle: Any, spin: Any, push: Any, cos: Any, sin: Any
-    ) -> tuple[Any, ...]:
-        """Take floats, or arrays of them. Return the next state, and whether the pole fell."""
-        real = self.real
-        mass, tau = real.total_mass, real.tau
-        # An unstable pole magnifies the last bit, so the order of operations is Gymnasium's.
-        thrust = (push + real.polemass_length * (spin * spin) * sin) / mass
-        inertia = real.length * (4 / 3 - real.masspole * (cos * cos) / mass)
-        spin_rate = (real.gravity * sin - cos * thrust) / inertia
-        speed_rate = thrust - real.polemass_length * spin_rate * cos / mass
-        place, angle = place + tau * speed, angle + tau * spin
-        fell = (abs(place) > real.x_threshold) | (abs(angle) > real.theta_threshold_radians)
-        return place, speed + tau * speed_rate, angle, spin + tau * spin_rate, fell
+        return Outcome(xp.cast(lengths > 0, "float64"), fell, lengths >= self.time_limit)
 
     def observe(self, state: State, rows: AnyArray) -> list[AnyArray]:
         return [self._xp.cast(self._xp.take(state[0], rows), "float32")]
+
+
+class Carts(NamedTuple):
+    physics: Physics
+    force: float
+    time_limit: int
+    state: Doubles
+    lengths: Longs
+    observations: Floats
+    # The rest have a place for each row that is stepped.
+    rows: Longs
+    actions: Longs
+    terminated: Bytes
+    truncated: Bytes
+
+    @classmethod
+    def of(cls, twin: CartPoleTwin, state: Array, lengths: Array, observations: Array) -> "Carts":
+        rows, actions = np.arange(len(state)), np.zeros(len(state), np.int64)
+        terminated, truncated = np.zeros((2, len(state)), np.uint8)
+        return cls(
+            twin.physics, twin.real.force_mag, twin.time_limit, state, lengths, observations,
+            rows, actions, terminated, truncated,
+        )  # fmt: skip
+
+
+class CompiledCartPole(TwinBatch):
+    """With few copies, the twin's array operations cost ten times what one compiled call does."""
+
+    def __init__(self, recipe: EnvRecipe, size: int, twin: CartPoleTwin, kernel: Any) -> None:
+        super().__init__(recipe, size, twin)
+        self._carts = Carts.of(twin, self.state[0], self.lengths, self.observations[0])
+        self._packed, self._kernel, self._ones = Packed(self._carts), kernel, np.ones(size)
+
+    def _step(self, rows: Array, actions: Array) -> Outcome:
+        carts, count = self._carts, len(rows)
+        # Indexing checks the bounds, which the kernel does not.
+        carts.rows[:count], carts.actions[:count] = self.rows[rows], actions[:, 0]
+        self._kernel(self._packed.address, count, 0)
+        self.recipe.pulse()
+        terminated, truncated = carts.terminated[:count], carts.truncated[:count]
+        return Outcome(self._ones[:count].copy(), terminated.astype(bool), truncated.astype(bool))
+
+
+@functools.lru_cache(maxsize=2)
+def _kernel_for(twin: CartPoleTwin) -> Callable[[int, int, int], int] | None:
+    """Return it only if it matches the twin to the bit: NumPy may have a cosine of its own."""
+    try:
+        from kinlore.base.native.loader import load
+
+        sources = list(Path(__file__).parent.glob("cartpole*.py"))
+        kernel = load(f"{__name__}_kernel", ["step"], sources)["step"]
+    except (ImportError, OSError, WorkError):
+        return None
+    state = np.random.default_rng(0).uniform(-0.25, 0.25, (_CHECKED_ANGLES, 4))
+    carts = Carts.of(twin, state.copy(), np.ones(len(state), np.int64), state.astype(np.float32))
+    packed = Packed(carts)
+    kernel(packed.address, len(state), 0)
+    twin.step([state], carts.rows, carts.actions, carts.lengths)
+    return kernel if np.array_equal(state, carts.state) else None
 
 
 class CartPoleBackend(Backend):
@@ -71,7 +142,10 @@ class CartPoleBackend(Backend):
         return facts.twin
 
     def open(self, recipe: EnvRecipe, size: int) -> BatchEnv:
-        return TwinBatch(recipe, size, twin_for(CartPoleTwin, recipe))
+        twin: Any = twin_for(CartPoleTwin, recipe)
+        if kernel := _kernel_for(twin):
+            return CompiledCartPole(recipe, size, twin, kernel)
+        return TwinBatch(recipe, size, twin)
 
 
 def has_twin(env: Any) -> bool:
