@@ -165,7 +165,7 @@ class Watched(Faulty):
     """Notes which processes step it, and whether they have PyTorch. Only helpers are faulty."""
 
     def __init__(self, fault=None):
-        in_helper = "helper_main" in sys.argv[0]
+        in_helper = "subproc_main" in sys.argv[0]
         super().__init__(fault if in_helper else None)
         self.note = Path(f"stepped-{os.getpid()}")
 

@@ -5,7 +5,7 @@ from kinlore.corpus.discovery import Discovery
 from kinlore.learn.algorithms import demonstrations
 from kinlore.learn.algorithms.demonstrations import replay_corpus
 
-WHOLE, PART = Discovery(71, np.full((12, 1), 2), 1.0), Discovery(72, np.full((5, 1), 2), 0.0)
+WHOLE, PART = Discovery(1, np.full((12, 1), 2), 1.0), Discovery(2, np.full((5, 1), 2), 0.0)
 
 
 def test_a_slot_replays_only_what_its_last_corpus_lacked():
@@ -22,7 +22,7 @@ def test_a_slot_replays_only_what_its_last_corpus_lacked():
 def test_a_kept_trace_proves_no_false_return_and_serves_no_other_environment():
     recipe = recipe_for(CORRIDOR)
     replay_corpus(recipe, [WHOLE])
-    assert replay_corpus(recipe, [Discovery(71, WHOLE.actions, 2.0)]) == ([], 0)
+    assert replay_corpus(recipe, [Discovery(1, WHOLE.actions, 2.0)]) == ([], 0)
     assert replay_corpus(recipe_for(CORRIDOR, {"env_kwargs.length": 20}), [WHOLE]) == ([], 12)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from learning import learn, shown_to, think, trainer_for
-from support import CORRIDOR, recipe_for
+from support import CORRIDOR
 
 from kinlore import WorkError
 from kinlore.base.tensors import unpack
@@ -105,16 +105,16 @@ def test_only_steps_that_beat_the_value_estimate_are_imitated(expected_value, im
     assert states[1] > states[0] if imitates else states[1] == states[0]
 
 
-def score(trainer, name):
-    env = open_batch(recipe_for(name), 16)
+def score(trainer):
+    env = open_batch(trainer.env.recipe, 16)
     return np.mean([each["return"] for each in play(env, trainer.network, range(200), None)[0]])
 
 
 def test_an_agent_learns_from_pixels():
     trainer = trainer_for("toy_envs:Dot-v0", {"learner.num_envs": 16, "learner.minibatch_size": 64})
-    assert score(trainer, "toy_envs:Dot-v0") < 0.5
+    assert score(trainer) < 0.5
     learn(trainer, 0, 8000)
-    assert score(trainer, "toy_envs:Dot-v0") > 0.9
+    assert score(trainer) > 0.9
 
 
 @pytest.mark.parametrize(("memory", "low", "high"), [(16, 0.95, 1), (0, 0.35, 0.65)])
@@ -126,7 +126,7 @@ def test_only_the_gru_recalls_a_cue(memory, low, high):
     }
     trainer = trainer_for("toy_envs:Cue-v0", settings, lr=3e-3)
     learn(trainer, 0, 8000)
-    assert low <= score(trainer, "toy_envs:Cue-v0") <= high
+    assert low <= score(trainer) <= high
 
 
 def test_learning_sees_the_same_memories_as_acting_did():
@@ -186,5 +186,5 @@ def test_novelty_opens_a_lock_that_plain_ppo_cannot():
         settings = {"learner.novelty.enabled": enabled, "learner.num_envs": 16}
         trainer = trainer_for("toy_envs:Lock-v0", settings | {"learner.rollout_steps": 32})
         learn(trainer, 0, 40_000)
-        successes.append(score(trainer, "toy_envs:Lock-v0"))
+        successes.append(score(trainer))
     assert successes == [0, 1]

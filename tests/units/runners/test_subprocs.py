@@ -70,7 +70,7 @@ def test_subprocs_keep_to_the_core_limit_and_never_load_pytorch():
     assert "learner.processes is 4, but" in result.stderr
     notes = {path.name: path.read_text() for path in Path().glob("stepped-*")}
     assert len(notes) == 3  # Two slots and one helper.
-    assert "False" in notes.values()
+    assert set(notes.values()) == {"False"}
     assert not any(psutil.pid_exists(int(name.split("-")[1])) for name in notes)
 
 

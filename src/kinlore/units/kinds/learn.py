@@ -80,6 +80,7 @@ class LearnTask(Task):
         learner, weights = settings.learner, weight_bytes(settings, network_bytes)
         agents = min(settings.population.group_size, settings.population.size)
         tensors = weights + agents * learner.rollout_size * _step_bytes(facts) * _ROLLOUT_COPIES
+        # The fused path needs as much once, while its kernels are compiled.
         memory, on_gpu = PYTORCH_BYTES + tensors, learner.device.startswith("cuda")
         each_other = memory if learner.traits.runs_copies else PYTHON_BYTES
         return Needs(

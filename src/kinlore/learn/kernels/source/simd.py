@@ -17,13 +17,13 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from kinlore.base.native.jit import instruction
 
 Vector = Any
-_FEATURES = (numba.config.CPU_FEATURES or "").split(",")  # type: ignore[attr-defined]
+_FEATURES = (numba.config.CPU_FEATURES or "").split(",")
 HALF = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 LANES = 2 * HALF
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 
-class _VectorType(types.Type):
+class _VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, element: Any, lanes: int) -> None:
         self.ir_type = ir.VectorType(element, lanes)
         super().__init__(str(self.ir_type))
