@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from kinlore.base.errors import WorkError, suggestion
-from kinlore.base.formatting import number
+from kinlore.base.formatting import number, percent
 from kinlore.base.tables import table
 from kinlore.coordinator.reports.model_status import ModelStatus
 
@@ -60,7 +60,7 @@ def describe_models(models: Sequence[ModelStatus]) -> str:
     rows = [["model", "state", "parameters", "seconds", "loss", "accuracy"]]
     for model in models:
         state = f"failed: {model.cause}" if model.cause else model.state
-        accuracy = "-" if model.accuracy is None else f"{model.accuracy:.1%}"
+        accuracy = percent(model.accuracy)
         figures = f"{model.parameters:,}", number(model.seconds), number(model.loss), accuracy
         rows.append([model.name, state, *figures])
     return table(rows)
