@@ -6,13 +6,13 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader
 
-from kinlore.base.formatting import count, duration, moment, number
+from kinlore.base.formatting import count, duration, moment, number, percent
 from kinlore.base.platform.system import describe_exit
 from kinlore.base.sizes import size
 
 _TEMPLATES = Environment(loader=PackageLoader("kinlore.web"), autoescape=True, trim_blocks=True)
 _TEMPLATES.filters |= {"size": size, "brief": count, "number": number, "exit": describe_exit}
-_TEMPLATES.filters |= {"duration": duration, "moment": moment}
+_TEMPLATES.filters |= {"duration": duration, "moment": moment, "percent": percent}
 _HEADERS = {
     "content-security-policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
     "img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",

@@ -118,7 +118,6 @@ def volunteer(client):
         form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page)[1], "team": "Analysts"}
         browser.post("account/found", data=form)
         browser.post("account/finish", data=form | {"name": "Countess", "export": "on"})
-    cli("boinc", "news", "Welcome aboard", "The first study starts today.")
     client.command("--project_attach", URL, key)
     wait_until(lambda: "No study is running" in Path("client.txt").read_text())
     cli("submit", "MiniGrid-DoorKey-6x6-v0", *sets(QUICK), "--name", "quick")
@@ -153,7 +152,6 @@ def volunteer(client):
     # The client takes a second or two to read the reply to its last report.
     wait_until(lambda: time.sleep(0.3) or "name:" not in client.command("--get_tasks"))
     Path("projects.txt").write_text(client.command("--get_project_status"))
-    wait_until(lambda: time.sleep(0.3) or "Welcome aboard" in client.command("--get_notices"))
     Path("user.xml").write_bytes(gzip.decompress(httpx.get(f"{URL}stats/user.gz").content))
     shutil.copy(client.data / "client_state.xml", ".")
 

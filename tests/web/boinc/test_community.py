@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import itertools
 import re
+import shlex
 from email.utils import parsedate_to_datetime
 from urllib.parse import unquote_plus
 from xml.etree import ElementTree
@@ -13,7 +14,8 @@ from boinc_project import Visitor, Volunteer, open_project, report
 from fleet import NO_CORPUS
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import CORRIDOR
+from storing import command
+from support import CORRIDOR, ROOT
 
 from kinlore import InputError
 from kinlore.api import serving
@@ -259,3 +261,13 @@ def test_only_what_is_large_is_kept_between_visitors(rows, second):
     numbers = itertools.count()
     cached = caching.Cached(10**6, lambda: (next(numbers), rows))
     assert (cached.get(), cached.get()) == (0, second)
+
+
+def test_the_documented_commands_add_news_and_remove_a_team(site):
+    site.member()[1].send("found", team="Cheap pills")
+    page = (ROOT / "docs/community.md").read_text()
+    seen = []
+    for line in re.findall("^kinlore (.*)", page, re.M):
+        command(*shlex.split(line, comments=True))
+        seen.append("design RNA" in site.http.get("notices.php").text)
+    assert (seen, len(site.xml("team_lookup.php"))) == ([False, True, True, False], 0)

@@ -17,7 +17,6 @@ from kinlore.coordinator.store.study import Study
 from kinlore.units.kinds.base import Needs
 from kinlore.units.protocol import Profile
 
-ONLINE_SECONDS = 660.0  # A BOINC host may call only every ten minutes.
 _MOST_REASONS = 3
 
 

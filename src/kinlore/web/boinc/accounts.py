@@ -21,9 +21,9 @@ from kinlore.web.boinc.project import Project
 
 TERMS = (
     "Attaching lets this project's operator run programs on your computer, as with any BOINC "
-    "project. Attach only if you trust them. Your e-mail address, your computer's name and size, "
-    "and the logs of its tasks are kept until you delete your account, and are not public. Your "
-    "credit is public, under a number until you choose a name on the project's web site."
+    "project. Attach only if you trust them. Your e-mail address, your computer's name and its "
+    "logs are kept until you delete your account, and are not public. Your credit and how much "
+    "your computer lends are public, under a number until you choose a name on the project's site."
 )
 LEAST_PASSWORD_LENGTH = 6
 # BOINC's error numbers. For the first, its Manager shows the project's own message.

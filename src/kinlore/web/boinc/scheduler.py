@@ -186,6 +186,6 @@ class Exchange:
             full = [f"It has the {len(held)} tasks that it can run at once."] * (room <= 0)
             # The CPU's reason goes first, as the likelier to matter.
             why = dict.fromkeys(full or [*reasons[::-1], *offer.problems[::-1]])
-            lasting = bool(self._barred) or not (offer.cpu_app or offer.gpu_app)
+            lasting = bool(self._barred) or offer.app_of(0) is None
             self._parts.append(message(" ".join(["No work was sent.", *why]), notice=lasting))
         return sent
