@@ -98,7 +98,7 @@ class Evaluator:
         )
         with standalone_unit(header.study, recipe, task, checkpoint, slot) as folder:
             result: Any = folder.read_manifest()
-        told = {"study": header.study, "agent": header.agent, "env": recipe.settings.env}
+        told: Document = {"study": header.study, "agent": header.agent, "env": recipe.settings.env}
         told |= {"episodes": self.episodes, "seed": first, "deterministic": self.deterministic}
         told |= {"episodes_cut": result.episodes_cut}
         agent, baseline = dict(result.episodes), self._baseline_scores.get((problem, seeds))

@@ -95,7 +95,7 @@ def mean_curve(
     grid = np.linspace(start, end, min(max(len(c) for c, _ in known), _MOST_MEAN_POINTS))
     grid = np.unique(grid.round().astype(int) if axes.against == "steps" else grid)
     values = np.array(
-        [np.interp(grid, *curve.T, right=None if done else np.nan) for curve, done in known]
+        [np.interp(grid, c[:, 0], c[:, 1], right=c[-1, 1] if done else np.nan) for c, done in known]
     )
     return tuple(
         (x, estimate(axes.metric, column[~np.isnan(column)].tolist()))

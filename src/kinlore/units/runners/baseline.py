@@ -75,7 +75,7 @@ def _play(
             torch.manual_seed(seed)
         env.current.action_space.seed(seed)
         with user_code(f"Making the policy {name}"):
-            act = policy() if inspect.isclass(policy) else policy
+            act: Any = policy() if inspect.isclass(policy) else policy
         wanted, ended = _wanted(act, name), False
         while not ended:
             place = f"At step {env.lengths[0] + 1} with seed {seed}, the policy {name}"

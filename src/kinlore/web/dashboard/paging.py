@@ -35,7 +35,9 @@ class View:
             "sort": self.sort,
         }
 
-    def query(self, connection: Connection, query: Select[Any], usual_sort: str) -> Document:
+    def query(
+        self, connection: Connection, query: "Select[*tuple[Any, ...]]", usual_sort: str
+    ) -> Document:
         rows, sort = query.order_by(None).subquery(), self.sort or usual_sort
         if (column := rows.c.get(name := sort.removeprefix("-"))) is None:
             raise Refusal(400, f"There is no field {brief(name)} to sort by.")

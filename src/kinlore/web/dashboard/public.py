@@ -39,7 +39,7 @@ _FIELDS = {
 _STATUS = (
     "id name description state env seed tags generation generations env_steps budget scout_steps "
     "replay_steps eval_steps late_steps seconds time_spent a3c best population corpus units "
-    "served"
+    "served problems"
 )
 _FLEET = "can_keep_busy needs hosts_online hosts_that_fit server_running"
 _GROUP = (
