@@ -14,7 +14,16 @@ from typing import NamedTuple
 from kinlore.base.errors import InputError, refuse_newer
 from kinlore.base.files import replacing
 from kinlore.base.sizes import GB
-from kinlore.coordinator.store.app_store import APP_FORMAT, ROLES, AppFile, Build
+from kinlore.coordinator.store.app_store import (
+    APP_FORMAT,
+    CUDA,
+    LARGE,
+    ROLES,
+    SMALL,
+    AppFile,
+    Build,
+)
+from kinlore.units.conf import UNIT_FORMAT
 
 _PLATFORMS = {
     ("linux", "x86_64"): "x86_64-pc-linux-gnu",
@@ -51,11 +60,12 @@ def describe(
     """A PyTorch with CUDA makes an app for GPUs. Its libraries need this system's glibc."""
     packages, (library, version) = dict(packages), platform.libc_ver()
     cuda = int(packages.pop("cuda", "0").partition(".")[0])
+    architectures = packages.pop("architectures", "").split()
     with zipfile.ZipFile(archive) as contents:
         unpacked = sum(entry.file_size for entry in contents.infolist())
     build = Build(
         platform=this_platform(),
-        plan_class="cuda" if cuda else "",
+        plan_class=CUDA if cuda else LARGE if "torch" in packages else SMALL,
         launcher=describe_file(launcher),
         archive=describe_file(archive),
         unpacked_bytes=unpacked,
@@ -64,6 +74,7 @@ def describe(
         glibc=version.split(".")[:2] if library == "glibc" else None,
         cpu_features=("sse4_2",) if "x86_64" in this_platform() else (),  # NumPy's baseline.
         cuda=cuda,
+        architectures=architectures,
         capabilities={0: (0, 0), 12: (5.0, 9.9)}.get(cuda, (7.5, 99.0)),
     )
     return Bundle(build, launcher, archive)
@@ -85,6 +96,12 @@ def read_bundle(path: Path, scratch: Path) -> Bundle:
             refuse_newer(f"The app {path}", description.get("format"), APP_FORMAT)
             public_key = description.pop("public_key")
             build = Build(**description)
+            refuse_newer(f"The app {path}", build.unit_format, UNIT_FORMAT)
+            if build.is_outdated:
+                raise InputError(
+                    f"An earlier kinlore built {path}, so it cannot run this one's units. Upgrade "
+                    "kinlore where it was built, and run 'kinlore boinc bundle' again."
+                )
             for role in ROLES:
                 stated: AppFile = getattr(build, role)
                 if packed.getinfo(role).file_size != stated.size or stated.size > _MOST_BYTES:

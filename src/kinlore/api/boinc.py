@@ -2,24 +2,23 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
-from sqlalchemy import select
 
 from kinlore.api import app_build, signing
 from kinlore.api.app_build import Bundle
-from kinlore.api.freezing import freeze
+from kinlore.api.freezing import Modules, freeze_launcher, freeze_worker, imported_by
 from kinlore.api.locate import folder_with
 from kinlore.api.volunteer import find_modules
 from kinlore.base.errors import InputError
 from kinlore.base.files import write_atomically
 from kinlore.base.outputs import check_output
+from kinlore.coordinator.reports.app_advice import app_advice, needs_torch, unfinished_studies
 from kinlore.coordinator.store import app_store
 from kinlore.coordinator.store.app_store import ROLES, App, BoincFolder
-from kinlore.coordinator.store.schema import studies
-from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.envs.imports import named_modules
 from kinlore.units.allowlist import why_not_allowed
@@ -46,9 +45,12 @@ def keygen(path: Path, key_file: Path | None) -> Path:
 
 def bundle(
     path: Path, key_file: Path | None, include: Sequence[str], output: Path | None,
-    say: Callable[[str], None],
-) -> App | None:  # fmt: skip
-    """With `output`, write the app there, signed if there is a key. Otherwise register it."""
+    say: Callable[[str], None], pytorch: bool | None = None,
+) -> list[App]:  # fmt: skip
+    """Build the small app and, if it is needed or `pytorch` says so, the one with PyTorch.
+
+    With `output`, write only the larger there, signed if there is a key. Otherwise register both.
+    """
     own = BoincFolder(path).private_key
     key = _private_key(path, key_file) if key_file or own.exists() or not output else None
     if key and not output:
@@ -56,16 +58,40 @@ def bundle(
     if output:
         check_output(output, "app", besides=[key_file or own])
     app_build.this_platform()
-    modules = _modules_of_studies(path) | find_modules(include, "--include")
-    if modules:
-        say(f"The app will hold your code, which volunteers can read: {', '.join(modules)}.")
+    modules, is_needed = _needs_of_studies(path)
+    modules |= find_modules(include, "--include")
+    # If PyTorch itself is named, any of the modules may import it inside a function.
+    light = {n: f for n, f in modules.items() if "torch" not in {*modules, *imported_by({n: f})}}
+    if pytorch is None:
+        pytorch = is_needed or light != modules
+    plans: dict[bool, Modules] = {False: light} if not (pytorch and output) else {}
+    plans |= {True: modules} if pytorch else {}
+    if held := plans[pytorch]:
+        say(f"The app will hold your code, which volunteers can read: {', '.join(held)}.")
+    if left_out := modules.keys() - held.keys():
+        say(f"These need PyTorch, and are left out: {', '.join(sorted(left_out))}.")
     with tempfile.TemporaryDirectory(prefix="kinlore-") as scratch:
-        built = app_build.describe(*freeze(Path(scratch), modules, say), modules)
-        built = _signed(built, key) if key else built
+        built = [_signed(each, key) if key else each for each in _freeze(Path(scratch), plans, say)]
+        if "ViennaRNA" in built[0].build.packages:
+            say(
+                "The app holds ViennaRNA, whose licence asks for credit and forbids any fee."
+            )
         if output is None:
-            return _register(path, built)
-        app_build.write_bundle(built, output)
-    return None
+            return [_register(path, each) for each in built]
+        app_build.write_bundle(built[0], output)
+    return []
+
+
+def _freeze(
+    scratch: Path, plans: dict[bool, Modules], say: Callable[[str], None]
+) -> Iterator[Bundle]:
+    """`plans` are the modules of each app, by whether it has PyTorch."""
+    with ThreadPoolExecutor(1) as pool:
+        launcher = pool.submit(freeze_launcher, scratch / "launcher")
+        for torch, modules in plans.items():
+            say(f"Freezing the app {'with' if torch else 'without'} PyTorch. This takes minutes.")
+            archive, versions = freeze_worker(scratch / str(int(torch)), modules, torch=torch)
+            yield app_build.describe(launcher.result(), archive, versions, modules)
 
 
 def add(path: Path, file: Path, key_file: Path | None) -> App:
@@ -92,6 +118,11 @@ def list_apps(path: Path) -> list[tuple[App, bool]]:
     with Workspace(path) as workspace, workspace.database.reading() as connection:
         sent = app_store.current(connection).values()
         return [(app, app in sent) for app in app_store.every(connection)]
+
+
+def advice(path: Path) -> list[str]:
+    with Workspace(path) as workspace:
+        return app_advice(workspace)
 
 
 def _private_key(path: Path, given: Path | None) -> RSAPrivateKey:
@@ -140,18 +171,17 @@ def _register(path: Path, built: Bundle) -> App:
     return app
 
 
-def _modules_of_studies(path: Path) -> dict[str, str | None]:
-    """Return what the unfinished submitted studies run beyond the built-in list."""
+def _needs_of_studies(path: Path) -> tuple[dict[str, str | None], bool]:
+    """Return the unfinished studies' own modules, and whether any study needs PyTorch."""
     if not Workspace.exists(path):
-        return {}
-    query = (
-        select(studies).filter_by(served=True).where(studies.c.state.not_in(["done", "cancelled"]))
-    )
+        return {}, False
     with Workspace(path) as workspace, workspace.database.reading() as connection:
-        recipes = [Study(workspace, connection, row).recipe for row in connection.execute(query)]
-    return {
+        studies = unfinished_studies(workspace, connection)
+        recipes, torch = [study.recipe for study in studies], any(map(needs_torch, studies))
+    modules = {
         module: folder_with(module, recipe.source.folders)
         for recipe in recipes
         if why_not_allowed(recipe.settings, recipe.source, ())
         for module in named_modules(recipe.settings, recipe.source)
     }
+    return modules, torch

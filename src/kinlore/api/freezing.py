@@ -6,21 +6,25 @@ import os
 import subprocess
 import sys
 import zipfile
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from pathlib import Path
 
 import kinlore
 from kinlore.base.errors import WorkError
 from kinlore.engines.boinc import frozen, task_file
+from kinlore.engines.boinc.unpacking import LONGEST_PATH
+
+Modules = Mapping[str, str | None]  # The user's, each with its folder unless it is installed.
 
 _SOURCES = Path(frozen.__file__).parent
-_PROGRAM = Path(task_file.PROGRAM)
+_PROGRAM = Path(task_file.PROGRAM).stem
 # These are imported by names that are only text, so PyInstaller cannot find them by itself.
 _BY_NAME = ["gymnasium.envs.classic_control", "gymnasium.envs.toy_text", "gymnasium.wrappers"]
-_BY_NAME += ["kinlore.learn.algorithms", "kinlore.units.runners"]
+_BY_NAME += [f"kinlore.{name}" for name in ("corpus", "envs", "learn", "units")]
 _WHOLE = ("minigrid", "ale_py")
-_VERSIONED = ("kinlore", "torch", "numpy", "gymnasium", "minigrid", "ale_py")
+# Each module's distribution, whose metadata holds its version and its licence.
+_DISTRIBUTIONS = {name: name for name in ("kinlore", "torch", "numpy", "gymnasium", *_WHOLE)}
+_DISTRIBUTIONS |= {"numba": "numba", "llvmlite": "llvmlite", "RNA": "ViennaRNA"}
 # Libraries reach for these if they happen to be installed, and no unit needs them.
 _UNNEEDED = (
     *("tensorboard", "ray", "sqlalchemy", "fastapi", "IPython", "tkinter", "cryptography"),
@@ -29,58 +33,100 @@ _UNNEEDED = (
 )
 # A service may have no writable temporary folder, so the launcher unpacks itself in the slot.
 _LAUNCHER_OPTIONS = ("--onefile", "--runtime-tmpdir=.", "--exclude-module=kinlore.api")
-_LEFT_OUT = ("_internal/torch/test/", "_internal/torch/include/", "_internal/torch/bin/")
+_LEFT_OUT = ("torch/test", "torch/include", "torch/bin")
+_LIST_IMPORTS = """
+import importlib, json, sys
+modules = json.loads(sys.argv[1])
+sys.path[:0] = filter(None, modules.values())
+for name in modules:
+    importlib.import_module(name)
+files = {name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if module}
+print("", json.dumps(files), sep="\\n")
+"""
 
 
-def freeze(
-    scratch: Path, modules: Mapping[str, str | None], say: Callable[[str], None]
-) -> tuple[Path, Path, dict[str, str]]:
-    """Return the launcher, the archive, and the versions that the frozen worker reports."""
-    say("Freezing the app with PyInstaller. This takes a few minutes.")
-    with ThreadPoolExecutor(1) as pool:
-        small = pool.submit(_build, scratch, "launcher", "launcher.py", *_LAUNCHER_OPTIONS)
-        _build(scratch, _PROGRAM.stem, "frozen.py", *_worker_options(modules))
-        small.result()
-    folder = scratch / "dist" / _PROGRAM.stem
-    for prefix in _LEFT_OUT:
-        for file in (folder / prefix).rglob("*"):
-            if file.is_file() and "shm_manager" not in file.name:
-                file.unlink()
-    say("Trying it, and packing it.")
-    checked = _run([folder / task_file.PROGRAM, "check", *modules], "The frozen app")
+def freeze_launcher(scratch: Path) -> Path:
+    _build(scratch, "launcher", "launcher.py", *_LAUNCHER_OPTIONS)
+    return next((scratch / "dist").iterdir())
+
+
+def freeze_worker(scratch: Path, modules: Modules, *, torch: bool) -> tuple[Path, dict[str, str]]:
+    """Return the archive, and the versions that the frozen worker reports."""
+    loaded = imported_by(modules)
+    unneeded = (set(_UNNEEDED) - loaded.keys()) | (set() if torch else {"torch"})
+    _build(scratch, _PROGRAM, "frozen.py", *_worker_options(modules, unneeded))
+    folder = scratch / "dist" / _PROGRAM
+    _trim(folder / "_internal")
+    _add_sources(folder / "_internal", modules, loaded)
+    # The kernels that it compiles suit only this processor, so they stay out of the archive.
+    command: list[str | Path] = [folder / task_file.PROGRAM, "check", *modules]
+    checked = _run(command, "The frozen app", {"NUMBA_CACHE_DIR": str(scratch / "kernels")})
     archive = scratch / task_file.ARCHIVE_NAME
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
-        for file in sorted(folder.rglob("*")):
-            # On Linux the links only repeat libraries that are found where they really are.
-            if file.is_file() and not (file.is_symlink() and sys.platform == "linux"):
-                packed.write(file, file.relative_to(folder).as_posix())
-    return next(folder.parent.glob("launcher*")), archive, json.loads(checked.splitlines()[-1])
+    _pack(folder, archive)
+    return archive, json.loads(checked.splitlines()[-1])
 
 
-def _worker_options(modules: Mapping[str, str | None]) -> list[str]:
-    installed = [name for name in _VERSIONED if importlib.util.find_spec(name)]
+def imported_by(modules: Modules) -> dict[str, str | None]:
+    """Return each module that importing these loads, with its file."""
+    command = [sys.executable, "-P", "-c", _LIST_IMPORTS, json.dumps(modules)]
+    return json.loads(_run([*command], "Importing your code").splitlines()[-1])
+
+
+def _worker_options(modules: Modules, unneeded: set[str]) -> list[str]:
+    installed = [n for n in _DISTRIBUTIONS if n not in unneeded and importlib.util.find_spec(n)]
     options = [f"--python-option={option}" for option in ("u", "hash_seed=0", "X utf8")]
-    options += [f"--hidden-import={name}" for name in (*frozen.CHILDREN, *modules)]
+    options += [f"--hidden-import={name}" for name in (*frozen.CHILDREN, *installed, *modules)]
     options += [f"--collect-submodules={name}" for name in _BY_NAME]
+    options += ["--collect-data=kinlore.envs"]
     options += [f"--collect-all={name}" for name in _WHOLE if name in installed]
     options += [f"--collect-all={name.partition('.')[0]}" for name in modules]
-    options += [f"--copy-metadata={name}" for name in installed]
+    options += [f"--copy-metadata={_DISTRIBUTIONS[name]}" for name in installed]
     options += [f"--paths={folder}" for folder in modules.values() if folder]
-    unneeded = sorted(set(_UNNEEDED) - _loaded_by(modules))
-    return options + [f"--exclude-module={name}" for name in unneeded]
+    return options + [f"--exclude-module={name}" for name in sorted(unneeded)]
 
 
-def _loaded_by(modules: Mapping[str, str | None]) -> set[str]:
-    script = (
-        "import importlib, json, sys; modules = json.loads(sys.argv[1]); "
-        "sys.path[:0] = filter(None, modules.values()); "
-        "list(map(importlib.import_module, modules)); print(); print(*sys.modules)"
-    )
-    names = _run([sys.executable, "-P", "-c", script, json.dumps(modules)], "Importing your code")
-    return set(names.splitlines()[-1].split())
+def _trim(contents: Path) -> None:
+    for prefix in _LEFT_OUT:
+        for file in (contents / prefix).rglob("*"):
+            if file.is_file() and "shm_manager" not in file.name:
+                file.unlink()
+    # Their paths are too long for Windows, so each package's licences become one file.
+    for licences in contents.glob("*.dist-info/licenses"):
+        with licences.with_name("LICENSES.txt").open("ab") as merged:
+            for file in sorted(filter(Path.is_file, licences.rglob("*"))):
+                heading = f"\n===== {file.relative_to(licences).as_posix()} =====\n\n"
+                merged.write(heading.encode() + file.read_bytes())
+                file.unlink()
+
+
+def _add_sources(contents: Path, modules: Modules, loaded: Mapping[str, str | None]) -> None:
+    """A host compares its copy of the user's modules with the study's by their text."""
+    folders = [Path(folder) for folder in modules.values() if folder]
+    for name, file in loaded.items():
+        if file and (source := Path(file)).suffix == ".py":
+            place = Path(*name.split("."))
+            place = place / source.name if source.stem == "__init__" else place.with_suffix(".py")
+            if name in modules or any(source == folder / place for folder in folders):
+                (contents / place).parent.mkdir(parents=True, exist_ok=True)
+                (contents / place).write_bytes(source.read_bytes())
+
+
+def _pack(folder: Path, archive: Path) -> None:
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
+        for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+            name = file.relative_to(folder).as_posix()
+            if sys.platform == "win32" and len(name) > LONGEST_PATH:
+                raise WorkError(
+                    f"Windows hosts could not unpack {name}: a path in the app may have "
+                    f"{LONGEST_PATH} characters. Shorten it, or take the file out of its package."
+                )
+            # On Linux the links only repeat libraries that are found where they really are.
+            if not (file.is_symlink() and sys.platform == "linux"):
+                packed.write(file, name)
 
 
 def _build(scratch: Path, name: str, script: str, *options: str) -> None:
+    scratch.mkdir()
     # A copy, since a script's own folder goes on the import path.
     (entry := scratch / f"kinlore_{script}").write_bytes((_SOURCES / script).read_bytes())
     places = {"distpath": "dist", "workpath": "build", "specpath": "."}
@@ -88,7 +134,7 @@ def _build(scratch: Path, name: str, script: str, *options: str) -> None:
     command += [f"--{option}={scratch / place}" for option, place in places.items()]
     command += [f"--name={name}", f"--paths={Path(kinlore.__file__).parent.parent}", *options]
     folders = [option.partition("=")[2] for option in options if option.startswith("--paths=")]
-    variables = {"PYINSTALLER_CONFIG_DIR": str(scratch / f"cache-{name}")}
+    variables = {"PYINSTALLER_CONFIG_DIR": str(scratch / "cache")}
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, os.getenv("PYTHONPATH")]))
     _run([*command, entry], "PyInstaller", variables)
 
@@ -96,6 +142,7 @@ def _build(scratch: Path, name: str, script: str, *options: str) -> None:
 def _run(command: list[str | Path], what: str, variables: Mapping[str, str] | None = None) -> str:
     result = subprocess.run(
         command,
+        stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         errors="replace",

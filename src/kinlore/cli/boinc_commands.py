@@ -43,6 +43,10 @@ def bundle(
             "-o", "--output", metavar="FILE", help="Write it for 'boinc add', and register nothing."
         ),
     ] = None,
+    pytorch: Annotated[
+        bool | None,
+        Option(help="Build the large app too.", show_default="if a study or your code needs it"),
+    ] = None,
     key: KeyFile = None,
     workspace: WorkspaceDir = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
@@ -51,8 +55,8 @@ def bundle(
     require_extra("boinc", "kinlore boinc")
     from kinlore.api import boinc
 
-    if app := boinc.bundle(workspace, key, include or (), output, say):
-        _announce(app, as_json)
+    if apps := boinc.bundle(workspace, key, include or (), output, say, pytorch):
+        _announce(apps, boinc.advice(workspace), as_json)
     else:
         emit(
             {"file": str(output)}, f"Wrote {output}. On the server: kinlore boinc add FILE", as_json
@@ -69,7 +73,7 @@ def add(
     require_extra("boinc", "kinlore boinc")
     from kinlore.api import boinc
 
-    _announce(boinc.add(workspace, file, key), as_json)
+    _announce([boinc.add(workspace, file, key)], boinc.advice(workspace), as_json)
 
 
 def list_apps(workspace: WorkspaceDir = DEFAULT_WORKSPACE, as_json: AsJson = False) -> None:
@@ -80,11 +84,14 @@ def list_apps(workspace: WorkspaceDir = DEFAULT_WORKSPACE, as_json: AsJson = Fal
     apps = boinc.list_apps(workspace)
     rows = [["version", "platform", "state", "download", "modules"]]
     for app, is_sent in apps:
-        state = "sent" if is_sent else "withdrawn" if app.withdrawn else "superseded"
+        unsent = "outdated" if app.build.is_outdated else "superseded"
+        state = "sent" if is_sent else "withdrawn" if app.withdrawn else unsent
         own = ", ".join(app.build.modules)
         rows.append([str(app.version), _target(app), state, _download(app), own])
     documents = [_document(app) | {"sent": is_sent} for app, is_sent in apps]
     emit({"apps": documents}, table(rows) if apps else "There is no app yet.", as_json)
+    for sentence in boinc.advice(workspace):
+        say(sentence)
 
 
 def withdraw(
@@ -100,9 +107,14 @@ def withdraw(
     emit(_document(app), f"Withdrew version {version}, for {_target(app)}.", as_json)
 
 
-def _announce(app: "App", as_json: bool) -> None:
-    text = f"Registered version {app.version} for {_target(app)}: a download of {_download(app)}."
-    emit(_document(app), text, as_json)
+def _announce(apps: list["App"], advice: list[str], as_json: bool) -> None:
+    text = "\n".join(
+        f"Registered version {app.version} for {_target(app)}: a download of {_download(app)}."
+        for app in apps
+    )
+    emit(_document(apps[-1]) | {"apps": list(map(_document, apps))}, text, as_json)
+    for sentence in advice:
+        say(sentence)
 
 
 def _document(app: "App") -> dict[str, object]:
@@ -113,7 +125,7 @@ def _document(app: "App") -> dict[str, object]:
 
 
 def _target(app: "App") -> str:
-    return f"{app.build.platform} {app.build.plan_class}".strip()
+    return f"{app.build.platform} ({app.build.variant})"
 
 
 def _download(app: "App") -> str:

@@ -8,11 +8,14 @@ from sqlalchemy import Connection, func, select
 from kinlore.base.errors import InputError
 from kinlore.config.record import Record
 from kinlore.coordinator.store.schema import apps
-from kinlore.units.conf import UNIT_FORMAT
+from kinlore.units.allowlist import why_not_allowed
+from kinlore.units.conf import UNIT_FORMAT, UnitConf
 from kinlore.units.protocol import Amount, Label
 
-APP_FORMAT = 1
+APP_FORMAT = 2
 ROLES = ("launcher", "archive")
+# The plan classes. The small app has no PyTorch.
+SMALL, LARGE, CUDA = "small", "", "cuda"
 
 
 class AppFile(Record):
@@ -27,7 +30,7 @@ class Build(Record):
     format: int = APP_FORMAT
     unit_format: int = UNIT_FORMAT
     platform: str = Field(pattern=r"^[a-z0-9_-]{1,60}$")
-    plan_class: str = Field("", pattern="^(cuda)?$")
+    plan_class: str = Field(LARGE, pattern=f"^({SMALL}|{LARGE}|{CUDA})$")
     launcher: AppFile
     archive: AppFile
     unpacked_bytes: Amount
@@ -37,10 +40,31 @@ class Build(Record):
     cpu_features: tuple[Label, ...] = ()
     cuda: float = 0.0  # The oldest driver's version of it.
     capabilities: tuple[float, float] = (0.0, 0.0)
+    architectures: tuple[Label, ...] = Field((), max_length=64)  # Such as sm_86 or compute_120.
 
     @property
     def disk(self) -> int:
         return self.launcher.size + self.archive.size + self.unpacked_bytes
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.plan_class == CUDA
+
+    @property
+    def variant(self) -> str:
+        return {SMALL: "small", LARGE: "with PyTorch", CUDA: "NVIDIA GPU"}[self.plan_class]
+
+    @property
+    def is_outdated(self) -> bool:
+        """It cannot read this server's units."""
+        return self.unit_format < UNIT_FORMAT
+
+    def can_replace(self, other: "Build", conf: UnitConf) -> bool:
+        """Say whether it can run a unit that the other can."""
+        needed = {conf.facts.version.partition(" ")[0]}
+        needed |= {"torch"} if conf.task.uses_torch(conf.settings, conf.facts) else set()
+        lacking = needed & (other.packages.keys() - self.packages.keys())
+        return not (lacking or why_not_allowed(conf.settings, conf.source, self.modules))
 
 
 class App(Record):
@@ -94,8 +118,15 @@ def every(connection: Connection) -> list[App]:
 
 def current(connection: Connection) -> dict[tuple[str, str], App]:
     """Return the newest for each platform and plan class that can read this server's units."""
-    return {
-        (app.build.platform, app.build.plan_class): app
-        for app in every(connection)
-        if not app.withdrawn and app.build.unit_format >= UNIT_FORMAT
-    }
+    usable = [app for app in every(connection) if not (app.withdrawn or app.build.is_outdated)]
+    newest = {(app.build.platform, app.build.plan_class): app for app in usable}
+    for (platform, plan_class), small in list(newest.items()):
+        large = newest.get((platform, LARGE))
+        # A host is offered whatever the large one can run, so that must be all.
+        if plan_class == SMALL and large and _contents(small) - _contents(large):
+            del newest[platform, LARGE if large.version < small.version else SMALL]
+    return newest
+
+
+def _contents(app: App) -> set[str]:
+    return {*app.build.packages, *app.build.modules}

@@ -36,7 +36,7 @@ def describe_app(app: App, url: str) -> list[Markup]:
         )
     version = tag(
         "app_version",
-        [tag("coproc", type="NVIDIA", count=1)] * bool(build.plan_class),
+        [tag("coproc", type="NVIDIA", count=1)] * build.uses_gpu,
         tag("file_ref", file_name=app.file_name("launcher"), main_program=True),
         tag("file_ref", file_name=app.file_name("archive"), open_name=task_file.ARCHIVE_NAME),
         app_name=_APP_NAME,
