@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 # pip judges markers as Linux: it would ask for PyTorch's CUDA packages, and miss Windows's own.
 BY_HAND = ["sympy", "networkx", "fsspec", "setuptools", "colorama", "pefile", "pywin32-ctypes"]
-BY_HAND += ["tzdata", "pytest"]
+BY_HAND += ["tzdata", "pytest", "hypothesis"]
 WINE = {
     "WINEDEBUG": "-all",
     # No installers of Mono and Gecko, and no debugger. Wine's C runtime lacks what NumPy needs.

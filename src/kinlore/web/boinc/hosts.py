@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from kinlore.base.sizes import MB, size
+from kinlore.base.sizes import GB, MB, size
 from kinlore.coordinator.dispatch.volunteers import Preferences
-from kinlore.coordinator.store.app_store import App, Build
+from kinlore.coordinator.store.app_store import CUDA, LARGE, SMALL, App, Build
+from kinlore.units.conf import UnitConf
 from kinlore.units.protocol import MAX_SLOTS, Gpu, Profile
 from kinlore.web.boinc.markup import number, text
 
@@ -19,12 +20,18 @@ _CARD = "coprocs/coproc_cuda/"
 @dataclass(frozen=True, slots=True)
 class Offer:
     profile: Profile
-    cpu_app: App | None
-    gpu_app: App | None
-    problems: list[str]  # Why it has no app of one kind or the other.
+    apps: dict[str, App]  # By plan class.
+    problems: list[str]  # Why it has no app of one kind or another.
 
     def app_of(self, slot: int) -> App | None:
-        return self.gpu_app if self.profile.gpu_of(slot) else self.cpu_app
+        """Return the one that can run whatever the slot may be leased."""
+        if self.profile.gpu_of(slot):
+            return self.apps[CUDA]
+        return self.apps.get(LARGE) or self.apps.get(SMALL)
+
+    def smallest_for(self, conf: UnitConf, app: App) -> App:
+        small = None if app.build.uses_gpu else self.apps.get(SMALL)
+        return small if small and small.build.can_replace(app.build, conf) else app
 
 
 def read_offer(
@@ -33,25 +40,33 @@ def read_offer(
     """`had` are the versions whose files the host has already."""
     card, disk, problems = _card(request), _disk(request), []
     chosen: dict[str, App] = {}
-    for plan_class in ["cuda"] * bool(wishes.gpu and card) + [""] * wishes.cpu:
+    built = {plan_class for platform, plan_class in apps if platform in _platforms(request)}
+    for_cpu = [plan_class for plan_class in (SMALL, LARGE) if plan_class in built] or [LARGE]
+    for plan_class in [CUDA] * bool(wishes.gpu and card) + for_cpu * wishes.cpu:
         found = _choose(request, apps, plan_class, card)
         if isinstance(found, App):
             needed = TASK_DISK + (0 if found.version in had else found.build.disk)
-            if needed <= disk:
+            # The large app may never be sent, so it must not take the small one's room to work.
+            spare = GB if SMALL in chosen and found.version not in had else 0
+            if needed + spare <= disk:
                 chosen[plan_class], disk = found, disk - needed + TASK_DISK
                 continue
-            found = f"The app needs {size(needed)} of disk, and BOINC may use {size(disk)} more."
+            found = (
+                f"The app ({found.build.variant}) needs {size(needed + spare)} of disk, and BOINC "
+                f"may use {size(disk)} more."
+            )
         problems.append(found)
     if not chosen and not problems:
         problems.append("Your account page allows no kind of task that this computer can run.")
     share = min(max(_preference(request, "max_ncpus_pct") or 100, 0), 100) / 100
     cores = max(1, int(number(request, "host_info/p_ncpus", 1) * share))
-    cards = max(1, int(number(request, _CARD + "count"))) if "cuda" in chosen else 0
+    cards = max(1, int(number(request, _CARD + "count"))) if CUDA in chosen else 0
     memory = _memory(request)
-    slots = min(cards + cores * ("" in chosen), wishes.most_tasks or MAX_SLOTS)
+    cpu_app = chosen.get(LARGE) or chosen.get(SMALL)
+    slots = min(cards + cores * bool(cpu_app), wishes.most_tasks or MAX_SLOTS)
     # More tasks than can ever fit would only set memory aside for their launchers.
     slots = max(1, min(slots, memory // (4 * TASK_MEMORY), disk // (2 * TASK_DISK)))
-    builds = [app.build for app in chosen.values()]
+    builds = [app.build for app in (chosen.get(CUDA), cpu_app) if app]
     packages = {name: version for build in builds for name, version in build.packages.items()}
     modules = builds[0].modules if builds else ()
     profile = Profile(
@@ -66,7 +81,7 @@ def read_offer(
         packages={n: v for n, v in packages.items() if all(n in b.packages for b in builds)},
         allowed_modules=[m for m in modules if all(m in build.modules for build in builds)],
     )
-    return Offer(profile, chosen.get(""), chosen.get("cuda"), problems)
+    return Offer(profile, chosen, problems)
 
 
 def wants_work(request: Element, *, on_gpu: bool) -> bool:
@@ -76,15 +91,19 @@ def wants_work(request: Element, *, on_gpu: bool) -> bool:
     return any(number(request, prefix + name) > 0 for name in ("req_secs", "req_instances"))
 
 
+def _platforms(request: Element) -> list[str]:
+    others = (text(other, "name") for other in request.iterfind("alt_platform"))
+    return [text(request, "platform_name"), *others]
+
+
 def _choose(
     request: Element, apps: Mapping[tuple[str, str], App], plan_class: str, card: Gpu | None
 ) -> App | str:
-    own = text(request, "platform_name")
-    platforms = [own, *(text(other, "name") for other in request.iterfind("alt_platform"))]
+    platforms = _platforms(request)
     found = [apps[key] for platform in platforms if (key := (platform, plan_class)) in apps]
     if not found:
-        kind = "GPU" if plan_class else "CPU"
-        return f"This project has no {kind} app for {own or 'your platform'}."
+        kind = "GPU" if plan_class == CUDA else "CPU"
+        return f"This project has no {kind} app for {platforms[0] or 'your platform'}."
     problems = [_why_it_would_crash(request, app.build, card) for app in found]
     return found[problems.index(None)] if None in problems else str(problems[0])
 
@@ -98,7 +117,7 @@ def _why_it_would_crash(request: Element, build: Build, card: Gpu | None) -> str
     if build.glibc and ("musl" in system or (libc and (int(libc[1]), int(libc[2])) < build.glibc)):
         has = libc[0] if libc else "musl"
         return f"The app needs glibc {build.glibc[0]}.{build.glibc[1]}, and this system has {has}."
-    if build.plan_class and card:
+    if build.uses_gpu and card:
         if number(request, _CARD + "cudaVersion") < build.cuda * 1000:
             return f"The GPU app needs a driver for CUDA {build.cuda:g}."
         if not build.capabilities[0] <= card.capability <= build.capabilities[1]:

@@ -173,6 +173,7 @@ class Exchange:
                         max(lease.wait_seconds, _REASON_DELAY if lease.reason else 0)
                     )
                     continue
+                app = offer.smallest_for(lease.conf, app)
                 arguments = self._project, self._url, self._coordinator, lease, offer.profile
                 try:
                     self._parts += tasks.describe_task(*arguments, slot, app)
