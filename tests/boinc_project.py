@@ -37,7 +37,7 @@ def write_app(path, note="", cuda=None, worker=f'{PYTHON} kinlore.engines.boinc.
         program.external_attr = 0o755 << 16
         contents.writestr(program, worker)
         contents.writestr(zipfile.ZipInfo("_internal/note.txt"), note * 1000)
-    packages = PACKAGES | ({"cuda": cuda} if cuda else {})
+    packages = PACKAGES | ({"cuda": cuda, "architectures": "sm_75 sm_80"} if cuda else {})
     app_build.write_bundle(
         app_build.describe(launcher, archive, packages, ["toy_envs"]), Path(path)
     )

@@ -75,7 +75,6 @@ def describe(
         cpu_features=("sse4_2",) if "x86_64" in this_platform() else (),  # NumPy's baseline.
         cuda=cuda,
         architectures=architectures,
-        capabilities={0: (0, 0), 12: (5.0, 9.9)}.get(cuda, (7.5, 99.0)),
     )
     return Bundle(build, launcher, archive)
 

@@ -39,7 +39,7 @@ class Build(Record):
     glibc: tuple[int, int] | None = None
     cpu_features: tuple[Label, ...] = ()
     cuda: float = 0.0  # The oldest driver's version of it.
-    capabilities: tuple[float, float] = (0.0, 0.0)
+    capabilities: tuple[float, float] = (0.0, 0.0)  # Only apps of format 1 state them.
     architectures: tuple[Label, ...] = Field((), max_length=64)  # Such as sm_86 or compute_120.
 
     @property

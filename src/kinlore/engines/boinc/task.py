@@ -18,6 +18,7 @@ from kinlore.config.record import Record
 from kinlore.engines.boinc import task_file
 from kinlore.units.kinds.base import Manifest
 from kinlore.units.protocol import Amount, Evidence, Failure, Gpu, Idle, Lease, Profile
+from kinlore.worker.gpus import confine_to
 from kinlore.worker.limits import Limits
 from kinlore.worker.supervisor import Worker
 from kinlore.worker.workdirs import SlotFolders
@@ -102,7 +103,7 @@ def run_task(input_file: Path, output: Path, gpu_index: int) -> None:
     commands, news = child.take_pipes()
     header, inputs = task_file.unseal(input_file.read_bytes())
     order, here = Order(**header), Path.cwd()
-    gpus = (order.gpu.model_copy(update={"index": gpu_index}),) if order.gpu else ()
+    gpus = (order.gpu.model_copy(update={"index": confine_to(gpu_index)}),) if order.gpu else ()
     profile = Profile(name="boinc", slots=1, memory=order.memory, disk=order.disk, gpus=gpus)
     redact = redactor_for({here: "<slot>", output.parent: "<project>", Path(sys.prefix): "<app>"})
     workdir = SlotFolders(here / "work", 1, input_file.name, lambda conf: conf, redact)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
+from kinlore.base.nvidia import has_code_for
 from kinlore.base.sizes import GB, MB, size
 from kinlore.coordinator.dispatch.volunteers import Preferences
 from kinlore.coordinator.store.app_store import CUDA, LARGE, SMALL, App, Build
@@ -120,7 +121,7 @@ def _why_it_would_crash(request: Element, build: Build, card: Gpu | None) -> str
     if build.uses_gpu and card:
         if number(request, _CARD + "cudaVersion") < build.cuda * 1000:
             return f"The GPU app needs a driver for CUDA {build.cuda:g}."
-        if not build.capabilities[0] <= card.capability <= build.capabilities[1]:
+        if not has_code_for(build.architectures, card.capability):
             return f"The GPU app is not built for compute capability {card.capability}."
     return None
 
