@@ -23,6 +23,11 @@ WINE = {
     "WINEDLLOVERRIDES": "mscoree,mshtml=;winedbg.exe=;winemenubuilder.exe=;ucrtbase=n,b",
     "KMP_AFFINITY": "disabled",  # Or PyTorch's OpenMP fails at import.
 }
+# Wine takes milliseconds to resolve a path, which PyInstaller does for each import that it meets.
+QUICK_PATHS = """import os
+if "PYINSTALLER_CONFIG_DIR" in os.environ:
+    os.path.realpath = lambda path, strict=False: os.path.abspath(path)
+"""
 
 
 def run(*command: str | Path) -> None:
@@ -53,6 +58,7 @@ def install_packages(site: Path) -> None:
     pip += ["--platform=win_amd64", "--only-binary=:all:", f"--target={site}", f"-c{pins}"]
     run(*pip, "--no-deps", "torch")
     run(*pip, "--no-warn-conflicts", *(each for each in wanted if not each.startswith("torch")))
+    (site / "sitecustomize.py").write_text(QUICK_PATHS)
     (site / "kinlore.pth").write_text(str(PureWindowsPath("Z:", ROOT / "src")))
     (metadata := site / f"kinlore-{project['version']}.dist-info").mkdir(exist_ok=True)
     fields = f"Metadata-Version: 2.1\nName: kinlore\nVersion: {project['version']}\n"
