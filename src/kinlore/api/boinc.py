@@ -73,9 +73,7 @@ def bundle(
     with tempfile.TemporaryDirectory(prefix="kinlore-") as scratch:
         built = [_signed(each, key) if key else each for each in _freeze(Path(scratch), plans, say)]
         if "ViennaRNA" in built[0].build.packages:
-            say(
-                "The app holds ViennaRNA, whose licence asks for credit and forbids any fee."
-            )
+            say("The app holds ViennaRNA, whose licence asks for credit and forbids any fee.")
         if output is None:
             return [_register(path, each) for each in built]
         app_build.write_bundle(built[0], output)

@@ -42,6 +42,12 @@ class Synchronous:
     def is_due(self, study: Study) -> bool:
         return False
 
+    def closes_at(self, study: Study) -> float | None:
+        return None
+
+    def take_late(self, study: Study, unit: Row[Any], result: Any, attempt: int) -> None:
+        _plan_verification(study, _claims(unit, result, attempt), "quickly")
+
     def next_round(self, study: Study) -> None:
         phase, planned = study.row.phase, study.round_units()
         finished = invalidation.drop_barred(study, [u for u in planned if u.state == "done"])
