@@ -148,7 +148,9 @@ class Ambush(Control):
 def test_a_subproc_that_dies_or_freezes_holding_the_lock_does_not_hang_the_rest(
     number, reason, capfd, monkeypatch
 ):
-    wide = {"max_episode_steps": 50, "learner.network.hidden": [256, 256], "env_steps": 1e8}
+    # With many weights and few steps, the lock is held for much of the time.
+    wide = {"max_episode_steps": 50, "learner.network.hidden": [512, 512], "env_steps": 1e8}
+    wide |= {"learner.num_envs": 1, "learner.rollout_steps": 1}
     folder = learn_unit("CartPole-v1", A3C | wide)
     ambush = Ambush(folder, number)
     monkeypatch.setattr(a3c, "time", SimpleNamespace(monotonic=ambush.clock, sleep=time.sleep))
