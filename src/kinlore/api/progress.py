@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from kinlore.base.files import study_path
-from kinlore.base.formatting import count, duration, number
+from kinlore.base.formatting import count, duration, number, percent
 from kinlore.coordinator.reports.status import (
     GenerationRecord,
     Status,
@@ -185,7 +185,7 @@ def _describe_generation(generation: GenerationRecord) -> str:
         best = f"best return {number(scalars['best/return'])}, "
     elif "corpus/best_return" in scalars:
         best = f"best discovery {number(scalars['corpus/best_return'])}, "
-    best += f"success {scalars['best/success']:.0%}, " if "best/success" in scalars else ""
+    best += f"success {percent(scalars['best/success'])}, " if "best/success" in scalars else ""
     return f"{best}corpus {scalars['corpus/discoveries']:,.0f}, {count(generation.env_steps)} steps"
 
 

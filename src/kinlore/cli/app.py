@@ -14,6 +14,7 @@ from kinlore.cli import (
     browse_commands,
     explain_command,
     host_commands,
+    results_command,
     serve_commands,
     train_commands,
     workspace_commands,
@@ -52,10 +53,10 @@ def _root(
 app.command()(train_commands.train)
 app.command()(train_commands.config)
 app.command()(workspace_commands.status)
-app.command()(agent_commands.evaluate)
+app.command()(results_command.evaluate)
 app.command()(agent_commands.watch)
 app.command()(agent_commands.export)
-app.command()(workspace_commands.results)
+app.command()(results_command.results)
 app.command()(browse_commands.dashboard)
 # A query may begin with a minus sign.
 app.command(context_settings={"ignore_unknown_options": True})(browse_commands.search)

@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from kinlore.api.supervised.report import describe_models
-from kinlore.base.formatting import count, duration, number
+from kinlore.base.formatting import count, duration, number, percent
 from kinlore.base.platform.system import shell_line
 from kinlore.base.sizes import size
 from kinlore.base.tables import table
 from kinlore.cli.options import DEFAULT_WORKSPACE
-from kinlore.coordinator.reports.comparison import Estimate, Group
 from kinlore.coordinator.reports.status import AgentStatus, Status
 from kinlore.coordinator.schedules.merging import MERGED
 from kinlore.units.kinds import KINDS
@@ -96,22 +94,8 @@ def _describe_time(spent: Mapping[str, Mapping[str, float]]) -> str:
 
 
 def describe_score(mean_return: float, success_rate: float | None) -> str:
-    success = "" if success_rate is None else f", success {success_rate:.1%}"
+    success = "" if success_rate is None else f", success {percent(success_rate)}"
     return f"mean return {number(mean_return)}{success}"
-
-
-def describe_evaluation(result: Mapping[str, Any]) -> str:
-    episodes = f"{result['episodes']:,} episode{'s' * (result['episodes'] > 1)}"
-    lines = [f"{result['agent']} of {result['study']}, over {episodes} of {result['env']}:"]
-    for name, value in result["scores"].items():
-        show = "{:.1%}".format if name == "success" else number
-        line = f"  {name if name == 'success' else f'mean {name}'} {show(value)}"
-        if interval := result["intervals"][name]:
-            line += f" (95% interval {show(interval[0])} to {show(interval[1])})"
-        elif name == "return" and result["episodes"] > 1:
-            line += " (the same in each, so there is no interval)"
-        lines.append(line)
-    return "\n".join(lines)
 
 
 def population_rows(
@@ -119,7 +103,7 @@ def population_rows(
 ) -> list[list[str]]:
     rows = [["agent", "parent", "steps lived", "return", "success", "lr", "entropy"]]
     for agent in sorted(population, key=lambda agent: -agent.mean_return)[:most]:
-        success = "-" if agent.success_rate is None else f"{agent.success_rate:.0%}"
+        success = percent(agent.success_rate)
         is_merged = agent.agent.endswith(MERGED)
         parent = f"{len(agent.parents)} merged" if is_merged else "".join(agent.parents[:1])
         rates = [f"{agent.hyperparameters[name]:.2g}" for name in ("lr", "entropy_coef")]
@@ -148,33 +132,3 @@ def next_steps(statuses: Sequence[Status], workspace: Path) -> str:
     commands.append((["tensorboard", "--logdir", str(workspace / "tensorboard")], "see the curves"))
     rows = [[shell_line(command), f"# {why}"] for command, why in commands]
     return "Next:\n" + table(rows, indent="  ")
-
-
-def describe_results(groups: Sequence[Group]) -> str:
-    rows = [["studies", "environment", "seeds", "steps", "return [95% interval]", "success"]]
-    for group in groups:
-        unfinished = sum(study.state != "done" for study in group.studies)
-        seeds = f"{len(group.studies)}" + (f" ({unfinished} unfinished)" if unfinished else "")
-        steps = count(max(study.env_steps for study in group.studies))
-        scores = [_describe_estimate(group.scores.get(metric)) for metric in ("return", "success")]
-        rows.append([group.name, group.env, seeds, steps, *scores])
-    versions = dict.fromkeys(
-        ", ".join(f"{package} {version}" for package, version in study.versions.items())
-        for group in groups
-        for study in group.studies
-    )
-    notes = [f"With {line}." for line in versions]
-    notes += [f"{g.name}: {g.older_environment}" for g in groups if g.older_environment]
-    if high := [study.name for group in groups for study in group.studies if study.curve_runs_high]:
-        notes.append(
-            "An earlier kinlore stored the scores that won each ranking, so these studies' curves "
-            f"run high: {', '.join(high)}."
-        )
-    return "\n".join([table(rows), "", *notes])
-
-
-def _describe_estimate(estimate: Estimate | None) -> str:
-    if estimate is None:
-        return "-"
-    interval = f" [{', '.join(map(number, estimate.interval))}]" if estimate.interval else ""
-    return number(estimate.mean) + interval

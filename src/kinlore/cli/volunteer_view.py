@@ -90,7 +90,8 @@ def _progress(assignment: HostAttempt) -> str:
     now = gauge.samples[-1]
     use = _use(gauge.cpu_seconds, gauge.wall_seconds, now.resident, now.committed)
     use += "" if now.gpu_percent is None else f", GPU {now.gpu_percent}%"
-    return f"{_title(assignment)}: {done:.0%}{f', {duration(left)} left' if left else ''} ({use})"
+    progress = f"{int(100 * done)}%" + (f", {duration(left)} left" if left else "")
+    return f"{_title(assignment)}: {progress} ({use})"
 
 
 def _use(cpu_seconds: float, wall_seconds: float, resident: int, committed: int) -> str:

@@ -6,7 +6,7 @@ from support import TINY, Bench, learning_in, submission_for
 
 from kinlore.api.results import read_results
 from kinlore.base.seeds import EVALUATION, RANKING
-from kinlore.cli.summary import describe_results
+from kinlore.cli.results_text import describe_results
 from kinlore.coordinator.store import agent_store
 from kinlore.coordinator.store.schema import generations, units
 from kinlore.units.kinds.evaluate import EvaluateResult

@@ -43,6 +43,10 @@ def answer(job: dict[str, Any], control: Control) -> Any:
         match job["call"]:
             case "fingerprint":
                 return take_fingerprint(settings, source, facts, control.pulse).plain()
+            case "baseline":
+                from kinlore.units.runners.baseline import answer_baseline
+
+                return answer_baseline(recipe, job)
             case "twin":
                 return twin_matches(recipe)
             case "files":
