@@ -16,6 +16,7 @@ from kinlore.config import sharing
 from kinlore.coordinator.dispatch import admin, deadlines
 from kinlore.coordinator.dispatch.submission import Submission, check_label, submit_study
 from kinlore.coordinator.reports import host_status
+from kinlore.coordinator.reports.app_advice import app_advice
 from kinlore.coordinator.reports.status import Status, read_status
 from kinlore.coordinator.store import accounts, news, teams
 from kinlore.coordinator.store.app_store import BoincFolder
@@ -47,6 +48,8 @@ def serve(
         deadlines.reopen(workspace)
         with answering(create_app(workspace, invite_only=invite_only, **project), listening):
             announce(url_of(host, listening))
+            for sentence in app_advice(workspace):
+                view.warn(sentence)
             follower = _Follower(workspace, view)
             run_for_server(workspace, learning, max(cores, learning + 1), follower.report)
 
@@ -89,7 +92,7 @@ def submit(submissions: Sequence[Submission], path: Path) -> tuple[list[Status],
             statuses = [
                 read_status(Study.by_id(workspace, connection, id_)) for id_, _ in submitted
             ]
-    remarks = [remark for _, own in submitted for remark in own]
+        remarks = [remark for _, own in submitted for remark in own] + app_advice(workspace)
     for submission in submissions:
         if left_out := sharing.shared(submission.settings, submission.source).left_out:
             remarks.append(
