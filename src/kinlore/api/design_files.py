@@ -8,7 +8,6 @@ from typing import Any
 from sqlalchemy import select
 
 from kinlore.api.agent_file import open_study
-from kinlore.api.tables import to_csv
 from kinlore.base.errors import InputError
 from kinlore.base.extras import require_extra
 from kinlore.base.outputs import write_output
@@ -16,6 +15,7 @@ from kinlore.config import sharing
 from kinlore.config.design import RNA_DESIGN
 from kinlore.config.request import Request
 from kinlore.config.values import decode
+from kinlore.coordinator.reports.csv_files import to_csv
 from kinlore.coordinator.store import corpus_store, design_store
 from kinlore.coordinator.store.schema import accounts, attempts, hosts
 from kinlore.coordinator.store.study import Study

@@ -1,4 +1,4 @@
-"""`status`, `results`, `delete`, `backup`, `restore`, `corpus` and `unit`."""
+"""`status`, `delete`, `backup`, `restore`, `corpus` and `unit`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -31,43 +31,6 @@ def status(
     parts += [f"Warning: {warning}" for warning in found.warnings]
     parts += [f"It failed. {found.error}"] if found.error else []
     emit(found.plain(), "\n\n".join(parts), as_json)
-
-
-def results(
-    studies: Annotated[
-        list[str] | None,
-        Argument(metavar="[STUDY]...", help="Studies or groups.", show_default="all"),
-    ] = None,
-    csv: Annotated[
-        Path | None, Option(metavar="FILE", help="Write curves and scores as CSV.")
-    ] = None,
-    plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw the curves as PNG, SVG or PDF.")
-    ] = None,
-    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
-    as_json: AsJson = False,
-) -> None:
-    """Compare studies, grouped over seeds with 95% intervals."""
-    from kinlore.api.results import read_results
-    from kinlore.api.tables import results_csv
-    from kinlore.base.outputs import check_output, write_output
-    from kinlore.cli.summary import describe_results
-
-    if csv:
-        check_output(csv, "results", besides=[plot])
-    if plot:
-        check_output(plot, "plot")
-    groups = read_results(workspace, studies or [])
-    if plot:
-        from kinlore.api.plot import plot_results
-
-        write_output(plot, "plot", plot_results(groups, plot))
-    if csv:
-        write_output(csv, "results", results_csv(groups))
-    written = "".join(f"\nWrote {file}." for file in (csv, plot) if file)
-    emit(
-        {"groups": [group.plain() for group in groups]}, describe_results(groups) + written, as_json
-    )
 
 
 def delete(

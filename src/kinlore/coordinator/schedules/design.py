@@ -206,7 +206,9 @@ def _close_generation(study: Study, is_idle: bool) -> None:
     scalars: dict[str, Any] = {"problems/solved": counts.solved, "problems/total": counts.total}
     scalars |= {"corpus/discoveries": count}
     if returns := [p.total for p in design_store.with_best(study) if p.total is not None]:
-        scalars |= {"corpus/best_return": best_return, "problems/mean_return": fmean(returns)}
+        scalars["corpus/best_return"] = best_return
+    if len(returns) == counts.total:  # A mean of only some could fall as the others come in.
+        scalars["problems/mean_return"] = fmean(returns)
     study.connection.execute(
         generations.insert().values(
             study_id=study.id, number=study.open_generation, env_steps=row.env_steps,

@@ -7,7 +7,7 @@ from kinlore.envs.bundled.rna.structure import pair_table, pairs_of
 
 _COLOURS = {"A": "#f6d675", "C": "#93d3a2", "G": "#f3a7a0", "U": "#9cc3f0"}
 _RIGHT, _WRONG, _MISSING = 'stroke="#444"', 'stroke="#d0021b"', 'stroke="#0b62d6"'
-_SPACING, _RADIUS, _MARGIN, _LEGEND_WIDTH = 20, 8, 30, 380
+_SPACING, _RADIUS, _MARGIN, _LEGEND_WIDTH = 25, 8, 30, 380
 
 
 def draw_fold(sequence: str, target: str, folded: str) -> str:
