@@ -130,3 +130,9 @@ def test_a_stopped_units_checkpoint_outlasts_a_change_of_limits():
     folder.write_checkpoint("agent", {}, {"steps": 5})
     bench = Bench(settings=LONG | {"max_seconds": 10**6, "stop_at": 3})
     assert bench.lay_out(bench.claim()).read_checkpoint("agent")[1] == {"steps": 5}
+
+
+def test_a_lone_agent_is_ranked_briefly_and_scored_in_full():
+    lone = LONG | {"population.size": 1, "population.eval_episodes": None, "env_steps": 256}
+    played = finished(lone | {"population.generations": 2}).tasks("evaluate")
+    assert [task.episodes for task in played] == [4, 4, 4, 32]

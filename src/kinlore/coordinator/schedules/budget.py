@@ -9,6 +9,8 @@ _SURVEY_STEPS_PER_SECOND = 50  # Of max_seconds.
 _EVALUATION_SHARE = 0.25
 _FEWEST_EPISODES, _MOST_EPISODES = 8, 128
 _FEWEST_ATARI_EPISODES = 2
+_LONE_EVALUATION_SHARE, _FEWEST_LONE_EPISODES = 0.025, 4
+_FINAL_FACTOR = 4
 
 
 def scouting_allowance(settings: Settings) -> int:
@@ -41,9 +43,22 @@ def ranking_episodes(settings: Settings, episode_length: float) -> int:
     if settings.population.eval_episodes:
         return settings.population.eval_episodes
     steps = settings.env_steps / settings.population.generations / settings.population.size
-    affordable = round(_EVALUATION_SHARE * steps / episode_length)
-    fewest = _FEWEST_ATARI_EPISODES if is_atari(settings) else _FEWEST_EPISODES
-    return min(max(affordable, fewest), _MOST_EPISODES)
+    share, fewest = _EVALUATION_SHARE, _FEWEST_EPISODES
+    if is_alone(settings):
+        share, fewest = _LONE_EVALUATION_SHARE, _FEWEST_LONE_EPISODES
+    fewest = _FEWEST_ATARI_EPISODES if is_atari(settings) else fewest
+    return min(max(round(share * steps / episode_length), fewest), _MOST_EPISODES)
+
+
+def final_episodes(settings: Settings, ranking: int) -> int:
+    """Return how many give the score that a study ends with."""
+    is_chosen = settings.population.eval_episodes or is_atari(settings) or settings.max_seconds
+    return _FINAL_FACTOR * (ranking if is_chosen else max(ranking, _FEWEST_EPISODES))
+
+
+def is_alone(settings: Settings) -> bool:
+    """Such an agent's rankings only keep its best checkpoint, so they get few episodes."""
+    return settings.population.size == 1 and not settings.corpus.enabled
 
 
 def divide(total: int, parts: int) -> list[int]:

@@ -16,7 +16,6 @@ from kinlore.coordinator.store.study import Study
 from kinlore.population.pbt.selection import fitness
 from kinlore.units.kinds.evaluate import EvaluateTask
 
-_FINAL_EPISODES_FACTOR = 4
 _FEWEST_TO_CONFIRM = 16
 _RIVALS = 3
 _RANKING_PHASES = ("screen", "evaluate")
@@ -26,7 +25,8 @@ def plan_evaluations(study: Study, *, only_merged: bool = False) -> None:
     """All play the same new seeds, and so does the best so far: its luck must not last."""
     population = study.settings.population
     last = study.open_generation >= population.generations
-    episodes = _episodes(study, study.open_generation) * (_FINAL_EPISODES_FACTOR if last else 1)
+    count_episodes = _final_episodes if last and not budget.is_alone(study.settings) else _episodes
+    episodes = count_episodes(study, study.open_generation)
     seeds = _seeds(study, RANKING, episodes, study.open_generation)
     contenders = _contenders(study)
     if only_merged:  # It plays what its siblings did, even if the budget has changed since.
@@ -63,7 +63,7 @@ def plan_final_score(study: Study) -> None:
 def plan_confirmation(study: Study) -> None:
     """The score that reached `stop_at` may have been lucky, so the best agent plays more."""
     generation = study.row.generation
-    count = max(_episodes(study, generation) * _FINAL_EPISODES_FACTOR, _FEWEST_TO_CONFIRM)
+    count = max(_final_episodes(study, generation), _FEWEST_TO_CONFIRM)
     seeds = _seeds(study, EVALUATION, count, f"confirm {generation}")
     _add_evaluation(study, [agent_store.find(study, None)], seeds)
 
@@ -122,13 +122,17 @@ def _last_evaluation(study: Study) -> tuple[str, range]:
 
 
 def _final_seeds(study: Study, generation: int) -> range:
-    return _seeds(study, EVALUATION, _episodes(study, generation) * _FINAL_EPISODES_FACTOR, "final")
+    return _seeds(study, EVALUATION, _final_episodes(study, generation), "final")
 
 
 def _seeds(study: Study, within: range, count: int, occasion: int | str) -> range:
     """Hosts know a served study's seed, so they could otherwise train for its rankings."""
     secret = [study.row.secret] if study.row.secret else []
     return consecutive_seeds(within, count, study.settings.seed, occasion, *secret)
+
+
+def _final_episodes(study: Study, generation: int) -> int:
+    return budget.final_episodes(study.settings, _episodes(study, generation))
 
 
 def _episodes(study: Study, generation: int) -> int:
