@@ -35,7 +35,7 @@ from kinlore.web.dashboard import groups, lineage
 from kinlore.web.dashboard.paging import Document, View, in_order
 from kinlore.web.guards import Refusal
 
-_SEARCH_SECONDS, _COUNT_STEPS = 5, 200_000
+_SEARCH_SECONDS, _COUNT_STEPS = 5, 60_000
 _CURVE_POINTS, _AGENTS_SHOWN, _LATEST_FAILURES = 400, 24, 1000
 _WITH_STUDY = attempts.outerjoin(units).outerjoin(studies)
 
