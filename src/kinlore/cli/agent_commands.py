@@ -1,4 +1,4 @@
-"""`evaluate`, `watch` and `export`."""
+"""`watch` and `export`."""
 
 import contextlib
 import sys
@@ -12,43 +12,12 @@ from kinlore.cli.options import (
     DEFAULT_WORKSPACE,
     AgentName,
     AsJson,
-    Assignments,
     EpisodeSeed,
     File,
     StudyName,
     WorkspaceDir,
 )
 from kinlore.cli.output import emit, say
-
-
-def evaluate(
-    episodes: Annotated[
-        int, Option(metavar="N", min=1, max=1_000_000, help="How many episodes.")
-    ] = 100,
-    agent: AgentName = None,
-    seed: EpisodeSeed = None,
-    deterministic: Annotated[
-        bool, Option("--deterministic", help="Take the most likely action; do not sample.")
-    ] = False,
-    assignments: Assignments = None,
-    study: StudyName = None,
-    workspace: WorkspaceDir = DEFAULT_WORKSPACE,
-    as_json: AsJson = False,
-) -> None:
-    """Score an agent afresh in the real environment, with a 95% interval."""
-    from kinlore.api.evaluation import Evaluator
-    from kinlore.api.results import evaluate_named
-    from kinlore.cli.summary import describe_evaluation
-    from kinlore.config.request import parse_assignments
-
-    changes = parse_assignments(assignments or [])
-    evaluator = Evaluator(episodes, seed, deterministic, changes)
-    result = evaluate_named(workspace, study, agent, evaluator)
-    if result["older_environment"]:
-        say("This is the environment as it is now. It has been edited since the agent learned.")
-    if result["episodes_cut"]:
-        say(f"Warning: {result['episodes_cut']} episodes were cut off at max_episode_steps.")
-    emit(result, describe_evaluation(result), as_json)
 
 
 def watch(

@@ -19,7 +19,7 @@ from kinlore.coordinator.reports.csv_files import comparison_csv
 from kinlore.coordinator.reports.search.fields import TARGETS
 from kinlore.coordinator.reports.search.query import QueryError
 from kinlore.coordinator.store.workspace import Workspace
-from kinlore.web.dashboard import charts, family_tree, lineage
+from kinlore.web.dashboard import charts, designs, family_tree, lineage
 from kinlore.web.dashboard.asked import Asked
 from kinlore.web.dashboard.paging import Document, View, page_of
 from kinlore.web.dashboard.public import PublicReader
@@ -52,6 +52,8 @@ _DOCUMENTS: dict[str, Read] = {
     "/studies/{id}/family": _family,
     "/studies/{id}/finders": lambda reader, asked: reader.finders(asked.id, asked.view()),
     "/studies/{id}/agents/{agent}": lambda r, asked: r.agent(asked.id, asked.text("agent")),
+    "/studies/{id}/problems": designs.problems,
+    "/studies/{id}/problems/{seed}": designs.problem,
     "/capacity": lambda reader, asked: reader.capacity(),
     "/credit": lambda reader, asked: reader.credit(asked.view()),
     "/failures": lambda reader, asked: reader.failures(),
@@ -67,6 +69,8 @@ def _studies(reader: Reader, asked: Asked) -> Document:
 
 
 def _study(reader: Reader, asked: Asked) -> Document:
+    if reader.open(asked.id).settings.designs:
+        return designs.study_page(reader, asked)
     study, family = reader.study(asked.id), _family(reader, asked)
     mutants = [agent for agent in family["items"][::-1] if agent["mutations"]]
     return {
@@ -124,6 +128,7 @@ _PAGES: dict[str, tuple[str, Read]] = {
     "/studies/{id}": ("study", _study),
     "/studies/{id}/corpus": ("corpus", _corpus),
     "/studies/{id}/agents/{agent}": ("agent", _agent),
+    "/studies/{id}/problems/{seed}": ("design_problem", designs.problem_page),
     "/hosts": ("hosts", _hosts),
     "/failures": ("failures", _failures),
     "/attempts/{id}": ("attempt", lambda reader, asked: {"attempt": reader.attempt(asked.id)}),
@@ -206,7 +211,10 @@ class Dashboard:
         frame = {"root": root, "section": template, "has_home": self._has_home, **_TOOLS}
         frame |= {"public": self._public, "asked": (asked := Asked(request))}
         try:
-            return page(f"dashboard/{template}.html", **frame, **self._read(read, asked))
+            document = self._read(read, asked)
+            if template == "study" and document["study"]["problems"]:
+                template = "design"
+            return page(f"dashboard/{template}.html", **frame, **document)
         except _BadQuery as error:
             return page("dashboard/search.html", **frame, problem=str(error))
         except Refusal as error:
