@@ -29,11 +29,12 @@ class Run(NamedTuple):
         return [self.status["scout_steps"] / s for s in (self.seconds, self.cpu_seconds, in_units)]
 
 
-def scout(source: Path, task: str, steps: int, seed: int) -> Run:
+def scout(source: Path, steps: int, options: argparse.Namespace) -> Run:
     with tempfile.TemporaryDirectory() as workspace:
-        command = [sys.executable, "-P", "-m", "kinlore", "train", task, "-w", workspace, "--json"]
-        command += ["--workers=1", f"--seed={seed}", f"--set=env_steps={steps}"]
-        command += ["--set=corpus.scout_share=1"]
+        command = [sys.executable, "-P", "-m", "kinlore", "train", options.task, "-w", workspace]
+        command += ["--json", "--workers=1", f"--seed={options.seed}", "--set=corpus.scout_share=1"]
+        generations = options.generations if steps > WARM_UP_STEPS else 1
+        command += [f"--set=env_steps={steps}", f"--set=population.generations={generations}"]
         environment = os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""}
         before, started = os.times(), time.monotonic()
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
@@ -46,10 +47,15 @@ def scout(source: Path, task: str, steps: int, seed: int) -> Run:
     )
 
 
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--task", default="MiniGrid-KeyCorridorS6R3-v0")
     parser.add_argument("--steps", type=int, default=6_000_000)
+    parser.add_argument("--generations", type=int, default=5, help="Each adds a dozen units.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--against", default="6e548ad")
     options = parser.parse_args()
@@ -65,12 +71,12 @@ def main() -> None:
             files.extractall(earlier, filter="data")
         for name, folder in ((options.against, Path(earlier)), ("This checkout", ROOT)):
             # Bytecode and kernels are compiled once for an install.
-            scout(folder / "src", options.task, WARM_UP_STEPS, options.seed)
-            run = scout(folder / "src", options.task, options.steps, options.seed)
+            scout(folder / "src", WARM_UP_STEPS, options)
+            run = scout(folder / "src", options.steps, options)
             rows.append([run.seconds, *run.rates(), run.status["corpus"]["discoveries"]])
-            print("", name, *(f"{figure:,.0f}" for figure in rows[-1]), "", sep=" | ", flush=True)
+            print_row(name, *(f"{figure:,.0f}" for figure in rows[-1]))
     ratios = (f"{new / old:.2f}" if old else "" for old, new in zip(*rows, strict=True))
-    print("", "Ratio", *ratios, "", sep=" | ")
+    print_row("Ratio", *ratios)
 
 
 if __name__ == "__main__":
