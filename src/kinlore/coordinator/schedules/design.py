@@ -119,7 +119,7 @@ def _next_shares(study: Study) -> list[int]:
     """Return the steps of each unit that should be added now."""
     settings, edits = study.settings, _open_edits(study)
     waiting = sum(unit.state == "waiting" for unit in edits)
-    count = max(settings.population.size, int(_SPARE_SHARE * len(edits))) - waiting
+    count = max(editing.units_at_once(study), int(_SPARE_SHARE * len(edits))) - waiting
     left = settings.env_steps - study.row.env_steps - sum(unit.target_env_steps for unit in edits)
     if count <= 0 or left <= 0 or study.row.state != "running" or _is_over(study):
         return []

@@ -10,12 +10,20 @@ from kinlore.corpus.discovery import pack_discoveries
 from kinlore.units.kinds.edit import EditTask
 
 _FIRST_UNIT_STEPS, _MOST_LOCAL_UNIT_STEPS = 12_000, 400_000
-_FEWEST_GENERATIONS = 12
+_FEWEST_GENERATIONS, _STEPS_IN_A_ROW = 12, 150_000
 _GROWTH = 0.25  # A generation takes this part of the steps taken before it.
 _FIRST_CHAIN_STEPS, _MOST_CHAIN_STEPS = 4000, 200_000
 _FEWEST_EPISODES = 8  # Of a chain, where their length is known.
 _MOST_CHAINS = 500
 _TIME_SHARE, _LEAST_SECONDS = 0.5, 0.25
+
+
+def units_at_once(study: Study) -> int:
+    """Chains side by side get less far than the same steps in a row, which a small budget needs."""
+    size, problems = study.settings.population.size, design_store.counts(study)
+    if study.row.served or "population.size" in study.row.identity or problems is None:
+        return size
+    return min(size, max(problems.total, study.settings.env_steps // _STEPS_IN_A_ROW))
 
 
 def unit_steps(study: Study) -> int:

@@ -58,7 +58,9 @@ class _Chain:
         while not (self.best and self.best.solved):
             kind = self._proposals.pick("edit", len(self._edits.kinds))
             gain = self._try(self._edits.apply(kind))
-            self._proposals.note_pick("edit", kind, won=bool(gain and gain > 0))
+            # Beside a whole episode, an edit that was not played has cost nothing.
+            if gain is not None or self._score:
+                self._proposals.note_pick("edit", kind, won=bool(gain and gain > 0))
             if gain is None and self._rng.random() < _IDLE_REPLAYS:
                 self._take(*self._judge(self._edits.parent.actions))
             if self._estimate:
