@@ -77,7 +77,7 @@ def test_masked_actions_are_repaired_on_the_way_to_the_best_tour(env):
 
 @pytest.mark.parametrize(("kind", "goal"), [("box", -0.5), ("many", 0), ("flags", 0)])
 def test_every_kind_of_action(kind, goal):
-    settings = DESIGN | {"env_kwargs.kind": kind, "env_steps": 4000}
+    settings = DESIGN | {"env_kwargs.kind": kind, "env_steps": 2400}
     assert finished("design_envs:Dials", settings).status.corpus.best_return >= goal
 
 

@@ -21,7 +21,7 @@ _COOLING = 0.25  # A chain ends at this part of its first temperature.
 _SCALE_STEP = 1.03
 _FRESH_STARTS = 0.2
 _SWEEPS_TO_CATCH_UP = 50  # A sweep is one edit for each step of a list.
-_IDLE_REPLAYS = 0.01  # So that the steps run out even where no edit is left to try.
+_MOST_IDLE_EDITS = 10  # Then it replays its list, so that steps run out where no edit is left.
 # Estimates between two scores, for each step of the list: at least, and if none may succeed.
 _FEWEST_ESTIMATES, _MOST_ESTIMATES = 1.0, 8.0
 
@@ -55,13 +55,16 @@ class _Chain:
 
     def run(self) -> None:
         self._start()
+        idle = 0
         while not (self.best and self.best.solved):
             kind = self._proposals.pick("edit", len(self._edits.kinds))
             gain = self._try(self._edits.apply(kind))
             # Beside a whole episode, an edit that was not played has cost nothing.
             if gain is not None or self._score:
                 self._proposals.note_pick("edit", kind, won=bool(gain and gain > 0))
-            if gain is None and self._rng.random() < _IDLE_REPLAYS:
+            idle = idle + 1 if gain is None else 0
+            if idle >= _MOST_IDLE_EDITS:
+                idle = 0
                 self._take(*self._judge(self._edits.parent.actions))
             if self._estimate:
                 self._score_if_due()
