@@ -94,6 +94,7 @@ def as_text(
 
 def describe_value(value: object) -> str:
     """Write it as `--set` takes it. A long one keeps its end, where paths and lists differ."""
+    value = float(f"{value:.12g}") if isinstance(value, float) else value  # 0.1 + 0.2 is 0.3.
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     text = "none" if value is None else printable(text)
     return text if len(text) <= _LONGEST_VALUE else f"...{text[3 - _LONGEST_VALUE :]}"
