@@ -5,9 +5,11 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import kinlore
 from kinlore.base.errors import WorkError
@@ -32,7 +34,8 @@ _UNNEEDED = (
     *("matplotlib", "pandas", "scipy", "sklearn", "cv2", "jax"),
 )
 # A service may have no writable temporary folder, so the launcher unpacks itself in the slot.
-_LAUNCHER_OPTIONS = ("--onefile", "--runtime-tmpdir=.", "--exclude-module=kinlore.api")
+_LAUNCHER_OPTIONS = ["--onefile", "--runtime-tmpdir=."]
+_LAUNCHER_OPTIONS += [f"--exclude-module={name}" for name in ("kinlore.api", "numpy", "rapidfuzz")]
 _LEFT_OUT = ("torch/test", "torch/include", "torch/bin")
 _LIST_IMPORTS = """
 import importlib, json, sys
@@ -63,13 +66,13 @@ def freeze_worker(scratch: Path, modules: Modules, *, torch: bool) -> tuple[Path
     checked = _run(command, "The frozen app", {"NUMBA_CACHE_DIR": str(scratch / "kernels")})
     archive = scratch / task_file.ARCHIVE_NAME
     _pack(folder, archive)
-    return archive, json.loads(checked.splitlines()[-1])
+    return archive, _answer_in(checked)
 
 
 def imported_by(modules: Modules) -> dict[str, str | None]:
     """Return each module that importing these loads, with its file."""
     command = [sys.executable, "-P", "-c", _LIST_IMPORTS, json.dumps(modules)]
-    return json.loads(_run([*command], "Importing your code").splitlines()[-1])
+    return _answer_in(_run([*command], "Importing your code"))
 
 
 def _worker_options(modules: Modules, unneeded: set[str]) -> list[str]:
@@ -140,14 +143,17 @@ def _build(scratch: Path, name: str, script: str, *options: str) -> None:
 
 
 def _run(command: list[str | Path], what: str, variables: Mapping[str, str] | None = None) -> str:
-    result = subprocess.run(
-        command,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        env=os.environ | dict(variables or {}),
-    )
-    if result.returncode:
-        raise WorkError(f"{what} failed. Its log ends:\n\n{result.stderr[-3000:]}")
-    return result.stdout
+    # Not a pipe, which a process that it leaves running would keep open.
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        env = os.environ | dict(variables or {})
+        ended = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
+        log.seek(0)
+        text = log.read()
+    if ended.returncode:
+        raise WorkError(f"{what} failed. Its log ends:\n\n{text[-3000:]}")
+    return text
+
+
+def _answer_in(log: str) -> dict[str, Any]:
+    """Libraries may print too, as they load and as they end."""
+    return json.loads([line for line in log.splitlines() if line.startswith('{"')][-1])

@@ -22,7 +22,7 @@ def main() -> None:
             run_task(Path(input_file), Path(output), int(gpu))
             os._exit(0)  # A thread is still reading the launcher's pipe.
         case ["check", *modules]:
-            print(json.dumps(_check(modules)))
+            print("", json.dumps(_check(modules)), sep="\n")
         case [module] if module in CHILDREN:
             runpy.run_module(module, run_name="__main__")
         case _:
