@@ -88,7 +88,7 @@ def test_the_public_pages_and_a_volunteers_account(site):
         page.goto("account")
         page.get_by_label("Account key").fill(served.token)
         page.get_by_role("button", name="Sign in with the key").click()
-        page.get_by_role("button", name="Save").click()
+        page.get_by_role("button", name="Save the choice of work").click()
         expect(page.get_by_role("status")).to_contain_text("Saved")
         page.goto("")
         expect(page.locator("h1")).to_contain_text("Lend your computer")
