@@ -82,7 +82,8 @@ def live(task, project):
     saved = dict(task.told)
     assert 0 < saved["checkpoint_cpu_time"] <= saved["current_cpu_time"], saved
     assert 0 < saved["fraction_done"] < 1, saved
-    assert not any(process.is_running() for process in family)
+    left = psutil.wait_procs(family, timeout=60)[1]
+    assert not left, [process.cmdline() for process in left]
     compiled = {file: file.stat().st_mtime_ns for file in project.rglob("kernels-*.bin")}
 
     next(project.rglob("python3*.dll")).write_bytes(b"damaged")
