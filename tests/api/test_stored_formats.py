@@ -105,7 +105,7 @@ def test_an_agent_of_format_1_thinks_as_it_did(format_1, path):
     batch = codec.allocate(agent._recipe.facts.parts, 1)
     codec.store(agent._recipe.facts.parts, batch, 0, observation)
     recurrent = RecurrentState(torch.from_numpy(agent._memory))
-    outputs = agent._network([torch.from_numpy(part[None]) for part in batch], recurrent).outputs
+    outputs = agent._policy([torch.from_numpy(part[None]) for part in batch], recurrent).outputs
     assert outputs.flatten().tolist() == pytest.approx(LOGITS, abs=1e-4)
 
 
