@@ -167,7 +167,7 @@ class Watched(Faulty):
     def __init__(self, fault=None):
         in_helper = "subproc_main" in sys.argv[0]
         super().__init__(fault if in_helper else None)
-        self.note = Path(f"stepped-{os.getpid()}")
+        self.note = Path(f"stepped-{os.getpid()}-{in_helper}")
 
     def step(self, action):
         if not self.steps:

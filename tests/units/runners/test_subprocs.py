@@ -69,7 +69,8 @@ def test_subprocs_keep_to_the_core_limit_and_never_load_pytorch():
     result = cli("train", "toy_envs:Watched-v0", *sets(settings), "--workers", 2)
     assert "learner.processes is 4, but" in result.stderr
     notes = {path.name: path.read_text() for path in Path().glob("stepped-*")}
-    assert len(notes) == 3  # Two slots and one helper.
+    assert sum(name.endswith("True") for name in notes) == 1  # One subprocess.
+    assert len(notes) <= 4  # And two slots, after the one that took the fingerprint.
     assert set(notes.values()) == {"False"}
     assert not any(psutil.pid_exists(int(name.split("-")[1])) for name in notes)
 
