@@ -32,7 +32,7 @@ def past_its_trial(settings=WIDE):
         ({}, {"memory": 200 * MB}, "of memory, and the host has 200 MB"),
         ({}, {"disk": MB}, "of disk, and the host has 1.0 MB"),
         ({}, {"allowed_modules": []}, "--allow-env 'toy_envs'"),
-        ({}, {"packages": {"gymnasium": "1"}}, "the package torch"),
+        ({"learner.network.memory": 8}, {"packages": {"gymnasium": "1"}}, "the package torch"),
         (ON_GPU, {}, "need a GPU"),
         (ON_GPU, {"gpus": [Gpu(**CARD | {"memory": 2 * GB})], "slots": 2}, "a slot has 1.0 GB"),
         (ON_GPU, {"gpus": [Gpu(**CARD | {"capability": 6.1})]}, "on one of 6.1"),
