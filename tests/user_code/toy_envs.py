@@ -107,7 +107,7 @@ class Faulty(Corridor):
                 raise ZeroDivisionError("the simulator broke")
             case "hang":
                 time.sleep(1000)
-            case "hang in C" | "child":
+            case "hang in C" | "child" if self.np_random_seed >= 2**30:  # In a unit.
                 Path("stuck").touch()
                 ctypes.PyDLL(None).sleep(1000)  # Keeps the interpreter's lock.
             case "exit":
