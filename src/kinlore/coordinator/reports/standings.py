@@ -66,7 +66,7 @@ def read_hosts(connection: Connection, which: Any) -> Sequence[Row[Any]]:
     return connection.execute(query.where(which).order_by(hosts.c.id)).all()
 
 
-def read_finders(connection: Connection) -> Sequence[Row[Any]]:
+def read_finders(connection: Connection) -> Sequence[Any]:
     """Each account's discoveries in each submitted study, with the best of their returns."""
     count, best = func.count().label("discoveries"), func.max(discoveries.c.total).label("best")
     who = accounts.c.id.label("account"), PUBLIC_NAME.label("name")

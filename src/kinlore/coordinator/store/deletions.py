@@ -28,7 +28,7 @@ def keep_ban(connection: Connection, who: str, until: float, reason: str | None 
     connection.execute(bans.insert().prefix_with("OR REPLACE"), row)
 
 
-def take_ban(connection: Connection, who: str) -> Row[Any] | None:
+def take_ban(connection: Connection, who: str) -> Row[Any, Any] | None:
     """The new account or host bears it from now on, so that the operator can lift it there."""
     taken = bans.delete().filter_by(digest=content_hash(who.encode()))
     return connection.execute(taken.returning(bans.c.barred_until, bans.c.reason)).first()

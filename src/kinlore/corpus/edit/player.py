@@ -109,7 +109,7 @@ class Player:
         with self.blaming("step"):
             for step, known in enumerate(episode.masks, 1):
                 mask = None if ended else self._mask(observation, info)
-                if ended or (known is not None and (mask != known).any()):
+                if ended or (known is not None and np.any(mask != known)):
                     return False
                 if step < len(episode.masks):  # The last step is usually the costly one.
                     self.spend(1)
