@@ -90,7 +90,8 @@ def test_volunteers_get_the_public_urls_and_a_rate_limit_each_and_no_secret_is_l
         assert [cookie.secure for cookie in ada.http.cookies.jar] == [True]
         ada.http.headers["origin"] = url.rstrip("/")
         assert ada.send("profile", name="Ada") == "Saved."
-        assert http.post("boinc/upload", content=b" " * 2**21).status_code != 413
+        # The scheduler reads all of a body first. A refusal before that would race with nginx.
+        assert "scheduler_reply" in http.post("boinc/scheduler", content=b" " * 2**21).text
 
         for number in range(999):  # Claiming to be someone else does not help.
             forged = {"x-forwarded-for": f"192.0.2.{number % 250}"}

@@ -162,8 +162,8 @@ class _Comparison:
             try:
                 if not self.prober.replays(recipe, episodes, seconds):
                     return False
-            except WorkError:
-                if edited:
+            except WorkError:  # If no known file was edited, the study will report the crash.
+                if edited and (before is None or before.edited_files(self.source)):
                     return False
             verdict = True
         return verdict
