@@ -134,7 +134,8 @@ class ResourceMonitor:
             wanted = {process for family in families.values() for process in family}
             for process in wanted ^ self._suspended:
                 with contextlib.suppress(psutil.Error):
-                    (process.suspend if process in wanted else process.resume)()
+                    # By its id: one that was suspended as it started may seem another by now.
+                    (process.suspend if process in wanted else psutil.Process(process.pid).resume)()
             self._suspended = wanted
 
     def _read(self, slot: Slot) -> None:
