@@ -67,6 +67,8 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed-bench
+	$(BIN)/python benchmarks/whole_command.py
+	$(BIN)/python benchmarks/scouting.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/gpu.py
 	$(BIN)/python benchmarks/curves.py
