@@ -21,8 +21,9 @@ install: $(VENV)/.installed
 test: system-test browser $(VENV)/nginx/usr/sbin/nginx
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
+# The borrowed packages name a pytest plugin that the lowest platformdirs lacks.
 test-lowest: $(VENV)/lowest/.installed
-	$(VENV)/lowest/bin/python -m pytest --numprocesses 2 -m lowest tests/test_lowest_versions.py
+	$(VENV)/lowest/bin/python -m pytest -p no:platformdirs --numprocesses 2 -m lowest tests/test_lowest_versions.py
 
 test-boinc: system-boinc $(VENV)/boinc/usr/bin/boinc $(VENV)/.installed-dev
 	$(BIN)/pytest -m bundle

@@ -73,7 +73,7 @@ def live(task, project):
     task.start()
     task.wait(lambda _: task.told["fraction_done"] > 0)
     family = psutil.Process(task.process.pid).children(recursive=True)
-    family = [each for each in family if each.name() != "explorer.exe"]  # Wine's own desktop.
+    family = [each for each in family if "/desktop" not in each.cmdline()]  # Wine's own.
     (slot,) = [each for each in family if each.cmdline()[-1].endswith("slot_main")]
     for message, count in [("suspend", 1), ("suspend", 1), ("resume", 0), ("suspend", 1)]:
         task.send(f"<{message}/>")
