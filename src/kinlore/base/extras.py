@@ -1,6 +1,8 @@
 """Optional parts, and the command that installs each."""
 
+import contextlib
 import importlib.util
+from collections.abc import Iterable
 
 from kinlore.base.errors import InputError
 
@@ -26,3 +28,14 @@ def require_extra(name: str, purpose: str) -> None:
             f"{purpose} needs the extra kinlore[{name}]. Install what that adds with:\n"
             f"  python -m pip install {' '.join(_EXTRAS[name].values())}"
         )
+
+
+def installed_versions(names: Iterable[str]) -> dict[str, str]:
+    """Return the version of each of these packages that is installed."""
+    import importlib.metadata  # It is slow to load, and few callers of this module need it.
+
+    versions = {}
+    for name in filter(None, names):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions

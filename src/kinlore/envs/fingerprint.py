@@ -1,7 +1,6 @@
 """Take an environment's fingerprint: note the files that it reads, and play fixed episodes."""
 
 import contextlib
-import importlib.metadata
 import itertools
 import json
 import os
@@ -19,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from kinlore.base.extras import installed_versions
 from kinlore.base.files import PACKAGE_ROOT, content_hash
 from kinlore.base.seeds import RANKING, consecutive_seeds, stream
 from kinlore.base.tensors import Array
@@ -131,11 +131,7 @@ def own_modules(settings: Settings, source: Source) -> dict[str, Path]:
 
 @cache
 def package_versions(names: tuple[str, ...]) -> dict[str, str]:
-    versions = {}
-    for name in filter(None, names):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions
+    return installed_versions(names)
 
 
 def play_fixed(

@@ -1,7 +1,5 @@
 """What this computer has, and whether its PyTorch can use it."""
 
-import contextlib
-import importlib.metadata
 import os
 import platform
 from collections.abc import Sequence
@@ -9,6 +7,7 @@ from typing import Any, Self
 
 from kinlore.base import nvidia
 from kinlore.base.errors import InputError, WorkError
+from kinlore.base.extras import installed_versions
 from kinlore.config.record import Record
 from kinlore.units.causes import CAUSES
 from kinlore.units.protocol import Gpu
@@ -30,11 +29,7 @@ class Verdict(Record):
 
 
 def package_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    return versions
+    return {"python": platform.python_version()} | installed_versions(_PACKAGES)
 
 
 def describe_system() -> str:
