@@ -32,7 +32,7 @@ def test_any_other_change_gives_another_name():
 def test_resolved_settings_resolve_to_themselves():
     settings = resolve({"env": "CartPole-v1", "learner.lr": 1e-5}, FACTS)
     assert resolve(flatten(settings.plain()), FACTS) == settings
-    assert settings.population.mutate["lr"].range == (2e-6, 5e-5)
+    assert settings.population.mutate["lr"].range == (3.333e-7, 3e-4)
 
 
 def test_plain_ppo_is_one_agent_with_no_corpus():

@@ -87,7 +87,7 @@ def from_other_settings(settings: Settings) -> dict[str, Any]:
         }
 
     mutate: dict[str, Any] = dict.fromkeys(Hyperparameters.model_fields, "fixed") | {
-        "lr": around(learner.lr, 5, most=10),
+        "lr": around(learner.lr, 30, most=10),
         "clip_range": around(learner.clip_range, 2, most=10),
         "entropy_coef": around(learner.entropy_coef, 5, most=100),
         "imitation_coef": around(learner.imitation_coef, 4, most=100),

@@ -29,6 +29,7 @@ Real = Annotated[float, Strict(), AllowInfNan(False), BeforeValidator(numbers.re
 Seconds = Annotated[float, Strict(), AllowInfNan(False), BeforeValidator(numbers.seconds)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=300)]
 Seed = Annotated[Whole, Field(ge=0, le=2**63 - 1)]
+Schedule = Literal["constant", "linear"]
 
 BUILT_IN_METRICS = ("return", "success", "length")
 MAX_ROLLOUT = 2**22
@@ -85,6 +86,12 @@ class Learner(Hyperparameters):
     rollout_steps: Whole = Field(64, ge=1, le=65_536)
     epochs: Whole = Field(8, ge=1, le=1000)
     minibatch_size: Whole = Field(256, ge=1)
+    lr_schedule: Schedule = "constant"
+    clip_schedule: Schedule = "constant"
+    target_kl: Real | None = Field(None, gt=0)
+    # Actions range over [-1, 1] here, where a spread of 1 would clip a third of the samples.
+    log_std: Real = Field(-0.5, ge=-10, le=2)
+    noise_correlation: Real = Field(0.0, ge=0, lt=1)
     scale_rewards: StrictBool = True
     clip_rewards: StrictBool = False
     network: Network = Network()

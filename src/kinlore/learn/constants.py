@@ -6,8 +6,6 @@ MEAN_DECAY, SQUARE_DECAY, ADAM_EPSILON = 0.9, 0.999, 1e-5
 
 HIDDEN_GAIN, POLICY_GAIN = math.sqrt(2), 0.01
 VALUE_GAINS = {True: 1.0, False: 0.01}  # By whether rewards are scaled.
-# The action range is [-1, 1] here; a spread of 1 would clip a third of the samples.
-FIRST_LOG_STD = -0.5
 
 MASKED_LOGIT = -1e9  # Finite, so that a masked choice adds 0 and not NaN to the entropy.
 # Teaches the policy the mask too, so that an agent still plays sensibly when given none.

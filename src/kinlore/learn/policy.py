@@ -36,6 +36,21 @@ def action_noise(actions: Actions, rng: np.random.Generator, *shape: int) -> Arr
     return -np.log(waits + np.float32(1e-30))
 
 
+def rollout_noise(
+    actions: Actions, rng: np.random.Generator, steps: int, copies: int, correlation: float
+) -> Array:
+    """Return [steps, copies, width]. Each step's alone is distributed as the policy expects.
+
+    Noise that lasts takes real actions further afield than noise that cancels (arXiv 2312.11091).
+    """
+    noise = action_noise(actions, rng, steps, copies)
+    if correlation and actions.space.continuous:
+        noise[1:] *= (1 - correlation**2) ** 0.5
+        for step in range(1, steps):
+            noise[step] += correlation * noise[step - 1]
+    return noise
+
+
 def epochs_and_minibatches(learner: Learner, steps: int) -> tuple[int, int]:
     if learner.traits.single_step:
         return 1, 1

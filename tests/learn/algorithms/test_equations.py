@@ -101,7 +101,7 @@ def test_the_categorical_head_matches_torch_under_a_mask():
 
 
 def test_the_gaussian_head_matches_torch():
-    head = GaussianHead(Actions(recipe_for("Pendulum-v1").facts.action))
+    head = GaussianHead(Actions(recipe_for("Pendulum-v1").facts.action), -0.5)
     means, actions = torch.randn(2, 1, 5, 1)
     normal = distributions.Normal(means, head.log_std.exp())
     scores = head.score(means.mT, None, actions)

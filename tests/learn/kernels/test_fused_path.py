@@ -58,11 +58,17 @@ LEARNERS = st.fixed_dictionaries(
         "minibatch_size": st.sampled_from([50, 1000]),
         "scale_rewards": st.booleans(),
         "clip_rewards": st.booleans(),
+        "lr_schedule": st.sampled_from(["constant", "linear"]),
+        "clip_schedule": st.sampled_from(["constant", "linear"]),
+        "noise_correlation": st.sampled_from([0, 0.9]),
     }
 )
 CONFIGS = [
     config(1),
-    config(2, lr=3e-3, gamma=0.9, clip_range=0.01, entropy_coef=0.3, imitation_coef=2.0),
+    replace(
+        config(2, lr=3e-3, gamma=0.9, clip_range=0.01, entropy_coef=0.3, imitation_coef=2.0),
+        lived_at_end=100_000,
+    ),
     config(3, gae_lambda=0.5, value_coef=2.0, max_grad_norm=100.0),
 ]
 

@@ -57,7 +57,7 @@ class FlatAdam:
     """It makes the network's parameters views of its own rows."""
 
     def __init__(self, network: Network, lr: Tensor, max_grad_norm: Tensor) -> None:
-        self._lr, self._max_grad_norm, self._agents = download(lr), max_grad_norm, network.agents
+        self.lr, self._max_grad_norm, self._agents = download(lr), max_grad_norm, network.agents
         self._parameters = [p for p in network.parameters() if p.requires_grad]
         weights = self._flatten([p.detach() for p in self._parameters])
         pieces = weights.split([p.numel() // network.agents for p in self._parameters], dim=1)
@@ -73,7 +73,7 @@ class FlatAdam:
 
     def count_step(self) -> Tensor | None:
         """Do the host's part of a step, which a graph cannot replay."""
-        return None if self.shared else self.state.count_step(self._lr)
+        return None if self.shared else self.state.count_step(self.lr)
 
     def step(self, losses: Tensor, factors: Tensor | None) -> None:
         """`losses` holds one for each agent, and `factors` is what `count_step` gave."""
@@ -85,7 +85,17 @@ class FlatAdam:
             with self.shared() as arrays:
                 weights, mean, square = map(torch.from_numpy, arrays[:3])
                 state = AdamState(weights, mean, square, arrays[3])
-                state.apply(gradient, state.count_step(self._lr))
+                state.apply(gradient, state.count_step(self.lr))
+
+    def state_of(self, agent: int) -> AdamState:
+        """Return a copy of one agent's rows."""
+        weights, mean, square = (rows[agent].clone() for rows in self.state[:3])
+        return AdamState(weights, mean, square, self.state.steps[agent].copy())
+
+    def restore(self, agent: int, saved: AdamState) -> None:
+        for rows, row in zip(self.state[:3], saved[:3], strict=True):
+            rows[agent] = row
+        self.state.steps[agent] = saved.steps
 
     def changed_by_a_step(self) -> list[Tensor]:
         scales = [] if self._loss_scale is None else [self._loss_scale]

@@ -14,7 +14,7 @@ from kinlore.learn.kernels.layout import first_weights
 from kinlore.learn.kernels.network import Acting, FusedNetwork, as_steps
 from kinlore.learn.kernels.optimiser import FusedAdam, discounted_sums
 from kinlore.learn.kernels.records import BOTH, POLICY, Steps
-from kinlore.learn.policy import action_noise
+from kinlore.learn.policy import rollout_noise
 
 
 class FusedPPO(Trainer):
@@ -70,6 +70,7 @@ class FusedPPO(Trainer):
             if is_first:  # It acted on blank inputs, at random, as a new policy does on any.
                 network.update_statistics(rollout.observations)
             own = self._samples(rollout, transitions)
+            self.optimiser.hyperparameters = self.scheduled()
             metrics = self.optimiser.learn(own, self._examples(), rngs)
             # Only now, so that the update saw its observations as the policy had when it acted.
             network.update_statistics(rollout.observations)
@@ -85,8 +86,9 @@ class FusedPPO(Trainer):
             wanted = BOTH if self._settings.network.shared else POLICY
             self._acting = Acting(self.network, steps, copies, wanted)
         stepper, acting = self._stepper, self._acting
+        correlation = self._settings.noise_correlation
         for noise, rng in zip(acting.noise, rngs, strict=True):
-            noise[:] = action_noise(self.env.actions, rng, steps, copies)
+            noise[:] = rollout_noise(self.env.actions, rng, steps, copies, correlation)
         stepper.begin(RandomDraws.of(rngs, self.seeds, steps, copies))
         for step in range(steps):
             stepper.step(acting.act(step, stepper.observations, stepper.masks))

@@ -15,7 +15,7 @@ from kinlore.config.settings import Hyperparameters
 from kinlore.envs.backends.twin import TwinBatch
 from kinlore.envs.batch import BatchEnv, EnvRecipe
 from kinlore.learn.algorithms import equations
-from kinlore.learn.algorithms.adam import FlatAdam
+from kinlore.learn.algorithms.adam import AdamState, FlatAdam
 from kinlore.learn.algorithms.advantages import Targets
 from kinlore.learn.algorithms.demonstrations import Demonstrations
 from kinlore.learn.algorithms.imitation import Examples
@@ -124,11 +124,14 @@ class PPO(Trainer):
         network, settings, targets = self.network, self._settings, self.targets
         novelty, demos = network.novelty, self._examples
         features, bonuses = targets.bonuses(novelty, rollout) if novelty else (None, None)
+        self._follow_schedules()
         samples = targets.samples(rollout, bonuses)
         examples = demos.samples(targets.reward_scales(), targets.values) if demos else None
         if settings.network.encoder:  # Its dropout, if it has any, must repeat too.
             torch.manual_seed(int(rngs[0].integers(2**62)))
             network.train()
+        # A group steps as one, so an agent that has reached `target_kl` is put back afterwards.
+        stopped: dict[int, tuple[AdamState, Tensor]] = {}
         for epoch in self._epochs(samples, rngs):
             sums = []  # Metrics are of the last epoch.
             for rows, batch in epoch:
@@ -136,12 +139,30 @@ class PPO(Trainer):
                 novel = None if features is None else self._some(features, rows, rngs)
                 sums.append(self._step(batch, imitated, novel, self.optimiser.count_step()))
                 self.env.recipe.pulse()
+            totals = torch.stack(sums).sum(0)
+            if settings.target_kl:
+                divergences = download(totals[_METRICS.index("approx_kl")]) / samples.counts
+                for agent in {*np.flatnonzero(divergences > settings.target_kl).tolist()} - {
+                    *stopped
+                }:
+                    stopped[agent] = self.optimiser.state_of(agent), totals[:, agent]
+                if len(stopped) == network.agents:
+                    break
+        for agent, (state, own_totals) in stopped.items():
+            self.optimiser.restore(agent, state)
+            totals[:, agent] = own_totals
         if settings.network.encoder:
             network.eval()
         self.optimiser.check()
-        means = download(torch.stack(sums).sum(0)) / samples.counts
+        means = download(totals) / samples.counts
         named = {f"{settings.algorithm}/{n}": m for n, m in zip(_METRICS, means, strict=True)}
         return named | ({"novelty": download(novelty.usual_error)} if novelty else {})
+
+    def _follow_schedules(self) -> None:
+        if "linear" in (self._settings.lr_schedule, self._settings.clip_schedule):
+            rows = [[[own.lr], [own.clip_range]] for own in self.scheduled()]
+            self.optimiser.lr, clip_ranges = np.array(rows, np.float32).swapaxes(0, 1).copy()
+            self._hyper["clip_range"].copy_(upload(clip_ranges, self._compute.device))
 
     def _epochs(self, samples: Samples, rngs: Streams) -> Iterator[Iterable[tuple[Array, Batch]]]:
         epochs, count = epochs_and_minibatches(self._settings, samples.counts[0])

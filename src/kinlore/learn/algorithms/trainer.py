@@ -23,6 +23,8 @@ from kinlore.learn.policy import Policy
 Streams = Sequence[np.random.Generator]  # One for each agent.
 States = Sequence[Mapping[str, Array]]  # Each agent's arrays.
 
+_LEAST_SCHEDULED = 0.01  # A budget can be overrun, and those steps should still teach.
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AgentConfig:
@@ -31,6 +33,7 @@ class AgentConfig:
     seed: int
     hyperparameters: Hyperparameters
     steps_lived: int = 0  # At the start.
+    lived_at_end: int | None = None  # When the study's budget will be spent. Schedules need it.
     baseline: Baseline = Baseline()  # noqa: RUF009 (frozen)
     most_reported: int = 0
 
@@ -77,6 +80,20 @@ class Trainer(ABC):
         """Return each agent's steps in its next rollout. A tiny last one would only add noise."""
         usual, copies = self._settings.rollout_size, self._settings.num_envs
         return usual if steps_left >= 2 * usual else -(-steps_left // copies) * copies
+
+    def scheduled(self) -> list[Hyperparameters]:
+        """Return each agent's hyperparameters for its next rollout."""
+        study, learner, now = self.env.recipe.settings, self._settings, []
+        schedules = {"lr": learner.lr_schedule, "clip_range": learner.clip_schedule}
+        falling = [name for name, schedule in schedules.items() if schedule == "linear"]
+        for config in self._configs:
+            own = config.hyperparameters
+            if falling and config.lived_at_end is not None:
+                left = config.lived_at_end - config.steps_lived - self.steps_taken
+                share = max(left * study.population.size / study.env_steps, _LEAST_SCHEDULED)
+                own = own.model_copy(update={n: getattr(own, n) * min(share, 1) for n in falling})
+            now.append(own)
+        return now
 
     def learn_once(self, steps: int) -> None:
         metrics = self._learn(steps, self._streams())

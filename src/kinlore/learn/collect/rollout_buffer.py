@@ -11,7 +11,7 @@ from kinlore.base.tensors import Array
 from kinlore.learn.collect.stepper import Transitions
 from kinlore.learn.networks.actor_critic import Network
 from kinlore.learn.networks.recurrent import RecurrentState
-from kinlore.learn.policy import action_noise
+from kinlore.learn.policy import rollout_noise
 from kinlore.learn.transfer import pick, upload
 
 
@@ -32,9 +32,12 @@ def decide(
     return Decision(network.head.choose(outputs, masks, noise), outputs, values, after)
 
 
-def draw_noise(network: Network, rngs: Sequence[np.random.Generator], *shape: int) -> Array:
+def draw_noise(
+    network: Network, rngs: Sequence[np.random.Generator], steps: int, copies: int
+) -> Array:
     """Return [steps, agents, copies, width]."""
-    return np.stack([action_noise(network.actions, rng, *shape) for rng in rngs], 1)
+    actions, correlation = network.actions, network.noise_correlation
+    return np.stack([rollout_noise(actions, rng, steps, copies, correlation) for rng in rngs], 1)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,6 @@ from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.codec import allocate
 from kinlore.learn.constants import (
     COLOURS,
-    FIRST_LOG_STD,
     HIDDEN_GAIN,
     KINDS,
     LOOKS,
@@ -121,7 +120,8 @@ class Layout:
 def first_weights(recipe: EnvRecipe) -> Array:
     """Return them end to end, in the order of PyTorch's path and from its distributions."""
     rng, pieces = stream(recipe.settings.seed, "first weights"), []
-    gains = {"policy": POLICY_GAIN, "value": VALUE_GAINS[recipe.settings.learner.scale_rewards]}
+    learner = recipe.settings.learner
+    gains = {"policy": POLICY_GAIN, "value": VALUE_GAINS[learner.scale_rewards]}
     for name, places in Layout(recipe).places.items():
         layer, _, kind = name.rpartition(".")
         if kind == "weight":
@@ -129,7 +129,7 @@ def first_weights(recipe: EnvRecipe) -> Array:
         elif kind == "objects":
             pieces.append(rng.standard_normal(places.shape))
         else:
-            pieces.append(np.full(places.shape, FIRST_LOG_STD if kind == "log_std" else 0))
+            pieces.append(np.full(places.shape, learner.log_std if kind == "log_std" else 0))
     return np.concatenate(pieces, axis=None, dtype=np.float32)
 
 

@@ -25,7 +25,7 @@ from kinlore.learn.policy import SharedAdam, diverged, epochs_and_minibatches
 
 class FusedAdam:
     def __init__(self, network: FusedNetwork, agents: Sequence[Hyperparameters]) -> None:
-        self._network, self._agents, size = network, agents, network.layout.size
+        self._network, self.hyperparameters, size = network, agents, network.layout.size
         self.gradients, self.mean, self.square = (aligned(len(agents), size) for _ in range(3))
         self.steps = np.zeros((len(agents), 1), np.int64)
         self.shared: SharedAdam | None = None
@@ -54,11 +54,12 @@ class FusedAdam:
         self, agent: int, own: Steps, shown: Steps | None, rng: np.random.Generator
     ) -> Array:
         network, count = self._network, own.returns.size
-        epochs, minibatches = epochs_and_minibatches(network.recipe.settings.learner, count)
+        learner = network.recipe.settings.learner
+        epochs, minibatches = epochs_and_minibatches(learner, count)
         sizes = count // minibatches + (np.arange(minibatches) < count % minibatches)
         rollout = _dealt(own, sizes)
         corpus = _dealt(shown or Steps(ABSENT), (sizes + 1) // 2 * bool(shown))
-        rates = Rates(*(getattr(self._agents[agent], name) for name in Rates._fields))
+        rates = Rates(*(getattr(self.hyperparameters[agent], name) for name in Rates._fields))
         adam, sums = self._adam(agent, self.memory()), np.zeros(len(METRICS))
         job = Packed(
             Epoch(network.nets, agent, rates, rollout, corpus, adam, not self.shared, sums)
@@ -74,6 +75,8 @@ class FusedAdam:
                 if not network.kernels["learn"](job.address, first, min(first + most, minibatches)):
                     raise diverged()
                 network.recipe.pulse()
+            if learner.target_kl and sums[METRICS.index("approx_kl")] > learner.target_kl * count:
+                break
         return sums / [minibatches if name == "imitated" else count for name in METRICS]
 
     def check(self) -> None:
@@ -93,7 +96,7 @@ class FusedAdam:
         self.steps[:, 0] = [arrays["steps"] for arrays in agents]
 
     def _adam(self, agent: int, state: Sequence[Array]) -> Adam:
-        own, gradient = self._agents[agent], self.gradients[agent]
+        own, gradient = self.hyperparameters[agent], self.gradients[agent]
         return Adam(own.lr, own.max_grad_norm, len(gradient), gradient, *(a[agent] for a in state))
 
 

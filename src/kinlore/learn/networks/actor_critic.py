@@ -53,8 +53,12 @@ class Network(nn.Module):
 
         self.hidden = Hidden(widths, shape.activation)
         self.value_hidden = None if shape.shared else Hidden(widths, shape.activation)
-        head = GaussianHead if recipe.facts.action.continuous else CategoricalHead
-        self.head = head(self.actions)
+        self.head = (
+            GaussianHead(self.actions, learner.log_std)
+            if recipe.facts.action.continuous
+            else CategoricalHead(self.actions)
+        )
+        self.noise_correlation = learner.noise_correlation
         self.policy = Linear(widths[-1], self.head.width, POLICY_GAIN)
         self.value = Linear(
             widths[-1], 2 if self.novelty else 1, VALUE_GAINS[learner.scale_rewards]

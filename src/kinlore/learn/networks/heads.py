@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from kinlore.envs.actions import Actions
-from kinlore.learn.constants import FIRST_LOG_STD, MASKED_LOGIT
+from kinlore.learn.constants import MASKED_LOGIT
 
 
 class Scores(NamedTuple):
@@ -56,10 +56,10 @@ class CategoricalHead(nn.Module):
 
 
 class GaussianHead(nn.Module):
-    def __init__(self, actions: Actions) -> None:
+    def __init__(self, actions: Actions, log_std: float) -> None:
         super().__init__()
         self.width = actions.space.width
-        self.log_std = nn.Parameter(torch.full((1, self.width), FIRST_LOG_STD))
+        self.log_std = nn.Parameter(torch.full((1, self.width), log_std))
 
     def choose(self, outputs: Tensor, masks: Tensor | None, noise: Tensor | None) -> Tensor:
         if noise is None:

@@ -51,6 +51,7 @@ class AgentSpec(Record):
     seed: int
     start_env_steps: int
     target_env_steps: int
+    lived_at_end: int | None = None  # Its line's steps when the study's budget will be spent.
     hyperparameters: Hyperparameters
     parent: Hash | None  # None only for the founder, made from the study's seed or from `weights`.
     weights: Hash | None = None  # Replaces the network and optimiser of the parent.

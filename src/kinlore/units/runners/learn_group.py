@@ -40,6 +40,7 @@ class LearnGroup:
                 seed=derive_seed(spec.seed, "helper", subproc) if subproc else spec.seed,
                 hyperparameters=spec.hyperparameters,
                 steps_lived=spec.start_env_steps,
+                lived_at_end=spec.lived_at_end,
                 baseline=task.baseline,
                 most_reported=task.most_reported,
             )
