@@ -1,7 +1,8 @@
 """What every runner is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from kinlore.corpus.trail import Trail
 from kinlore.envs.batch import EnvRecipe
 from kinlore.units.conf import UnitConf
 from kinlore.units.control import Control
@@ -15,6 +16,7 @@ class Job:
     control: Control
     cores: int = 1
     model: bytes | None = None  # A `fit` unit's, which travels in memory.
+    trail: Trail = field(default_factory=Trail)  # A scout's, which an audit watches.
 
     @property
     def recipe(self) -> EnvRecipe:

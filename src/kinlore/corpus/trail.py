@@ -1,0 +1,42 @@
+"""Marks of where a scout has been, by which an audit can tell that it searched."""
+
+from collections.abc import Collection
+from typing import Any
+
+from kinlore.base.seeds import derive_seed
+
+MOST_MARKS = 256
+_FIRST_SEEDS = 32
+_GROWTH = 1.3  # Of the steps between marks, so that a unit of any length leaves few.
+
+
+class Trail:
+    def __init__(self) -> None:
+        self.solved = 0
+        self._marks: dict[int, None] = {}
+        self._seeds: list[int] = []
+        self._due = 0
+
+    @property
+    def marks(self) -> tuple[int, ...]:
+        return tuple(self._marks)[:MOST_MARKS]
+
+    def note(self, steps: int, seed: int, cells: Collection[int], *, solved: int) -> None:
+        """Take the search's state before each burst: its seed, and the keys of its cells."""
+        self.solved = solved
+        is_new = len(self._seeds) < _FIRST_SEEDS and seed not in self._seeds
+        if not is_new and steps < self._due:
+            return
+        self._seeds += [int(seed)] * is_new
+        self._due = int(steps * _GROWTH) + 1
+        # Any search of the seed may leave the first mark. Only the very same leaves the second.
+        place = int(seed), int(min(cells, default=0))
+        marks = derive_seed(*place), derive_seed(*place, int(steps), len(cells))
+        self._marks |= dict.fromkeys(marks)
+
+    def state(self) -> list[Any]:
+        return [list(self._marks), self._seeds, self._due]
+
+    def restore(self, state: list[Any]) -> None:
+        marks, self._seeds, self._due = state
+        self._marks = dict.fromkeys(marks)
