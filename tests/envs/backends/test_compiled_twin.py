@@ -110,10 +110,10 @@ def test_an_action_outside_the_space_is_refused(action):
 
 
 def test_scouts_use_arrays_where_machine_code_is_forbidden(monkeypatch, capsys):
-    def forbid():
+    def forbid(*_):
         raise PermissionError("no executable memory")
 
-    monkeypatch.setattr(loader.llvm, "check_jit_execution", forbid)
+    monkeypatch.setattr(loader.linker, "entry_points", forbid)
     monkeypatch.setattr(compiled, "kernels", compiled.kernels.__wrapped__)
     env = open_batch(recipe_for("MiniGrid-DoorKey-6x6-v0"), 64)
     assert type(env) is MiniGridBatch

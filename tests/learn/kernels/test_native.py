@@ -10,7 +10,9 @@ from learning import assert_alike, learn, trainer_for
 from support import CORRIDOR, recipe_for
 
 from kinlore import WorkError
-from kinlore.base.native import loader
+from kinlore.api import app_kernels
+from kinlore.base.native import loader, shipped
+from kinlore.base.platform import machine_code
 from kinlore.envs.backends import cartpole
 from kinlore.envs.backends.twin import TwinBatch
 from kinlore.learn import backend
@@ -61,15 +63,32 @@ def test_a_read_only_install_uses_the_next_folder_or_none(tmp_path):
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names an x86 CPU")
-def test_a_cpu_with_only_sse2_learns_the_same(monkeypatch):
+def test_the_oldest_cpu_that_an_app_suits_learns_the_same(monkeypatch):
     def learned():
         trainer = trainer_for("MiniGrid-Empty-5x5-v0", compute=backend.Fused())
         trainer.learn_once(66)
         return trainer.states()[0]
 
-    expected, oldest = learned(), native.kernels(("x86-64", "+sse2"))
+    expected, oldest = learned(), native.kernels(shipped.TARGETS["sse4"])
     monkeypatch.setattr(network, "kernels", lambda: oldest)
     assert_alike(learned(), expected, atol=1e-5)
+
+
+def test_an_app_is_given_the_kernels_of_the_learner_and_the_twins():
+    found = app_kernels.libraries()
+    assert found[native.SOURCE] == native.NAMES and found[cartpole.SOURCE] == cartpole.NAMES
+
+
+def test_llvm_links_where_kinlore_cannot(monkeypatch):
+    expected, processor = (
+        learn(trainer_for("CartPole-v1", compute=backend.Fused()), 0, 66),
+        machine_code.processor(),
+    )
+    monkeypatch.setattr(machine_code, "processor", lambda: processor)  # The same cache.
+    monkeypatch.setattr(machine_code, "IS_SUPPORTED", False)
+    linked = native.kernels.__wrapped__()
+    monkeypatch.setattr(network, "kernels", lambda: linked)
+    assert learn(trainer_for("CartPole-v1", compute=backend.Fused()), 0, 66) == expected
 
 
 @pytest.mark.parametrize(
@@ -105,10 +124,10 @@ def test_a_whole_study_loads_no_pytorch_numba_or_scipy():
     script = (
         "import sys; sys.path[:0] = sys.argv[1:]; from support import Bench; "
         "Bench(settings={'learner.device': 'cpu'}).run(); "
-        "print({'llvmlite', 'torch', 'numba', 'scipy'} & set(sys.modules))"
+        "print({'torch', 'numba', 'scipy'} & set(sys.modules))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, *sys.path], text=True)
-    assert printed.splitlines()[-1] == "{'llvmlite'}"
+    assert printed.splitlines()[-1] == "set()"
 
 
 def test_cartpole_teaches_the_same_with_its_kernel_as_without(monkeypatch):

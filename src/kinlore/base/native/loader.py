@@ -1,7 +1,6 @@
 """Load kernels as machine code for this CPU, from a cache that the first use fills."""
 
 import contextlib
-import ctypes
 import hashlib
 import os
 import subprocess
@@ -10,14 +9,14 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import llvmlite
 import platformdirs
 from filelock import FileLock, Timeout
-from llvmlite import binding as llvm
 
 from kinlore.base.errors import WorkError
 from kinlore.base.files import write_atomically
-from kinlore.base.platform import child
+from kinlore.base.native import linker, shipped
+from kinlore.base.native.linker import Library as Library
+from kinlore.base.platform import child, machine_code
 from kinlore.base.subproc import read_messages
 
 COMPILER = "kinlore.base.native.compiler"
@@ -25,14 +24,12 @@ _FOLDER = Path(__file__).parent
 _PATIENCE_SECONDS = 60  # With another process's compiler, which its owner may have suspended.
 # The compiler optimises all the kernels together, once. A user's own settings must not reach it.
 _NUMBA_SETTINGS = {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0", "NUMBA_DEBUGINFO": "0"}
-
-# An entry point takes the address of a `Packed` record and two integers, and returns an integer.
-Library = dict[str, Callable[[int, int, int], int]]
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _engines: list[Any] = []  # They own the memory of the code.
 
 
 def this_cpu() -> tuple[str, str]:
+    from llvmlite import binding as llvm
+
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system, and then goes by the name.
@@ -41,6 +38,8 @@ def this_cpu() -> tuple[str, str]:
 
 
 def target_machine(cpu: str, features: str) -> Any:
+    from llvmlite import binding as llvm
+
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -54,29 +53,42 @@ def load(
     """Return these kernels of the module `source`, or raise WorkError.
 
     It takes seconds the first time in an install, and again when any of `sources` has changed.
+    A caller names `SOURCE` and `NAMES`, by which `boinc bundle` compiles them for the app.
     """
-    try:
-        llvm.check_jit_execution()
-    except OSError as error:
-        raise WorkError(f"This system forbids code that is compiled at run time: {error}") from None
-    target = cpu or this_cpu()
+    if shipped.FOLDER.exists():
+        return shipped.load(source, names)
+    target = cpu or machine_code.processor() or this_cpu()
     name = f"kernels-{_digest(repr((_FOLDER, source, target)).encode()).hex()[:16]}.bin"
     chosen, users = os.getenv("NUMBA_CACHE_DIR", ""), platformdirs.user_cache_dir("kinlore")
     folders = filter(Path.is_absolute, [Path(chosen), _FOLDER / "__pycache__", Path(users)])
     code = cached(
         [folder / name for folder in folders],
         [*sources, *_FOLDER.glob("*.py")],
-        lambda: _compile(*target, " ".join([source, *names])),
+        lambda: compile_for(cpu or this_cpu(), source, names),
     )
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(*target))
+    if machine_code.IS_SUPPORTED:  # That spares each slot the 40 MB of LLVM.
+        return linker.link(code, names)
+    return _link_with_llvm(code, names, cpu or this_cpu())
+
+
+def _link_with_llvm(code: bytes, names: Sequence[str], cpu: tuple[str, str]) -> Library:
+    from llvmlite import binding as llvm
+
+    try:
+        llvm.check_jit_execution()
+    except OSError:
+        raise WorkError(machine_code.FORBIDDEN) from None
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(*cpu))
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     _engines.append(engine)
-    return {name: _SIGNATURE(engine.get_function_address(f"kinlore_{name}")) for name in names}
+    return linker.entry_points(engine.get_function_address, names)
 
 
 def cached(files: list[Path], sources: Sequence[Path], make: Callable[[], bytes]) -> bytes:
     """Keep what `make` gives in the first of `files` that can be written, if any can."""
+    import llvmlite
+
     # A frozen app may have no sources, but each of its versions has a folder of its own.
     texts = [source.read_bytes() for source in sorted(sources) if source.exists()]
     stamp = _digest(llvmlite.__version__.encode(), *texts)
@@ -115,8 +127,9 @@ def _turn(files: list[Path]) -> Iterator[None]:
         yield
 
 
-def _compile(cpu: str, features: str, kernels: str) -> bytes:
-    settings = _NUMBA_SETTINGS | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+def compile_for(cpu: tuple[str, str], source: str, names: Sequence[str]) -> bytes:
+    settings = _NUMBA_SETTINGS | {"NUMBA_CPU_NAME": cpu[0], "NUMBA_CPU_FEATURES": cpu[1]}
+    kernels = " ".join([source, *names])
     compiler = child.start(COMPILER, subprocess.PIPE, KINLORE_KERNELS=kernels, **settings)  # type: ignore[arg-type]
     try:
         reply, log = compiler.process.communicate()

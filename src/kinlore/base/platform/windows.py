@@ -9,6 +9,7 @@ _PATIENCE_SECONDS, _RETRY_SECONDS = 5.0, 0.05
 _FILE_MAP_WRITE = 0x2
 _SET_QUOTA_AND_TERMINATE = 0x101
 _EXTENDED_LIMITS, _KILL_ON_JOB_CLOSE = 9, 0x2000
+_COMMIT_AND_RESERVE, _READ_AND_WRITE, _READ_AND_EXECUTE = 0x3000, 0x4, 0x20
 
 
 def once_closed(change: Callable[[], object]) -> None:
@@ -44,6 +45,18 @@ def tie_to_this_process(pid: int) -> Callable[[], object]:
     _call("AssignProcessToJobObject", job, process)
     _call("CloseHandle", process)
     return lambda: _call("CloseHandle", job)
+
+
+def allocate(size: int) -> int:
+    if address := _call("VirtualAlloc", 0, size, _COMMIT_AND_RESERVE, _READ_AND_WRITE):
+        return address
+    raise MemoryError
+
+
+def make_runnable(address: int, size: int) -> bool:
+    before = ctypes.c_uint32()  # It stays 0 if the call fails.
+    _call("VirtualProtect", address, size, _READ_AND_EXECUTE, ctypes.addressof(before))
+    return bool(before.value)
 
 
 def _call(name: str, *arguments: int | str) -> int:

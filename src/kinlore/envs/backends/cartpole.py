@@ -18,6 +18,7 @@ from kinlore.envs.backends.namespace import NUMPY, AnyArray, Namespace
 from kinlore.envs.backends.twin import State, Twin, TwinBatch, twin_for
 from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome
 
+SOURCE, NAMES = f"{__name__}_kernel", ("step",)
 _CHECKED_EPISODES, _CHECKED_ANGLES = 5, 1000
 
 
@@ -121,7 +122,7 @@ def _kernel_for(twin: CartPoleTwin) -> Callable[[int, int, int], int] | None:
         from kinlore.base.native.loader import load
 
         sources = list(Path(__file__).parent.glob("cartpole*.py"))
-        kernel = load(f"{__name__}_kernel", ["step"], sources)["step"]
+        kernel = load(SOURCE, NAMES, sources)["step"]
     except (ImportError, OSError, WorkError):
         return None
     state = np.random.default_rng(0).uniform(-0.25, 0.25, (_CHECKED_ANGLES, 4))

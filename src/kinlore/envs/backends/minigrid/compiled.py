@@ -19,6 +19,7 @@ from kinlore.envs.backends.minigrid.view import headings, view_offsets, visibili
 from kinlore.envs.batch import EnvRecipe, Outcome, SavedState
 from kinlore.envs.bursts import Bursts
 
+SOURCE, NAMES = f"{__package__}.kernels", ("step", "play", "retrace")
 _MOST_LANDMARK_BYTES = 13  # For each square.
 
 
@@ -29,7 +30,7 @@ def kernels() -> dict[str, Callable[[int, int, int], int]]:
         from kinlore.base.native.loader import load
 
         sources = sorted(Path(__file__).parent.glob("*.py"))
-        return load(f"{__package__}.kernels", ("step", "play", "retrace"), sources)
+        return load(SOURCE, NAMES, sources)
     except (ImportError, OSError, WorkError) as error:
         print(f"MiniGrid's twin runs in NumPy, more slowly. {error}", file=sys.stderr)
         return {}
