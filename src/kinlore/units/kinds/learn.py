@@ -145,7 +145,8 @@ class LearnTask(Task):
 
     def credit(self, settings: Settings, steps: int, network_bytes: int) -> float:
         """One for a thousand steps, and as much again for each pass over 100,000 weights."""
-        return steps / 1000 * (1 + settings.learner.epochs * network_bytes / 400_000)
+        passes = 1 if settings.learner.traits.single_step else settings.learner.epochs
+        return steps / 1000 * (1 + passes * network_bytes / 400_000)
 
 
 def discoveries_file(agent: str) -> str:
