@@ -60,6 +60,20 @@ def test_only_values_that_are_known_to_be_harmless_are_shared(env, name, value, 
     assert shared.left_out == (() if is_shared else (name,))
 
 
+@pytest.mark.parametrize(
+    ("word", "is_shared"),
+    [("swordfish", False), ("marlin", False), ("tuna", False), ("bonds", True), ("Dense", True)],
+)
+def test_a_word_that_the_code_quotes_is_shared_only_as_a_declared_choice(word, is_shared):
+    Path("market.py").write_text(
+        'def make(phrase="swordfish", kind: Literal["bonds",\n "shares"] = "shares"):\n'
+        '    mine: Literal["tuna"]\n'
+        '    assert phrase in ("swordfish", "marlin")\n'
+    )
+    shared = share("market:make", Source(folders=(str(Path.cwd()),)), env_kwargs={"phrase": word})
+    assert shared.left_out == (() if is_shared else ("phrase",))
+
+
 def test_no_random_secret_is_shared_under_any_name_or_nesting():
     rng = random.Random(0)
     for _ in range(200):

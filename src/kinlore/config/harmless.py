@@ -15,7 +15,19 @@ import numpy as np
 
 _STOCK_PACKAGES = ("gymnasium", "minigrid", "ale_py")
 _STOCK_TEXT = re.compile(r"[\w .+-]*")  # They take no credentials, but a few take paths.
-_CHOICE = re.compile(r"[A-Za-z][a-z_]{0,18}[a-z0-9]")
+# Any other word may be a password, even one that the code compares its argument with.
+_USUAL_CHOICES = re.compile(
+    r"(?:(?:easy|medium|normal|hard|expert|tiny|small|large|huge|short|long|slow|fast|high|simple"
+    r"|full|partial|none|auto|both|dense|sparse|shaped|binary|discrete|continuous|random|fixed"
+    r"|static|dynamic|deterministic|stochastic|uniform|gaussian|linear|constant|absolute|relative"
+    r"|local|global|train|eval|validation|array|vector|flat|grid|image|pixels|state|features|text"
+    r"|onehot|gray|grayscale|rgb|position|velocity|torque|left|right|mean|median)(?:_|$))+",
+    re.IGNORECASE,
+)
+_LITERAL, _QUOTED = (
+    re.compile(rb"\bLiteral\[([^]]*,[^]]*)]"),
+    re.compile(rb"""["']([\w .+-]+)["']"""),
+)
 _KEY = re.compile(r"[A-Za-z_][A-Za-z_ ]{0,28}\d{0,2}")
 _SHORT_TEXT, _SHORTEST_PIN = 3, 1000
 _MOST_FILES = 500
@@ -66,13 +78,13 @@ class Callee:
             return True
         if all(package in _STOCK_PACKAGES for package in self.packages):
             return _STOCK_TEXT.fullmatch(text) is not None
-        return _CHOICE.fullmatch(text) is not None and text.encode() in self._quoted_words
+        return _USUAL_CHOICES.fullmatch(text) is not None or text.encode() in self._declared_choices
 
     @cached_property
-    def _quoted_words(self) -> set[bytes]:
-        """Whoever runs the code can read these anyway."""
+    def _declared_choices(self) -> set[bytes]:
         files = itertools.islice(self._files(), _MOST_FILES)
-        return {word for f in files for word in re.findall(rb"""["'](\w+)["']""", f.read_bytes())}
+        lists = (found for file in files for found in _LITERAL.findall(file.read_bytes()))
+        return {word for found in lists for word in _QUOTED.findall(found)}
 
     def _files(self) -> Iterator[Path]:
         """The packages are not imported, since that would run them."""
