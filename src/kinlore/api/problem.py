@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from kinlore.base.errors import KinloreError, WorkError
 from kinlore.config.environment import Source
@@ -44,11 +45,11 @@ class _Stored:
 def identify(
     prober: Prober, settings: Settings, source: Source, probe: Probe, path: Path | None
 ) -> Problem:
-    fingerprint = prober.fingerprint(EnvRecipe(settings, source, probe.facts))
+    comparison = _Comparison.of(prober, settings, source, probe)
     if path is None or not Workspace.exists(path):
-        return Problem(fingerprint=fingerprint)
+        return Problem(fingerprint=comparison.fingerprint)
     with Workspace(path) as workspace:
-        return _Comparison(prober, settings, source, probe, fingerprint).among(workspace)
+        return comparison.among(workspace)
 
 
 def recheck(workspace: Workspace, among: Sequence[int] | None = None) -> bool:
@@ -64,8 +65,7 @@ def _recheck(workspace: Workspace, before: Study) -> bool:
     try:
         with Prober() as prober:
             probe = prober.probe(settings, source)
-            fingerprint = prober.fingerprint(EnvRecipe(settings, source, probe.facts))
-            problem = _Comparison(prober, settings, source, probe, fingerprint).among(workspace)
+            problem = _Comparison.of(prober, settings, source, probe).among(workspace)
     except KinloreError as failure:
         problem, error = None, str(failure)
     with workspace.database.writing() as connection:
@@ -77,7 +77,7 @@ def _recheck(workspace: Workspace, before: Study) -> bool:
         study = Study.by_id(workspace, connection, before.id)
         if study.id not in problem.same or study.row.state != "failed":
             return False
-        if before.fingerprint and before.fingerprint.is_made_like(fingerprint):
+        if before.fingerprint and before.fingerprint.is_made_like(problem.fingerprint):
             # Nothing was edited, so it would only stop again.
             study.update(error=error.removeprefix(problems.EDITED).strip())
             return False
@@ -92,6 +92,11 @@ class _Comparison:
     source: Source
     probe: Probe
     fingerprint: Fingerprint
+
+    @classmethod
+    def of(cls, prober: Prober, settings: Settings, source: Source, probe: Probe) -> Self:
+        fingerprint = prober.fingerprint(EnvRecipe(settings, source, probe.facts))
+        return cls(prober, settings, source, probe, fingerprint)
 
     def among(self, workspace: Workspace) -> Problem:
         versions: defaultdict[str, list[_Stored]] = defaultdict(list)

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from kinlore.base.files import study_path
 from kinlore.base.formatting import count, duration, number, percent
@@ -16,12 +16,10 @@ from kinlore.coordinator.reports.status import (
     read_status,
     steps_under_way,
 )
+from kinlore.coordinator.reports.tensorboard_log import TensorBoardLog
 from kinlore.coordinator.store import corpus_store
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
-
-if TYPE_CHECKING:
-    from kinlore.coordinator.reports.tensorboard_log import TensorBoardLog
 
 _HEARTBEAT_SECONDS = 15.0
 _EXTENDED_BY = {
@@ -103,10 +101,7 @@ class Monitor:
                 self._view.warn(warning)
         self._view.show(studies)
 
-    def _log_of(self, study: Study) -> "TensorBoardLog":
-        """TensorBoard is slow to import, so that waits until the slots have work."""
-        from kinlore.coordinator.reports.tensorboard_log import TensorBoardLog
-
+    def _log_of(self, study: Study) -> TensorBoardLog:
         if study.id not in self._logs:
             self._logs[study.id] = TensorBoardLog(study_path(self._workspace.logs, study.name))
         return self._logs[study.id]

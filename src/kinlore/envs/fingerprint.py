@@ -42,34 +42,27 @@ _MOST_FILES = 200
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib")
 
 
-class OpenedFiles:
-    """The files that this process opens from now on. It cannot be turned off."""
+_opened: dict[str, bool] = {}  # Whether each file was written.
 
-    def __init__(self) -> None:
-        self._writes: dict[str, bool] = {}
-        sys.addaudithook(self._note)
 
-    def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
+@cache
+def note_opened_files() -> None:
+    """Note those that this process opens from now on. It cannot be turned off."""
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("open", "sqlite3.connect") and isinstance(arguments[0], str | os.PathLike):
             writes = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
             with contextlib.suppress(OSError):  # The current folder may be gone.
                 path = os.path.abspath(arguments[0])  # noqa: PTH100 (it raises no further event)
-                self._writes[path] = self._writes.get(path, False) or writes
+                _opened[path] = _opened.get(path, False) or writes
 
-    def names(self, *, written: bool) -> list[str]:
-        return [path for path, writes in list(self._writes.items()) if writes == written]
-
-
-@cache
-def opened_files() -> OpenedFiles:
-    return OpenedFiles()
+    sys.addaudithook(note)
 
 
 def take_fingerprint(
     settings: Settings, source: Source, facts: EnvFacts, pulse: Callable[[], None]
 ) -> Fingerprint:
-    fingerprint = fingerprint_files(settings, source, facts)
-    most = len(_LENGTHS) if fingerprint.files else _STOCK_EPISODES
+    most = len(_LENGTHS) if _own_files(settings, source) else _STOCK_EPISODES
     steps = itertools.count()
 
     def counted() -> None:
@@ -97,24 +90,32 @@ def differs_in_play(
 
 
 def fingerprint_files(settings: Settings, source: Source, facts: EnvFacts) -> Fingerprint:
-    """The environment must have been made since `opened_files` was first called."""
-    opened = opened_files()
-    arguments: list[Any] = [settings.env_kwargs, settings.wrappers]
-    arguments += [source.registration.plain()] if source.registration else []
-    named = [text for text in _texts(untagged(arguments)) if os.path.isfile(text)]  # noqa: PTH113
-    written = {Path(path).resolve() for path in opened.names(written=True)}
-    data = [Path(path).resolve() for path in (*named, *opened.names(written=False))]
-    data = [path for path in dict.fromkeys(data) if path not in written and _is_data(path, source)]
+    """Its data is found only if `note_opened_files` was called before it was made."""
     files: dict[str, File] = {}
-    for path in [*own_modules(settings, source).values(), *data[:_MOST_FILES]]:
+    for path in _own_files(settings, source):
         with contextlib.suppress(OSError):
             files[_name(path, source)] = read_file(path)
     return Fingerprint(
         files=files,
         packages=package_versions(("gymnasium", facts.version.partition(" ")[0])),
-        arguments=content_hash(json.dumps(arguments).encode())[:16],
+        arguments=content_hash(json.dumps(_arguments(settings, source)).encode())[:16],
         processor=_processor(),
     )
+
+
+def _arguments(settings: Settings, source: Source) -> list[Any]:
+    registered = [source.registration.plain()] if source.registration else []
+    return [settings.env_kwargs, settings.wrappers, *registered]
+
+
+def _own_files(settings: Settings, source: Source) -> list[Path]:
+    opened, arguments = dict(_opened), untagged(_arguments(settings, source))
+    named = [text for text in _texts(arguments) if os.path.isfile(text)]  # noqa: PTH113
+    written = {Path(path).resolve() for path, writes in opened.items() if writes}
+    # Most are the bytecode of what was imported, and resolving a path is slow.
+    data = [Path(path).resolve() for path in (*named, *opened) if not path.endswith(".pyc")]
+    data = [path for path in dict.fromkeys(data) if path not in written and _is_data(path, source)]
+    return [*own_modules(settings, source).values(), *data[:_MOST_FILES]]
 
 
 def own_modules(settings: Settings, source: Source) -> dict[str, Path]:
@@ -122,10 +123,12 @@ def own_modules(settings: Settings, source: Source) -> dict[str, Path]:
     named = {name.partition(".")[0] for name in named_modules(settings, source)} - set(_STOCK)
     modules = {}
     for name, module in sorted(sys.modules.items()):
-        path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
-        nearby = any(map(path.is_relative_to, source.folders)) and not is_library(path)
-        if (nearby or name.partition(".")[0] in named) and path.is_file():
-            modules[name] = path
+        is_named = name.partition(".")[0] in named
+        if is_named or source.folders:
+            path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+            nearby = any(map(path.is_relative_to, source.folders)) and not is_library(path)
+            if (nearby or is_named) and path.is_file():
+                modules[name] = path
     return modules
 
 

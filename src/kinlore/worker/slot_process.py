@@ -18,6 +18,8 @@ from kinlore.base.platform import child
 class SlotProcess:
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.start_log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
+        # To look for plugins, pydantic would search every installed package.
+        variables = {"PYDANTIC_DISABLE_PLUGINS": "__all__", **variables}
         self.child = child.start("kinlore.worker.slot_main", self.start_log, **variables)
         self.replies: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self.news = threading.Event()  # Set at each reply, of which None is the last.

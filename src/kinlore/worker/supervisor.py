@@ -174,7 +174,7 @@ def _await(slots: Sequence[Slot], seconds: float) -> dict[Slot, Done | Failure]:
     deadline, endings = time.monotonic() + seconds, dict[Slot, Done | Failure]()
     while (slots := [s for s in slots if s not in endings]) and time.monotonic() < deadline:
         endings |= {slot: ending for slot in slots if (ending := slot.poll())}
-        time.sleep(0.02)
+        time.sleep(0.002)
     for slot in slots:
         slot.close()
     return endings

@@ -1,15 +1,23 @@
-"""A study's generations as TensorBoard events. The database is the record; this is a copy."""
+"""A study's generations as TensorBoard events. The database is the record; this is a copy.
+
+The few bytes of the format are written here, since importing TensorBoard's own writer costs every
+`train` as much as importing NumPy does.
+"""
 
 import contextlib
+import functools
+import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
+import numpy as np
 
 from kinlore.coordinator.reports.status import GenerationRecord
 from kinlore.coordinator.store.own_files import EVENTS_FILE
+
+# Protocol Buffers' keys for the fields of an Event, and of the Summary and Values in it.
+_WALL_TIME, _STEP, _FILE_VERSION, _SUMMARY = b"\x09", b"\x10", b"\x1a", b"\x2a"
+_VALUE, _TAG, _SIMPLE_VALUE = b"\x0a", b"\x0a", b"\x15"
 
 
 class TensorBoardLog:
@@ -26,16 +34,51 @@ class TensorBoardLog:
         # since Windows cannot replace a file that TensorBoard has open.
         mode = "ab" if self._is_begun else "wb"
         with contextlib.suppress(PermissionError), self._file.open(mode) as file:
-            writer = RecordWriter(file)
             if not self._is_begun:
-                writer.write(Event(file_version="brain.Event:2").SerializeToString())
+                file.write(_record(_field(_FILE_VERSION, b"brain.Event:2")))
                 self._is_begun = True
             for generation in generations:
-                writer.write(_event(generation).SerializeToString())
+                file.write(_record(_event(generation)))
                 self.written = generation.number
 
 
-def _event(generation: GenerationRecord) -> Event:
-    values = [Summary.Value(tag=t, simple_value=v) for t, v in generation.scalars.items()]
-    summary = Summary(value=values)
-    return Event(wall_time=generation.closed_at, step=generation.env_steps, summary=summary)
+def _event(generation: GenerationRecord) -> bytes:
+    with np.errstate(over="ignore"):  # What float32 cannot hold is shown as infinite.
+        values = [
+            _field(
+                _VALUE, _field(_TAG, tag.encode()) + _SIMPLE_VALUE + np.array(v, "<f4").tobytes()
+            )
+            for tag, v in generation.scalars.items()
+        ]
+    time, step = struct.pack("<d", generation.closed_at), _varint(generation.env_steps)
+    return _WALL_TIME + time + _STEP + step + _field(_SUMMARY, b"".join(values))
+
+
+def _field(key: bytes, data: bytes) -> bytes:
+    return key + _varint(len(data)) + data
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + _varint(number >> 7)
+
+
+def _record(data: bytes) -> bytes:
+    length = struct.pack("<Q", len(data))
+    return length + _checksum(length) + data + _checksum(data)
+
+
+def _checksum(data: bytes) -> bytes:
+    """CRC-32C, rotated and offset as in a TFRecord."""
+    table, crc = _crc_table(), 0xFFFFFFFF
+    for byte in data:
+        crc = table[(crc ^ byte) & 0xFF] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+@functools.cache
+def _crc_table() -> list[int]:
+    table = np.arange(256)
+    for _ in range(8):
+        table = table >> 1 ^ (table & 1) * 0x82F63B78
+    return table.tolist()

@@ -13,10 +13,16 @@ from kinlore.corpus.discovery import Discovery, unpack_discoveries
 from kinlore.corpus.replay import replay_in_place
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.describe import describe, refuse_shared_instance
-from kinlore.envs.fingerprint import fingerprint_files, opened_files, own_modules, take_fingerprint
+from kinlore.envs.fingerprint import (
+    fingerprint_files,
+    note_opened_files,
+    own_modules,
+    take_fingerprint,
+)
 from kinlore.envs.imports import in_its_folder, user_code
 from kinlore.envs.make import make_env
 from kinlore.envs.registry import open_real
+from kinlore.units.allowlist import why_not_allowed
 from kinlore.units.control import Control
 from kinlore.units.runners import doctor
 from kinlore.units.runners.copy_check import twin_matches
@@ -34,7 +40,8 @@ def answer(job: dict[str, Any], control: Control) -> Any:
     if job["call"] == "doctor":
         return doctor.answer(job, control)
     settings, source = Settings(**job["settings"]), Source(**job["source"])
-    opened_files()
+    if source.folders or why_not_allowed(settings, source, ()):  # Stock ones read no user's file.
+        note_opened_files()
     with in_its_folder(source):
         if job["call"] == "probe":
             return probe(settings, source, control).plain()
