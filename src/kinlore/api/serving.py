@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from kinlore.api.agent_file import open_study
+from kinlore.api.naming import salted
 from kinlore.api.problem import recheck
 from kinlore.api.progress import Monitor, View
 from kinlore.base.extras import require_extra
@@ -83,6 +84,7 @@ class _Follower:
 def submit(submissions: Sequence[Submission], path: Path) -> tuple[list[Status], list[str]]:
     """Return the studies, and what the researcher should know about them."""
     with Workspace(path, create=True) as workspace, ExitStack() as holds:
+        submissions = salted(submissions, workspace)
         for submission in submissions:
             holds.enter_context(workspace.holding(submission.name))
         with workspace.database.writing() as connection:

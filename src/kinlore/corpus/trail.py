@@ -14,7 +14,7 @@ class Trail:
     def __init__(self) -> None:
         self.solved = 0
         self._marks: dict[int, None] = {}
-        self._seeds: list[int] = []
+        self.seeds: list[int] = []
         self._due = 0
 
     @property
@@ -24,19 +24,17 @@ class Trail:
     def note(self, steps: int, seed: int, cells: Collection[int], *, solved: int) -> None:
         """Take the search's state before each burst: its seed, and the keys of its cells."""
         self.solved = solved
-        is_new = len(self._seeds) < _FIRST_SEEDS and seed not in self._seeds
-        if not is_new and steps < self._due:
-            return
-        self._seeds += [int(seed)] * is_new
-        self._due = int(steps * _GROWTH) + 1
-        # Any search of the seed may leave the first mark. Only the very same leaves the second.
-        place = int(seed), int(min(cells, default=0))
-        marks = derive_seed(*place), derive_seed(*place, int(steps), len(cells))
-        self._marks |= dict.fromkeys(marks)
+        if len(self.seeds) < _FIRST_SEEDS and seed not in self.seeds:
+            self.seeds.append(int(seed))
+            self._marks[derive_seed(int(seed))] = None  # However its search goes.
+        if steps >= self._due:
+            self._due = int(steps * _GROWTH) + 1
+            state = seed, steps, len(cells), min(cells, default=0)
+            self._marks[derive_seed(*map(int, state))] = None
 
     def state(self) -> list[Any]:
-        return [list(self._marks), self._seeds, self._due]
+        return [list(self._marks), self.seeds, self._due]
 
     def restore(self, state: list[Any]) -> None:
-        marks, self._seeds, self._due = state
+        marks, self.seeds, self._due = state
         self._marks = dict.fromkeys(marks)

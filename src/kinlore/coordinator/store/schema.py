@@ -75,6 +75,7 @@ studies = Table(
     Column("fingerprint", JSON),  # How its environment behaves.
     zero("outdated", Boolean),  # Whether its environment has changed since.
     Column("played", LargeBinary),  # A few episodes of its newest evaluation.
+    zero("audits_after", Float),  # Until then, audits have had their share of the time.
     sqlite_autoincrement=True,  # A deleted study's id names its blobs, so it is never reused.
 )
 
@@ -255,6 +256,7 @@ accounts = Table(
     zero("shows_hosts", Boolean),  # Whether that may say which hosts are its own.
     Column("team_id", Integer),
     Column("joined_with", JSON),  # Its credit when it joined, which is not the team's.
+    Column("audits", JSON),  # By kind of unit: those passed in a row, and the last one's attempt.
     Index("accounts_by_login", "login", unique=True),
 )
 
@@ -437,4 +439,12 @@ news = Table(
     Column("text", Text, nullable=False),
     Column("created_at", Float, nullable=False),
     sqlite_autoincrement=True,
+)
+
+# Secrets of the workspace, which go with its backups.
+salts = Table(
+    "salts",
+    metadata,
+    Column("purpose", Text, primary_key=True),
+    Column("value", Text, nullable=False),
 )

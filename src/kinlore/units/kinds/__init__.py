@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from kinlore.units.kinds import confirm, edit, evaluate, fit, learn, scout, verify
+from kinlore.units.kinds import audit, confirm, edit, evaluate, fit, learn, scout, verify
 from kinlore.units.kinds.base import Manifest, Task
 
 KINDS: dict[str, type[Task]] = {
@@ -15,6 +15,7 @@ KINDS: dict[str, type[Task]] = {
     "fit": fit.FitTask,
     "edit": edit.EditTask,
     "confirm": confirm.ConfirmTask,
+    "audit": audit.AuditTask,
 }
 
 

@@ -27,6 +27,7 @@ def upgrade() -> None:
     _add_study_tables()
     _add_community_columns()
     _add_community_tables()
+    _add_audits_and_salts()
 
 
 def _recover_rankings() -> None:
@@ -177,4 +178,14 @@ def _add_community_tables() -> None:
         sa.Column("text", sa.Text, nullable=False),
         sa.Column("created_at", sa.Float, nullable=False),
         sqlite_autoincrement=True,
+    )
+
+
+def _add_audits_and_salts() -> None:
+    op.add_column("studies", zero("audits_after", sa.Float))
+    op.add_column("accounts", sa.Column("audits", sa.JSON))
+    op.create_table(
+        "salts",
+        sa.Column("purpose", sa.Text, primary_key=True),
+        sa.Column("value", sa.Text, nullable=False),
     )
