@@ -30,6 +30,7 @@ CORRIDOR = "toy_envs:Corridor-v0"
 TINY = {
     "env_steps": 3000,
     "population.size": 2,
+    "corpus.scouts": 2,
     "population.generations": 3,
     "population.eval_episodes": 4,
     "learner.num_envs": 4,

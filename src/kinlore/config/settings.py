@@ -192,10 +192,23 @@ class Corpus(Record):
     enabled: StrictBool = True
     share: StrictBool = True
     scout_share: Real = Field(0.4, ge=0, le=1)
+    scouts: Whole = Field(4, ge=1, le=10_000)
+    cell: Name | None = None
     solved_seeds: Whole = Field(12, ge=1, le=100_000)
     steps_per_seed: Whole = Field(100_000, ge=1)
     recent: Whole = Field(200, ge=0, le=100_000)
     max_discoveries: Whole = Field(5000, ge=4, le=1_000_000)
+
+    @field_validator("cell")
+    @classmethod
+    def _names_a_function(cls, cell: str | None) -> str | None:
+        if cell not in (None, "observation") and not all(str(cell).partition(":")):
+            raise ValueError("write it as module:function, or as observation")
+        return cell
+
+    @property
+    def cell_function(self) -> str | None:
+        return None if self.cell == "observation" else self.cell
 
 
 class Atari(Record):

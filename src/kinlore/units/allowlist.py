@@ -38,7 +38,7 @@ _WORD = re.compile(r"\w{1,20}")
 
 def why_not_allowed(settings: Settings, source: Source, allowed: Collection[str]) -> str | None:
     """Say what the study would run beyond the built-in list and the `allowed` modules."""
-    named = [settings.learner.network.encoder] if settings.learner.network.encoder else []
+    named = [*filter(None, [settings.learner.network.encoder, settings.corpus.cell_function])]
     for wrapper in settings.wrappers:
         for name, kwargs in wrapper.items():
             module, attribute = split_name(name)

@@ -1,21 +1,26 @@
-"""When to scout, and with how many steps: more while nothing is found, fewer as agents catch up."""
+"""When to scout, and how much: more while nothing is found, less as agents catch up."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from statistics import median
 
 from kinlore.base.seeds import TRAINING, consecutive_seeds, derive_seed
+from kinlore.config.fused import why_not_fused
 from kinlore.coordinator.schedules import budget, limits
 from kinlore.coordinator.store import agent_store, corpus_store, frontier_store
 from kinlore.coordinator.store.study import Study
 from kinlore.corpus.random_baseline import Baseline
 from kinlore.units.kinds.scout import ScoutTask
 
+Finders = Collection[str] | None  # Whose discoveries count. None: everyone's.
+
 _FIRST_STEPS = 10_000  # For each scout.
 _FEWEST_ROUNDS = 8  # No round takes more than this part of the allowance.
 _AGENTS_MANAGE_ALONE = 0.5  # Of the way from random play's return to that of the scouts.
 _ENOUGH_OWN_SUCCESS = 0.05
 _PATIENCE = 3  # Times the mean cost of a seed.
+_HELPFUL_SEEDS = 8  # Times `corpus.solved_seeds`, for one generation of agents that always fail.
+_UNLIMITED = 10**9
 
 
 def scout_name(place: int) -> str:
@@ -31,27 +36,77 @@ def plan_survey(study: Study) -> None:
     study.add_unit(ScoutTask(seed=derive_seed(study.settings.seed, "survey")), target=steps)
 
 
+def examples_wanted(study: Study, finders: Finders = None) -> int:
+    """Return how many more solved seeds would help the newest agent. With 0, search can stop."""
+    if not study.has_corpus:
+        return 0
+    if study.settings.only_scouts:
+        return _UNLIMITED
+    if study.baseline.easy or study.row.scouting_exhausted or not is_worth_imitating(study):
+        return 0
+    shortfall = max(0.0, 1 - _agents_skill(study, finders) / _AGENTS_MANAGE_ALONE)
+    helpful = math.ceil(_HELPFUL_SEEDS * study.settings.corpus.solved_seeds * shortfall)
+    return helpful and helpful - corpus_store.newly_scouted(study, finders, helpful)
+
+
+def learning_waits(study: Study, finders: Finders = None) -> bool:
+    """Say whether there are too few examples for the first learner to start."""
+    settings, allowance = study.settings, budget.scouting_allowance(study.settings)
+    spent = study.row.scout_steps
+    if study.row.generation or spent >= allowance / 2 or not examples_wanted(study, finders):
+        return False
+    is_dear = study.baseline.same_start or spent > allowance / 4
+    enough = 1 if is_dear else settings.corpus.solved_seeds / 2
+    return corpus_store.solved_seeds(study, finders) < enough
+
+
+def steps_per_example(study: Study) -> float | None:
+    """Return what a solved seed has cost so far, if there is one."""
+    solved = corpus_store.solved_seeds(study)
+    return study.row.scout_steps / solved if solved else None
+
+
+def scout_task(study: Study, number: int, *, frontier: str | None, wanted: int | None) -> ScoutTask:
+    """`number` is unique in the study. The scout stops once it has solved `wanted` seeds."""
+    settings, baseline, best = study.settings, study.baseline, agent_store.best(study)
+    solved = corpus_store.solved_seeds(study)
+    mean_cost = study.row.scout_steps / (solved + settings.corpus.scouts)
+    patience = max(settings.corpus.steps_per_seed, int(_PATIENCE * mean_cost))
+    common_seed = consecutive_seeds(TRAINING, 1, settings.seed, "start", solved)[0]
+    # Scouts do without PyTorch. With one start, they get further by their common frontier.
+    plays = best and not baseline.same_start and not why_not_fused(settings.learner, study.facts)
+    return ScoutTask(
+        seed=derive_seed(settings.seed, "scout", number),
+        baseline=baseline,
+        wanted=wanted,
+        frontier=frontier,
+        first_seed=common_seed if baseline.same_start else None,
+        steps_per_seed=None if baseline.same_start else patience,
+        policy=best.checkpoint if best and plays else None,
+    )
+
+
 def plan_scouts(study: Study) -> bool:
     """Add a round of scouts if the study needs one."""
     if not study.has_corpus:
         return False
-    settings, row, places = study.settings, study.row, range(study.settings.population.size)
-    teams = [places] if settings.corpus.share else [[place] for place in places]
+    settings, row = study.settings, study.row
+    teams = [_Team(study, range(settings.corpus.scouts))]
+    if not settings.corpus.share:  # Then each line of agents has a scout of its own.
+        teams = [_Team(study, [place]) for place in range(settings.population.size)]
     if settings.only_scouts:
         steps = max(1, budget.generation_steps(settings, row.env_steps, row.generation))
         steps = limits.fitting_steps(study, steps, "scout", untimed=_FIRST_STEPS)
-        for members, share in zip(teams, budget.divide(steps, len(teams)), strict=True):
-            _Team(study, members).send(share, wanted=None)
+        for team, share in zip(teams, budget.divide(steps, len(teams)), strict=True):
+            team.send(share, wanted=None)
         return True
-    if study.baseline.easy or row.scouting_exhausted or not is_worth_imitating(study):
-        return False
     allowance_left = budget.scouting_allowance(settings) - row.scout_steps
     left = max(0, min(allowance_left, settings.env_steps - row.env_steps))
     if not left or not limits.has_time_to_scout(study):
         return False
     left = limits.fitting_steps(study, left, "scout", untimed=_FIRST_STEPS)
     shares = zip(teams, budget.divide(left, len(teams)), strict=True)
-    return sum(_Team(study, members).send_if_needed(share) for members, share in shares) > 0
+    return sum(team.send_if_needed(share) for team, share in shares) > 0
 
 
 def learners_baseline(study: Study) -> Baseline:
@@ -70,63 +125,56 @@ def is_worth_imitating(study: Study) -> bool:
     )
 
 
+def _agents_skill(study: Study, finders: Finders) -> float:
+    """Return the best agent's return on a scale from random play's, 0, to the scouts', 1."""
+    best, floor = agent_store.best(study), study.baseline.threshold
+    if best is None or floor is None:
+        return 0.0
+    returns = corpus_store.scouted_returns(study, finders)
+    return max(0.0, (best.scores["return"] - floor) / (median(returns) - floor)) if returns else 0.0
+
+
 class _Team:
-    """Scouts that share what they find."""
+    """A round's scouts that share what they find."""
 
     def __init__(self, study: Study, places: Sequence[int]) -> None:
         self._study, self._places, self._settings = study, places, study.settings
-        finders = None if study.settings.corpus.share else [scout_name(places[0])]
-        self._returns = corpus_store.scouted_returns(study, finders)
-        part = len(places) / study.settings.population.size
-        self._spent = study.row.scout_steps * part
-        self._allowance = budget.scouting_allowance(study.settings) * part
+        self._finders = None if study.settings.corpus.share else [scout_name(places[0])]
 
     def send_if_needed(self, most_steps: int) -> bool:
-        seeds = self._seeds_wanted()
-        if seeds <= 0 or most_steps <= 0:
+        study, settings, scouts = self._study, self._settings, len(self._places)
+        # Learners wait for a round, so it takes only a part of what would help them.
+        seeds = examples_wanted(study, self._finders) / _HELPFUL_SEEDS
+        if not seeds or most_steps <= 0:
             return False
-        first = _FIRST_STEPS * len(self._places)
-        if self._study.baseline.same_start:  # They meet only between rounds, so those are short.
-            steps = first * seeds / self._settings.corpus.solved_seeds
-        elif self._returns:
-            steps = max(seeds * self._spent / len(self._returns), len(self._places))
+        solved = corpus_store.solved_seeds(study, self._finders)
+        if study.row.phase == "verify":  # This generation has had a round.
+            if not learning_waits(study, self._finders):
+                return False
+            seeds = settings.corpus.solved_seeds - solved
+        teams, first = (
+            1 if settings.corpus.share else settings.population.size,
+            _FIRST_STEPS * scouts,
+        )
+        spent, allowance = (
+            study.row.scout_steps / teams,
+            budget.scouting_allowance(settings) / teams,
+        )
+        if study.baseline.same_start:  # They meet only between rounds, so those are short.
+            steps = first * seeds / settings.corpus.solved_seeds
         else:
-            steps = max(first, self._spent)
-        steps = min(steps, max(self._allowance / _FEWEST_ROUNDS, first), most_steps)
+            steps = max(seeds * spent / solved, scouts) if solved else max(first, spent)
+        steps = min(steps, max(allowance / _FEWEST_ROUNDS, first), most_steps)
         # Equal steps keep the scouts in time; the count only cuts a lucky one short.
-        self.send(math.ceil(steps), wanted=math.ceil(2 * seeds / len(self._places)))
+        self.send(math.ceil(steps), wanted=math.ceil(2 * seeds / scouts))
         return True
 
     def send(self, steps: int, wanted: int | None) -> None:
-        study, settings, same_start = self._study, self._settings, self._study.baseline.same_start
+        study, shares = self._study, budget.divide(steps, len(self._places))
         frontiers = frontier_store.blobs(study, scout_name(self._places[0]))
-        mean_cost = self._spent / (len(self._returns) + len(self._places))
-        patience = max(settings.corpus.steps_per_seed, int(_PATIENCE * mean_cost))
-        seed = consecutive_seeds(TRAINING, 1, settings.seed, study.row.round, self._places[0])[0]
-        shares = budget.divide(steps, len(self._places))
         for index, (place, share) in enumerate(zip(self._places, shares, strict=True)):
-            task = ScoutTask(
-                seed=derive_seed(settings.seed, "scout", study.row.round, place),
-                baseline=study.baseline,
-                wanted=wanted,
-                frontier=next(iter(frontiers[0 if same_start else index :]), None),
-                first_seed=seed if same_start else None,
-                steps_per_seed=None if same_start else patience,
-            )
+            frontier = next(iter(frontiers[0 if study.baseline.same_start else index :]), None)
             if share:
+                number = derive_seed(study.row.round, place)
+                task = scout_task(study, number, frontier=frontier, wanted=wanted)
                 study.add_unit(task, target=share, finder=scout_name(place))
-
-    def _seeds_wanted(self) -> float:
-        study, goal, solved = self._study, self._settings.corpus.solved_seeds, len(self._returns)
-        if study.row.phase != "verify":  # This generation's first round.
-            return goal * (1 - self._agents_skill() / _AGENTS_MANAGE_ALONE)
-        enough = 1 if study.baseline.same_start or self._spent > self._allowance / 4 else goal / 2
-        waits = study.row.generation == 0 and self._spent < self._allowance / 2
-        return goal - solved if waits and solved < enough else 0
-
-    def _agents_skill(self) -> float:
-        """Return the best agent's return on a scale from random play's, 0, to the scouts', 1."""
-        best, floor = agent_store.best(self._study), self._study.baseline.threshold
-        if best is None or floor is None or not self._returns:
-            return 0.0
-        return max(0.0, (best.scores["return"] - floor) / (median(self._returns) - floor))

@@ -17,6 +17,7 @@ from kinlore.corpus.retention import Entry, within, worth_keeping
 from kinlore.envs.codec import action_dtype, allocate
 
 _MOST_SCOUTED = 1000
+_LATEST = 128
 _ROOM_FOR_SCOUTED_STEPS = 5000
 _MOST_IMITATED_BYTES = 128 * 2**20  # Of observations, for the recent and again for the rest.
 
@@ -76,15 +77,28 @@ def summary(study: Study) -> tuple[int, float | None]:
 
 
 def scouted_returns(study: Study, finders: Collection[str] | None = None) -> list[float]:
-    """Return the best return of each seed on which a scout, or an import, succeeded."""
-    given = _query(study, finders).where(discoveries.c.origin.in_(["scout", "import"]))
-    query = given.with_only_columns(func.max(discoveries.c.total))
-    totals = study.connection.scalars(query.group_by(discoveries.c.seed))
-    return list(filter(study.baseline.is_success, totals))
+    """Return the best return of each seed on which a scout, or an import, lately succeeded."""
+    best: dict[int, float] = {}
+    for origin in ("import", "scout"):
+        query = _newest(study, finders, origin).with_only_columns(*discoveries.c["seed", "total"])
+        for seed, total in study.connection.execute(query.limit(_LATEST)):
+            best[seed] = max(total, best.get(seed, total))
+    return list(filter(study.baseline.is_success, best.values()))
 
 
-def solved_seeds(study: Study) -> int:
-    return len(scouted_returns(study))
+def solved_seeds(study: Study, finders: Collection[str] | None = None) -> int:
+    """Each older discovery counts as a seed, since an index can count those at once."""
+    older = 0
+    for origin in ("import", "scout"):
+        count = _query(study, finders).filter_by(origin=origin).with_only_columns(func.count())
+        older += max(0, study.connection.execute(count).scalar_one() - _LATEST)
+    return older + len(scouted_returns(study, finders))
+
+
+def newly_scouted(study: Study, finders: Collection[str] | None, most: int) -> int:
+    """Count the discoveries that scouts have made in the open generation, up to `most`."""
+    query = _newest(study, finders, "scout").with_only_columns(discoveries.c.generation)
+    return study.connection.scalars(query.limit(most)).all().count(study.open_generation)
 
 
 def trim(study: Study) -> None:
@@ -185,6 +199,10 @@ def _query(study: Study, finders: Collection[str] | None) -> Select[Any]:
     if finders is None:
         return query
     return query.where(discoveries.c.finder.in_(finders) | discoveries.c.imported)
+
+
+def _newest(study: Study, finders: Collection[str] | None, origin: str) -> Select[Any]:
+    return _query(study, finders).filter_by(origin=origin).order_by(discoveries.c.id.desc())
 
 
 def _imports(study: Study) -> Select[Any]:

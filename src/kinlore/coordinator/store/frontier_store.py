@@ -44,14 +44,16 @@ def plan_handover(study: Study, scouts: Sequence[Row[Any]]) -> None:
     for key, units in reports.items():
         frontier = known[key].blob if key in known else None
         # A scout that came upon a known frontier's seed by itself has no part in that frontier.
+        # Where all push one frontier, a report may have begun from an older state of it.
         named = {
             f"g{unit.generation}-{unit.finder}": unit.manifest["files"][FRONTIER_FILE]
             for unit in units
-            if frontier in (None, unit.task["frontier"])
+            if study.baseline.same_start or frontier in (None, unit.task["frontier"])
         }
         if named and key not in finished:
             task = VerifyTask(reports=named, frontier=frontier, baseline=study.baseline)
-            claimant = units[0].done_by if len(units) == 1 else None
+            answers = len(units) == 1 and frontier == units[0].task["frontier"]
+            claimant = units[0].done_by if answers else None
             study.add_unit(task, finder=units[0].finder, claimed_by=claimant)
 
 

@@ -139,7 +139,7 @@ def _claim_trees(
 
 
 def _add_visits(frontier: Frontier, reports: Sequence[Report]) -> None:
-    """Each report counts on from the same frontier."""
+    """Each report counts on from the same frontier. One from an older frontier adds less."""
     before = dict(zip(frontier.index, frontier.visits, strict=True))
     added: Counter[int] = Counter()
     for arrays, _ in reports:
@@ -148,5 +148,5 @@ def _add_visits(frontier: Frontier, reports: Sequence[Report]) -> None:
     for key, visits in added.items():
         if (place := frontier.place(key)) is not None:
             frontier.visits[place] += visits
-    frontier.steps += sum(header["steps"] - frontier.steps for _, header in reports)
+    frontier.steps += sum(max(0, header["steps"] - frontier.steps) for _, header in reports)
     frontier.visits_since_news = min(header["visits_since_news"] for _, header in reports)

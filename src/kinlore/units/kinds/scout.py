@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 from kinlore.base.tensors import pack, unpack
 from kinlore.corpus.explore.frontier_merge import VERIFYING_SHARE, checked_report
 from kinlore.corpus.random_baseline import Baseline
+from kinlore.corpus.trail import MOST_MARKS
 from kinlore.units.kinds.base import (
     DISCOVERIES_FILE,
     FRONTIER_FILE,
@@ -24,7 +25,10 @@ class ScoutResult(Manifest):
     kind: Literal["scout"] = "scout"
     baseline: Baseline | None = None
     replay_problem: str | None = None
-    solved: int = 0
+    solved: int = 0  # By search. Each of those seeds gave a discovery.
+    tried: int = 0
+    solved_by_policy: int = 0
+    trail: tuple[int, ...] = ()
     exhausted: bool = False
     left_off: tuple[int, bool] | None = None  # The frontier's seed, and whether its cells are fine.
 
@@ -39,9 +43,10 @@ class ScoutTask(Task):
     frontier: Hash | None = None  # Where earlier scouts left off.
     first_seed: int | None = None  # Without a frontier, the episode that it searches first.
     steps_per_seed: int | None = None  # It moves on from a seed that has had this many.
+    policy: Hash | None = None  # The checkpoint of the agent that it starts from.
 
     def inputs(self) -> list[str]:
-        return [self.frontier] if self.frontier else []
+        return [blob for blob in (self.frontier, self.policy) if blob]
 
     def is_complete(self, conf: "UnitConf", result: ScoutResult) -> bool:
         ended_early = result.exhausted or result.replay_problem or result.solved == self.wanted
@@ -81,4 +86,9 @@ class ScoutTask(Task):
             searched = given.get("steps", 0) + conf.steps
             require(header["steps"] <= searched, "its frontier has more steps than it took")
             kept[FRONTIER_FILE] = pack(arrays, header)
-        return ScoutResult(**result.model_dump(include={"solved", "exhausted", "left_off"})), kept
+        counted = 0 <= result.solved_by_policy <= result.tried <= result.env_steps + 1
+        require(counted, "it claims more seeds than it can have tried")
+        fields = {"solved", "tried", "solved_by_policy", "exhausted", "left_off"}
+        return ScoutResult(
+            **result.model_dump(include=fields), trail=result.trail[:MOST_MARKS]
+        ), kept

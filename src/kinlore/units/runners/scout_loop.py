@@ -28,6 +28,7 @@ _MOST_CHECKPOINT_BYTES = 16 * MB  # Two of them must fit in the least room that 
 class ScoutLoop:
     def __init__(self, job: Job, task: ScoutTask, baseline: Baseline, env: BatchEnv) -> None:
         self._job, self._task, self._env, self._rng = job, task, env, stream(task.seed)
+        self._seeds = stream(task.seed, "seeds")  # Apart, so that rounding cannot change them.
         self._scout = Scout(env, baseline, self._rng)
         if task.frontier:
             self._frontier = Frontier.from_bytes(env, job.folder.read_input(task.frontier))
@@ -47,8 +48,7 @@ class ScoutLoop:
             frontier = self._frontier
             allowed = int(min(steps - env.steps_taken, patience - frontier.steps))
             search, resumed = resumed or self._scout.begin(frontier, allowed), None
-            save = partial(self._save, search)
-            self._scout.go_on(frontier, search, partial(self._job.control.safe_point, save))
+            self._scout.go_on(frontier, search, partial(self._safe_point, search))
             if search.ending == "unfinished" and frontier.steps < patience:
                 self._found += [search.found] if search.found else []
                 report = write_report(env, frontier, int(VERIFYING_SHARE * steps))
@@ -62,12 +62,20 @@ class ScoutLoop:
             solved=len(self._found),
             exhausted=self._gives_up,
             left_off=left_off,
+            trail=self._job.trail.marks,
             files=files,
         )
 
     @property
     def _gives_up(self) -> bool:
         return self._task.wanted is not None and self._dead_ends >= _EXHAUSTED_SEEDS_TO_GIVE_UP
+
+    def _safe_point(self, search: Search) -> None:
+        job, frontier = self._job, self._frontier
+        job.trail.note(
+            self._env.steps_taken, frontier.seed, frontier.index, solved=len(self._found)
+        )
+        job.control.safe_point(partial(self._save, search))
 
     def _move_on(self, search: Search) -> None:
         frontier = self._frontier
@@ -82,7 +90,7 @@ class ScoutLoop:
         self._frontier = Frontier(self._new_seed(), fine=frontier.fine and best is not None)
 
     def _new_seed(self) -> int:
-        return int(training_seeds(self._rng, 1, self._job.conf.assigned_seeds or TRAINING)[0])
+        return int(training_seeds(self._seeds, 1, self._job.conf.assigned_seeds or TRAINING)[0])
 
     def _save(self, search: Search) -> None:
         """Past the limit, the last checkpoint that fitted stays."""
@@ -99,7 +107,8 @@ class ScoutLoop:
                 "leg": [search.began, search.limit],
                 "steps_taken": self._env.steps_taken,
                 "dead_ends": self._dead_ends,
-                "stream": self._rng.bit_generator.state,
+                "streams": [rng.bit_generator.state for rng in (self._rng, self._seeds)],
+                "trail": self._job.trail.state(),
             }
             self._saves = self._job.folder.write_checkpoint(
                 _CHECKPOINT, arrays, header, _MOST_CHECKPOINT_BYTES
@@ -111,10 +120,13 @@ class ScoutLoop:
             arrays, header = self._job.folder.read_checkpoint(_CHECKPOINT)
         except ValueError:  # Then start the unit over.
             return None
+        if "streams" not in header:
+            return None
         env = self._env
         self._frontier = Frontier.from_arrays(env, section("frontier", arrays), header["frontier"])
         self._found, best = (unpack_discoveries(arrays[n].tobytes()) for n in ("found", "best"))
         env.steps_taken, self._dead_ends = header["steps_taken"], header["dead_ends"]
-        self._rng.bit_generator.state = header["stream"]
+        self._rng.bit_generator.state, self._seeds.bit_generator.state = header["streams"]
+        self._job.trail.restore(header["trail"])
         print(f"Resumed from a checkpoint at {env.steps_taken} steps.", file=sys.stderr)
         return Search(*header["leg"], *best)
