@@ -10,8 +10,10 @@ from kinlore.api.warm_start import WarmStart
 from kinlore.config.environment import EnvFacts
 from kinlore.config.request import Request
 from kinlore.config.resolve import check, default_name, identity
+from kinlore.coordinator.dispatch.submission import Problem
 from kinlore.coordinator.store.schema import studies
 from kinlore.coordinator.store.workspace import Workspace
+from kinlore.units.runners.probe import Probe
 
 _SCALING = "learner.scale_rewards"
 
@@ -29,6 +31,27 @@ def given_for(
         if founder and _SCALING not in earlier:  # The file is silent, so the agent decides.
             given = {key: value for key, value in given.items() if key != _SCALING}
     return founder.settings(given) if founder else given
+
+
+def as_begun(
+    probe: Probe, given: dict[str, Any], label: str, name: str | None, problem: Problem,
+    path: Path | None,
+) -> Probe:  # fmt: skip
+    """Give a request that resumes a study the trial, and so the defaults, that it began with."""
+    if path is None or not problem.same:
+        return probe
+    with Workspace(path) as workspace, workspace.database.reading() as connection:
+        rows = connection.execute(select(studies).where(studies.c.id.in_(problem.same))).all()
+    stem = default_name(label, check(given).seed, {}).rpartition("-")[0]
+    for row in rows:
+        begun = probe.having(EnvFacts.model_validate(row.facts).trial)
+        if row.name == name or (
+            name is None
+            and row.name.rpartition("-")[0] == stem
+            and _fixed(row.identity) == _fixed(identity(given, begun.facts))
+        ):
+            return begun
+    return probe
 
 
 def _is_stored(

@@ -9,8 +9,9 @@ from typing import Any
 from kinlore.api.callback import Callback, calling_back
 from kinlore.api.demonstrations import read_demonstrations
 from kinlore.api.design_files import with_stored_targets
-from kinlore.api.earlier import given_for
+from kinlore.api.earlier import as_begun, given_for
 from kinlore.api.locate import locate
+from kinlore.api.memory_hint import memory_hint
 from kinlore.api.problem import identify, recheck
 from kinlore.api.progress import Monitor, PlainLines, View
 from kinlore.api.warm_start import read_warm_start
@@ -119,6 +120,8 @@ def apply(
     with Prober() as prober:
         probe, versions = prober.probe(unresolved, source), package_versions()
         problem = identify(prober, unresolved, source, probe, workspace)
+        if problem.fingerprint.steps:  # Or it has hung once already.
+            probe = prober.tried(probe, unresolved, source)
         # The user's own code gets a new process, where no hook notes the files that it opens.
         if not problem.fingerprint.files:
             prober.release()
@@ -137,8 +140,9 @@ def apply(
         origin |= {"--demonstrations": shown.digest}
     submissions = []
     for given in variants:
-        settings, departures = resolve(given, probe.facts), identity(given, probe.facts)
-        own_name = f"{name}-s{settings.seed}" if name and seeds else name
+        own_name = f"{name}-s{check(given).seed}" if name and seeds else name
+        begun = as_begun(probe, given, request.label, own_name, problem, workspace)
+        settings, departures = resolve(given, begun.facts), identity(given, begun.facts)
         submissions.append(
             Submission(
                 name=own_name or _name(request.label, settings.seed, departures | origin, problem),
@@ -146,7 +150,7 @@ def apply(
                 settings=settings,
                 identity=departures,
                 source=source,
-                probe=probe,
+                probe=begun,
                 problem=problem,
                 versions=versions,
                 start=start,
@@ -223,7 +227,10 @@ def run_studies(
             with calling_back(workspace, callback):
                 run(workspace, ids)
         with workspace.database.reading() as connection:
-            return [read_status(Study.by_id(workspace, connection, study_id)) for study_id in ids]
+            studies = [Study.by_id(workspace, connection, study_id) for study_id in ids]
+            for hint in filter(None, map(memory_hint, studies)):
+                view.warn(hint)
+            return list(map(read_status, studies))
 
 
 def _here(first: Submission, workers: int | None, view: View) -> _Run:

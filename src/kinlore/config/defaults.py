@@ -1,10 +1,11 @@
 """Defaults that follow from the spaces, or from other settings. docs/method.md has the reasons."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from kinlore.config.algorithms import ALGORITHMS
 from kinlore.config.atari import is_atari
-from kinlore.config.environment import EnvFacts
+from kinlore.config.environment import EnvFacts, Trial
 from kinlore.config.settings import Hyperparameters, Settings
 
 PLAIN_PPO = {"population.size": 1, "population.selection": False, "corpus.enabled": False}
@@ -37,16 +38,38 @@ _ATARI = {
 }
 _CONTINUOUS_ACTIONS = {"learner.entropy_coef": 0.0, "learner.gamma": 0.98}
 
+
+# These follow a trial, and are for observations with no image or grid in them.
+_VECTORS = {"population.size": 1}
+_DENSE = {"corpus.scout_share": 0.0, "corpus.recent": 0}
+_VECTOR_PPO = {"learner.lr_schedule": "linear"}
+_BODIES = {"learner.num_envs": 32, "learner.lr": 5e-4}
+_SPARSE_BOX_ACTIONS = {"learner.noise_correlation": 0.9}
+_MEMORY = {"learner.network.memory": 64}
+_FEWEST_JOINTS = 3
+_BUDGETS = ((9, 10_000_000), (_FEWEST_JOINTS, 2_000_000), (0, 1_000_000))  # By Box actions.
+_MOST_CALLS, _LEAST_BUDGET = 3_000_000_000, 50_000
+# Each of these means nothing to a single agent.
+_OF_SEVERAL = ("population.mutate", "population.replace_fraction", "population.group_size")
+
 _GRADIENT_STEPS_PER_GENERATION = 160
 _MOST_GENERATIONS = 200
 # With nothing to select or share, a ranking only keeps the best checkpoint, so a few will do.
 _LONE_AGENT_FACTOR, _LONE_AGENT_GENERATIONS = 10, 5
+_LONE_SCORED_EPISODES, _LONE_OVERHEAD, _POINTS_OF_A_CURVE = 12, 0.2, 10
+_LONE_STEPS_PER_GENERATION = 20_000  # At least, for an agent that imitates.
 _ATARI_STEPS_PER_GENERATION = 32_000  # Or ranking on its long episodes would outweigh learning.
 _SCOUT_STEPS_PER_GENERATION, _MOST_SCOUTING_GENERATIONS = 2500, 50
 
 
-def for_environment(facts: EnvFacts, algorithm: object = None) -> dict[str, Any]:
-    """Return dotted settings that suit these spaces."""
+def is_tried(settings: Settings, facts: EnvFacts) -> bool:
+    """Whether a trial could change any default."""
+    return not (settings.designs or facts.atari or facts.minigrid)
+
+
+def for_environment(facts: EnvFacts, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return dotted settings that suit these spaces and their trial, beside those given."""
+    algorithm = given.get("learner.algorithm", "ppo")
     defaults: dict[str, Any] = {}
     if facts.has("image"):
         defaults |= _IMAGES
@@ -56,10 +79,50 @@ def for_environment(facts: EnvFacts, algorithm: object = None) -> dict[str, Any]
         defaults |= _ATARI
     if facts.action.continuous:
         defaults |= _CONTINUOUS_ACTIONS
+    if facts.trial:
+        defaults["env_steps"] = _budget(facts, facts.trial)
+    if facts.trial and not facts.has("image"):
+        defaults |= {} if _needs_several(given) else _VECTORS
+        defaults |= _DENSE if facts.trial.dense else {}
+        defaults |= _for_vector_ppo(facts, facts.trial) if algorithm == "ppo" else {}
     defaults |= ALGORITHMS.get(str(algorithm), ALGORITHMS["ppo"]).defaults
     if facts.episode_limit:
         defaults["max_episode_steps"] = facts.episode_limit
     return defaults
+
+
+def _needs_several(given: Mapping[str, Any]) -> bool:
+    apart = False in (given.get("population.merge"), given.get("corpus.share"))
+    return apart or any(key.startswith(_OF_SEVERAL) for key in given)
+
+
+def _joints(facts: EnvFacts) -> int:
+    return facts.action.width if facts.action.continuous else 0
+
+
+def _budget(facts: EnvFacts, trial: Trial) -> int:
+    """Return the steps that such a task needs, or a round number fewer if they are costly."""
+    needed = next(steps for joints, steps in _BUDGETS if _joints(facts) >= joints)
+    affordable = max(_MOST_CALLS // max(trial.calls_per_step, 1), _LEAST_BUDGET)
+    unit: int = 10 ** (len(str(affordable)) - 1)
+    return min(needed, max(n * unit for n in (1, 2, 5) if n * unit <= affordable))
+
+
+def _for_vector_ppo(facts: EnvFacts, trial: Trial) -> dict[str, Any]:
+    defaults: dict[str, Any] = dict(_VECTOR_PPO)
+    # The horizon, 1 / (1 - gamma), is a share of the longest episode.
+    limit = facts.episode_limit or 200
+    if not facts.action.continuous:
+        horizon = min(max(limit / 2, 100), 500)
+        defaults["learner.gae_lambda"] = 0.97 if horizon > 100 else 0.95
+    elif trial.dense:  # With a longer one, a body learns to stand still rather than risk a fall.
+        horizon = min(max(limit / 5, 20), 100)
+    else:
+        horizon = min(max(limit / 5, 50), 200)
+        defaults |= _SPARSE_BOX_ACTIONS
+    defaults["learner.gamma"] = round(1 - 1 / horizon, 3)
+    defaults |= _BODIES if _joints(facts) >= _FEWEST_JOINTS else {}
+    return defaults | (_MEMORY if trial.hides_state else {})
 
 
 def from_other_settings(settings: Settings) -> dict[str, Any]:
@@ -75,8 +138,8 @@ def from_other_settings(settings: Settings) -> dict[str, Any]:
         agent_steps = max(agent_steps, _ATARI_STEPS_PER_GENERATION)
     generation_steps = agent_steps * settings.population.size
     count = settings.env_steps / generation_steps
-    if settings.population.size == 1 and not settings.corpus.enabled:
-        count = max(count / _LONE_AGENT_FACTOR, min(count, _LONE_AGENT_GENERATIONS))
+    if settings.population.size == 1 and not settings.only_scouts:
+        count = _lone_generations(settings, count)
     generations = min(max(round(count), 1), most)
 
     def around(value: float, factor: float, most: float) -> Any:
@@ -95,3 +158,16 @@ def from_other_settings(settings: Settings) -> dict[str, Any]:
     return {"population.generations": generations} | {
         f"population.mutate.{name}": rule for name, rule in mutate.items()
     }
+
+
+def _lone_generations(settings: Settings, usual: float) -> float:
+    corpus, steps = settings.corpus, settings.env_steps
+    count = usual / _LONE_AGENT_FACTOR
+    if corpus.enabled and (corpus.scout_share or corpus.recent):
+        count = min(usual, steps / _LONE_STEPS_PER_GENERATION)
+    elif settings.stop_at is None:
+        # Each generation replays the open episodes, half played on average, and scores some more.
+        episodes = settings.learner.num_envs / 2 + _LONE_SCORED_EPISODES
+        affordable = _LONE_OVERHEAD * steps / (episodes * settings.max_episode_steps)
+        count = min(count, max(affordable, _POINTS_OF_A_CURVE))
+    return max(count, min(usual, _LONE_AGENT_GENERATIONS))

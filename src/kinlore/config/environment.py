@@ -68,6 +68,21 @@ class Part(Leaf):
         return "observation" + "".join(f"[{key!r}]" for key in self.path)
 
 
+class Trial(Record):
+    """What a few random steps showed. It holds no timing, so a study's defaults repeat."""
+
+    steps: int
+    # Shaped rewards follow the state. Those for survival are paid for each step until a fall.
+    rewards: Literal["shaped", "survival", "sparse"]
+    hides_state: bool  # Whether rewards depend on something that is neither observed nor chance.
+    scores_goals: bool  # Whether it has `compute_reward`, which hindsight needs.
+    calls_per_step: int  # Of functions, from Python: a measure of cost that needs no clock.
+
+    @property
+    def dense(self) -> bool:
+        return self.rewards != "sparse"
+
+
 class EnvFacts(Record):
     """What a look at the environment showed. Networks and defaults follow from it."""
 
@@ -76,6 +91,7 @@ class EnvFacts(Record):
     masks: Literal["method", "info", "observation"] | None = None
     minigrid: bool = False
     twin: bool = False
+    vector: Literal["together", "apart"] | None = None  # How a vector environment's copies step.
     atari: bool = False  # Whether kinlore drives the emulator itself.
     has_fire: bool = False  # Whether an Atari game's action 1 is FIRE.
     episode_limit: int | None = None
@@ -83,6 +99,7 @@ class EnvFacts(Record):
     new_copies: bool = False  # Whether each episode needs a new instance, to replay.
     version: str = ""
     problem_count: int | None = None  # How many seeds, from 0, it declares as its problems.
+    trial: Trial | None = None  # Without one, a study gets the general defaults.
 
     def fits(self, other: "EnvFacts") -> bool:
         """Whether a network for this environment can play the other."""

@@ -42,7 +42,7 @@ def check(given: Mapping[str, Any]) -> Settings:
 
 
 def resolve(given: Mapping[str, Any], facts: EnvFacts) -> Settings:
-    chosen = defaults.for_environment(facts, given.get("learner.algorithm")) | dict(given)
+    chosen = defaults.for_environment(facts, given) | dict(given)
     if given.get("max_seconds") is not None and "env_steps" not in given:
         chosen.setdefault("open_budget", True)
     if check(chosen).plain_ppo:
@@ -59,9 +59,13 @@ def identity(given: Mapping[str, Any], facts: EnvFacts) -> dict[str, Any]:
     """
     settings = resolve(given, facts)
     values = flatten(settings.plain())
-    suited = defaults.for_environment(facts, settings.learner.algorithm)
+    suited = defaults.for_environment(facts, given)
     usual = flatten(check(suited | {"env": settings.env}).plain())
+    # A study that has no trial may have the same name, and the general value.
+    general = defaults.for_environment(facts.model_copy(update={"trial": None}), given)
+    general = flatten(check(general | {"env": settings.env}).plain())
     always = {"env", *defaults.from_other_settings(settings)}
+    always |= {key for key, value in usual.items() if value != general[key]}
     return {
         key: untagged(values[key])
         for key in sorted(given)

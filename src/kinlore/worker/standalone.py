@@ -12,7 +12,8 @@ from typing import Any, Self
 
 from kinlore.base.errors import InputError, WorkError
 from kinlore.base.platform.system import usable_cores
-from kinlore.config.environment import Source
+from kinlore.config.defaults import is_tried
+from kinlore.config.environment import Source, Trial
 from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.settings import Settings
 from kinlore.corpus.discovery import Discovery, pack_discoveries
@@ -54,6 +55,16 @@ class Prober:
             self.probe(recipe.settings, recipe.source)
             return Fingerprint(**self.ask("files", recipe))
 
+    def tried(self, probe: Probe, settings: Settings, source: Source) -> Probe:
+        """Add a trial, where defaults follow one. A hang or a crash is left for the study."""
+        if not is_tried(settings, probe.facts):
+            return probe
+        try:
+            trial = Trial(**self.ask("trial", EnvRecipe(settings, source, probe.facts)))
+        except WorkError:
+            return probe
+        return probe.having(trial)
+
     def replays(self, recipe: EnvRecipe, episodes: Sequence[Discovery], seconds: float) -> bool:
         packed = base64.b64encode(pack_discoveries(episodes)).decode()
         return self.ask("replays", recipe, episodes=packed, seconds=seconds)
@@ -81,7 +92,7 @@ class Prober:
 
 def probe_alone(settings: Settings, source: Source) -> Probe:
     with Prober() as prober:
-        return prober.probe(settings, source)
+        return prober.tried(prober.probe(settings, source), settings, source)
 
 
 def check_device_alone(recipe: EnvRecipe) -> None:

@@ -58,7 +58,7 @@ def final_episodes(settings: Settings, ranking: int) -> int:
 
 def is_alone(settings: Settings) -> bool:
     """Such an agent's rankings only keep its best checkpoint, so they get few episodes."""
-    return settings.population.size == 1 and not settings.corpus.enabled
+    return settings.population.size == 1
 
 
 def divide(total: int, parts: int) -> list[int]:

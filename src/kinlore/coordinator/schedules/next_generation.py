@@ -64,6 +64,7 @@ def plan_learners(study: Study) -> None:
     baseline = learners_baseline(study)
     corpus_for = corpus_chooser(study, steps)
     births, start = _births(study)
+    steps_left = max(0, settings.env_steps - study.row.env_steps) // settings.population.size
     specs = []
     for place, birth in enumerate(births):
         parent, name = agent_store.by_id(study, birth.parent), f"g{generation}-a{place}"
@@ -83,6 +84,7 @@ def plan_learners(study: Study) -> None:
                 seed=derive_seed(settings.seed, "learn", generation, place),
                 start_env_steps=parent.steps_lived,
                 target_env_steps=parent.steps_lived + steps,
+                lived_at_end=parent.steps_lived + steps_left,
                 hyperparameters=birth.hyperparameters,
                 parent=parent.checkpoint,
                 weights=start.checkpoint if start else None,

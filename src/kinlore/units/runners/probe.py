@@ -2,11 +2,11 @@
 
 import base64
 import time
-from typing import Any
+from typing import Any, Self
 
 from kinlore.base.errors import InputError, WorkError
 from kinlore.base.files import content_hash
-from kinlore.config.environment import EnvFacts, Source
+from kinlore.config.environment import EnvFacts, Source, Trial
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
 from kinlore.corpus.discovery import Discovery, unpack_discoveries
@@ -22,6 +22,7 @@ from kinlore.envs.fingerprint import (
 from kinlore.envs.imports import in_its_folder, user_code
 from kinlore.envs.make import make_env
 from kinlore.envs.registry import open_real
+from kinlore.envs.trial import take_trial
 from kinlore.units.allowlist import why_not_allowed
 from kinlore.units.control import Control
 from kinlore.units.runners import doctor
@@ -33,6 +34,9 @@ _REPLAYED_AT_ONCE = 2
 class Probe(Record):
     facts: EnvFacts
     code: dict[str, str]  # The hash of each of the user's modules that was imported.
+
+    def having(self, trial: Trial | None) -> Self:
+        return self.model_copy(update={"facts": self.facts.model_copy(update={"trial": trial})})
 
 
 def answer(job: dict[str, Any], control: Control) -> Any:
@@ -50,6 +54,8 @@ def answer(job: dict[str, Any], control: Control) -> Any:
         match job["call"]:
             case "fingerprint":
                 return take_fingerprint(settings, source, facts, control.pulse).plain()
+            case "trial":
+                return take_trial(recipe).plain()
             case "baseline":
                 from kinlore.units.runners.baseline import answer_baseline
 
