@@ -159,6 +159,22 @@ def test_both_paths_play_alike(index, seed):
     assert results[0] == pytest.approx(results[1], rel=1e-4, abs=1e-4)
 
 
+@pytest.mark.parametrize("name", ["CartPole-v1", "MiniGrid-DoorKey-5x5-v0"])
+@pytest.mark.parametrize(("lanes", "limit"), [(3, 150), (140, 15)])
+def test_a_compiled_match_keeps_the_books_as_single_steps_do(name, lanes, limit, monkeypatch):
+    policy = group_for(name, CONFIGS[:2], {"max_episode_steps": limit}, FUSED).network
+
+    def played():
+        with open_batch(policy.recipe, 2 * lanes) as env:
+            episodes = play(env, policy, range(lanes + 4), np.random.default_rng(0))
+        paths = [env.actions_of(row).tolist() for row in env.rows]
+        return episodes, paths, env.steps_taken, env.episodes_cut
+
+    compiled = played()
+    monkeypatch.setattr(network, "MOST_MULTIPLICATIONS", 1)  # No whole step fits in a call.
+    assert played() == compiled
+
+
 @pytest.mark.parametrize("name", ["Pendulum-v1", GRID])
 def test_first_weights_are_drawn_as_pytorch_draws_them(name):
     ours, theirs = (trainer_for(name, compute=each).states()[0] for each in (FUSED, CPU))

@@ -3,6 +3,7 @@
 A record is a NamedTuple of ints, floats, the arrays below, records and sequences of records.
 """
 
+import array
 import functools
 import struct
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ Ints = Annotated[Array, "int32"]
 Longs = Annotated[Array, "int64"]
 Bytes = Annotated[Array, "uint8"]
 ABSENT: Any = None  # For an array that the kernel will not read.
+_dtype = functools.cache(np.dtype)
 
 
 @functools.cache
@@ -37,12 +39,13 @@ class Packed:
     """
 
     def __init__(self, *records: tuple[Any, ...]) -> None:
-        self._kept: list[Array | Packed] = []
+        self._kept: list[object] = []
         self.address = self._point_to(records)
 
     def _point_to(self, records: Sequence[tuple[Any, ...]]) -> int:
-        words = [word for record in records for word in self._words(record)]
-        return self._keep(np.array(words, np.int64))
+        words = array.array("q", [word for record in records for word in self._words(record)])
+        self._kept.append(words)
+        return words.buffer_info()[0]
 
     def _words(self, record: tuple[Any, ...]) -> list[int]:
         words = []
@@ -52,9 +55,10 @@ class Packed:
             elif kind is float:
                 words += struct.unpack("q", struct.pack("d", value))
             elif kind is Annotated:
-                if value.dtype != element or not value.flags.c_contiguous:
+                if value.dtype != _dtype(element) or not value.flags.c_contiguous:
                     raise TypeError(f"{type(record).__name__} needs contiguous {element}")
-                words.append(self._keep(value))
+                self._kept.append(value)
+                words.append(value.ctypes.data)
             elif isinstance(value, Packed):
                 self._kept.append(value)
                 words.append(value.address)
@@ -63,7 +67,3 @@ class Packed:
             else:
                 words += self._words(value)
         return words
-
-    def _keep(self, array: Array) -> int:
-        self._kept.append(array)
-        return array.ctypes.data

@@ -10,10 +10,12 @@ from gymnasium.envs.classic_control.cartpole import CartPoleEnv
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from kinlore.base.errors import WorkError
-from kinlore.base.native.records import Bytes, Doubles, Floats, Longs, Packed
+from kinlore.base.native.records import Doubles, Floats, Longs, Packed
 from kinlore.base.tensors import Array
 from kinlore.config.environment import EnvFacts
 from kinlore.envs.backends.base import Backend
+from kinlore.envs.backends.compiled_twin import CompiledTwinBatch, blank_moves
+from kinlore.envs.backends.moves import Moves
 from kinlore.envs.backends.namespace import NUMPY, AnyArray, Namespace
 from kinlore.envs.backends.twin import State, Twin, TwinBatch, twin_for
 from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome
@@ -81,38 +83,21 @@ class Carts(NamedTuple):
     state: Doubles
     lengths: Longs
     observations: Floats
-    # The rest have a place for each row that is stepped.
-    rows: Longs
-    actions: Longs
-    terminated: Bytes
-    truncated: Bytes
+    moves: Moves
 
     @classmethod
     def of(cls, twin: CartPoleTwin, state: Array, lengths: Array, observations: Array) -> "Carts":
-        rows, actions = np.arange(len(state)), np.zeros(len(state), np.int64)
-        terminated, truncated = np.zeros((2, len(state)), np.uint8)
-        return cls(
-            twin.physics, twin.real.force_mag, twin.time_limit, state, lengths, observations,
-            rows, actions, terminated, truncated,
-        )  # fmt: skip
+        force, moves = twin.real.force_mag, blank_moves(len(state))
+        return cls(twin.physics, force, twin.time_limit, state, lengths, observations, moves)
 
 
-class CompiledCartPole(TwinBatch):
+class CompiledCartPole(CompiledTwinBatch):
     """With few copies, the twin's array operations cost ten times what one compiled call does."""
 
     def __init__(self, recipe: EnvRecipe, size: int, twin: CartPoleTwin, kernel: Any) -> None:
         super().__init__(recipe, size, twin)
-        self._carts = Carts.of(twin, self.state[0], self.lengths, self.observations[0])
-        self._packed, self._kernel, self._ones = Packed(self._carts), kernel, np.ones(size)
-
-    def _step(self, rows: Array, actions: Array) -> Outcome:
-        carts, count = self._carts, len(rows)
-        # Indexing checks the bounds, which the kernel does not.
-        carts.rows[:count], carts.actions[:count] = self.rows[rows], actions[:, 0]
-        self._kernel(self._packed.address, count, 0)
-        self.recipe.pulse()
-        terminated, truncated = carts.terminated[:count], carts.truncated[:count]
-        return Outcome(self._ones[:count].copy(), terminated.astype(bool), truncated.astype(bool))
+        carts = Carts.of(twin, self.state[0], self.lengths, self.observations[0])
+        self._use(kernel, carts, carts.moves)
 
 
 @functools.lru_cache(maxsize=2)
@@ -121,7 +106,8 @@ def _kernel_for(twin: CartPoleTwin) -> Callable[[int, int, int], int] | None:
     try:
         from kinlore.base.native.loader import load
 
-        sources = list(Path(__file__).parent.glob("cartpole*.py"))
+        folder = Path(__file__).parent
+        sources = [*folder.glob("cartpole*.py"), folder / "moves.py"]
         kernel = load(SOURCE, NAMES, sources)["step"]
     except (ImportError, OSError, WorkError):
         return None
@@ -129,7 +115,7 @@ def _kernel_for(twin: CartPoleTwin) -> Callable[[int, int, int], int] | None:
     carts = Carts.of(twin, state.copy(), np.ones(len(state), np.int64), state.astype(np.float32))
     packed = Packed(carts)
     kernel(packed.address, len(state), 0)
-    twin.step([state], carts.rows, carts.actions, carts.lengths)
+    twin.step([state], carts.moves.rows, carts.moves.actions, carts.lengths)
     return kernel if np.array_equal(state, carts.state) else None
 
 

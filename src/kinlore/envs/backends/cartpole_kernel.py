@@ -10,14 +10,16 @@ _advance = kernel(advance)
 
 @kernel
 def step(carts: Carts, count: int, _: int) -> int:
+    moves = carts.moves
     for index in range(count):
-        row, push = carts.rows[index], carts.force if carts.actions[index] else -carts.force
+        row, push = moves.rows[index], carts.force if moves.actions[index] else -carts.force
         state, seen = at(carts.state, 4 * row), at(carts.observations, 4 * row)
         cos, sin = math.cos(state[2]), math.sin(state[2])
-        state[0], state[1], state[2], state[3], carts.terminated[index] = _advance(
+        state[0], state[1], state[2], state[3], moves.terminated[index] = _advance(
             carts.physics, state[0], state[1], state[2], state[3], push, cos, sin
         )
-        carts.truncated[index] = carts.lengths[row] >= carts.time_limit
+        moves.truncated[index] = carts.lengths[row] >= carts.time_limit
+        moves.rewards[index] = 1
         for n in range(4):
             seen[n] = state[n]
     return 0

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from kinlore.base.tensors import Array, prefixed, section
+from kinlore.envs.backends.compiled_twin import CompiledTwinBatch
 from kinlore.envs.batch import BatchEnv, EnvRecipe
 from kinlore.learn.algorithms.demonstrations import Demonstrations
 from kinlore.learn.algorithms.trainer import AgentConfig, States, Streams, Trainer
 from kinlore.learn.backend import Fused
+from kinlore.learn.collect.compiled_play import CompiledStepper
 from kinlore.learn.collect.stepper import HostStepper, RandomDraws, Transitions
 from kinlore.learn.kernels.layout import first_weights
 from kinlore.learn.kernels.network import Acting, FusedNetwork, as_steps
@@ -80,19 +82,27 @@ class FusedPPO(Trainer):
         copies = self._settings.num_envs
         if self._stepper is None:
             self._start_episodes()
-            self._stepper = HostStepper(self.env, len(rngs), self._note_episodes)
-        if self._acting is None or self._acting.steps != steps:
+        if self._stepper is None or self._acting is None or self._acting.steps != steps:
             # Values that need layers of their own are left for one large batch.
             wanted = BOTH if self._settings.network.shared else POLICY
             self._acting = Acting(self.network, steps, copies, wanted)
+            self._stepper = self._stepper_for(self._acting)
         stepper, acting = self._stepper, self._acting
         correlation = self._settings.noise_correlation
         for noise, rng in zip(acting.noise, rngs, strict=True):
             noise[:] = rollout_noise(self.env.actions, rng, steps, copies, correlation)
-        stepper.begin(RandomDraws.of(rngs, self.seeds, steps, copies))
+        draws = RandomDraws.of(rngs, self.seeds, steps, copies)
+        if isinstance(stepper, CompiledStepper):
+            return acting, stepper.roll_out(draws)
+        stepper.begin(draws)
         for step in range(steps):
             stepper.step(acting.act(step, stepper.observations, stepper.masks))
         return acting, stepper.finish()
+
+    def _stepper_for(self, acting: Acting) -> HostStepper:
+        if isinstance(self.env, CompiledTwinBatch) and self.network.steps_per_call(acting.copies):
+            return CompiledStepper(self.env, self.network, acting, self._note_episodes)
+        return HostStepper(self.env, self.network.agents, self._note_episodes)
 
     def _samples(self, rollout: Acting, transitions: Transitions) -> list[Steps]:
         network, settings, agents = self.network, self._settings, self.network.agents

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from kinlore.base.seeds import stream
+from kinlore.envs.backends.compiled_twin import CompiledTwinBatch
 from kinlore.envs.batch import BatchEnv
 from kinlore.envs.sticky import as_played
+from kinlore.learn.collect.compiled_play import CompiledMatch
+from kinlore.learn.kernels.network import FusedNetwork
 from kinlore.learn.policy import Policy
 
 
@@ -22,12 +25,18 @@ def play(
     started, is_playing = [lanes.shape[1]] * len(lanes), np.ones(lanes.shape, bool)
     env.reset(lanes.ravel(), np.tile(seeds[: lanes.shape[1]], len(lanes)))
     memories = np.zeros((*lanes.shape, env.recipe.settings.learner.network.memory), np.float32)
-    chance = stream(seeds[0], "as played")
+    chance, compiled = stream(seeds[0], "as played"), None
+    if isinstance(env, CompiledTwinBatch) and isinstance(policy, FusedNetwork):
+        fits = policy.steps_per_call(env.size // policy.agents)
+        compiled = CompiledMatch(env, policy, rng) if fits else None
     while len(rows := lanes[is_playing]):
-        seen = [part.take(lanes, axis=0) for part in env.observations]
-        actions, memories = policy.act(seen, env.masks_of(lanes), memories, rng)
-        executed = env.actions.to_executed(actions[is_playing])
-        ended = env.step(rows, as_played(env, rows, executed, chance.random(len(rows)))).ended
+        if compiled:
+            ended = compiled.go_on(lanes, is_playing)
+        else:
+            seen = [part.take(lanes, axis=0) for part in env.observations]
+            actions, memories = policy.act(seen, env.masks_of(lanes), memories, rng)
+            executed = env.actions.to_executed(actions[is_playing])
+            ended = env.step(rows, as_played(env, rows, executed, chance.random(len(rows)))).ended
         if not ended.any():
             continue
         memories = memories.copy()

@@ -82,13 +82,17 @@ class HostStepper:
         if self._lives_end:
             self._lost[step] = env.setbacks
         self._step, flags = step + 1, outcome.ended
-        (ended,) = flags.nonzero()
-        if len(broken := env.rows if self._step == len(draws.seeds) else ended):
+        self._note_breaks(flags)
+        return flags
+
+    def _note_breaks(self, flags: Array) -> None:
+        """Take which rows' episodes the last step ended."""
+        env, seeds, (ended,) = self._env, self._draws.seeds, flags.nonzero()
+        if len(broken := env.rows if self._step == len(seeds) else ended):
             self._last.append([part[broken] for part in env.observations])
         if len(ended):
             self._on_end(ended)
-            env.reset(ended, draws.seeds[step, ended])
-        return flags
+            env.reset(ended, seeds[self._step - 1, ended])
 
     def finish(self) -> Transitions:
         outcome = Outcome(self._rewards, self._terminated, self._truncated)

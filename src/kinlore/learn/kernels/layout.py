@@ -21,7 +21,7 @@ from kinlore.learn.constants import (
     VALUE_GAINS,
 )
 from kinlore.learn.kernels import records
-from kinlore.learn.kernels.records import BOTH, CHUNK, POLICY, VALUE, Input, Layer, Net
+from kinlore.learn.kernels.records import BOTH, CHUNK, POLICY, VALUE, Input, Layer, Looks, Net
 
 _KINDS = {"text": records.TEXT, "discrete": records.DISCRETE, "grid": records.GRID}
 
@@ -33,6 +33,7 @@ class Layout:
         self.places: dict[str, Array] = {}
         self.size = self._rows = 0
         self._is_square: list[bool] = []  # For each of the first layer's features.
+        self._embeddings: list[int] = []  # Where those of each square begin.
         self._inputs = [self._input(index, part) for index, part in enumerate(recipe.facts.parts)]
         self._choices = np.array([] if space.continuous else space.choices(), np.int64)
         self._action_width, self._has_masks = space.width, bool(recipe.facts.masks)
@@ -50,19 +51,31 @@ class Layout:
 
     def net(self) -> Net:
         """Return a network with working memory, but no weights or statistics."""
-        widest = max(layer.padded_outputs for layer in self._layers)
         activations, slopes, deltas = aligned(3, (self._rows + 3) * records.STRIDE)
-        by_look, by_column = aligned(2, CHUNK * widest)
-        chunk, looks, place_of_column = np.zeros((3, CHUNK), np.int64)
         return Net(
             ABSENT, self._inputs, len(self._inputs), self._layers, len(self._layers),
             self._policy.target, self.policy_width, self._value.target, self._action_width,
-            self._choices, self._has_masks, self._log_std, chunk, activations, slopes, deltas,
-            looks, np.zeros(LOOKS, np.int64), place_of_column, by_look, by_column,
+            self._choices, self._has_masks, self._log_std, np.zeros(CHUNK, np.int64),
+            activations, slopes, deltas, self._looks(),
         )  # fmt: skip
 
+    def _looks(self) -> Looks:
+        widest, squares = max(layer.padded_outputs for layer in self._layers), len(self._embeddings)
+        entries = squares * (CHUNK + 1)
+        return Looks(
+            squares,
+            embeddings=np.array(self._embeddings, np.int64),
+            count=np.zeros(1, np.int64),
+            keys=np.zeros(entries, np.int32),
+            entry_of_key=np.zeros(squares * LOOKS, np.int32),
+            listed=np.zeros(entries, np.int32),
+            bounds=np.zeros(CHUNK + 1, np.int64),
+            by_entry=aligned(entries + 1, widest),
+            by_column=aligned(CHUNK, widest),
+        )
+
     def _input(self, index: int, part: Part) -> Input:
-        rows, embedding, offsets = part.width, 0, ABSENT
+        rows, offsets = part.width, ABSENT
         if part.kind == "discrete":
             choices = part.choices()
             rows = sum(choices)
@@ -71,13 +84,12 @@ class Layout:
             rows, name = 0, f"encoder.parts.{index}"
             embedding = self._name(f"{name}.objects", KINDS, 1, STATES, SQUARE_WIDTH)
             self._name(f"{name}.colours", KINDS, COLOURS, 1, SQUARE_WIDTH)
+            self._embeddings += [embedding] * (part.width // 3)
             self._is_square += [True] * (part.width // 3 * SQUARE_WIDTH)
         self._is_square += [False] * rows
         is_single = allocate([part], 0)[0].dtype == np.float32
         kind = _KINDS.get(part.kind, records.FLOATS if is_single else records.DOUBLES)
-        return Input(
-            kind, part.width, self._new_rows(rows), rows, embedding, ABSENT, ABSENT, offsets
-        )
+        return Input(kind, part.width, self._new_rows(rows), rows, ABSENT, ABSENT, offsets)
 
     def _tower(self, name: str, serves: int) -> list[Layer]:
         layers, activation = list[Layer](), records.ACTIVATIONS.index(self._shape.activation)
@@ -125,7 +137,7 @@ def first_weights(recipe: EnvRecipe) -> Array:
     for name, places in Layout(recipe).places.items():
         layer, _, kind = name.rpartition(".")
         if kind == "weight":
-            pieces.append(gains.get(layer, HIDDEN_GAIN) * _orthogonal(rng, *places.shape))
+            pieces.append(gains.get(layer, HIDDEN_GAIN) * orthogonal(rng, *places.shape))
         elif kind == "objects":
             pieces.append(rng.standard_normal(places.shape))
         else:
@@ -133,7 +145,7 @@ def first_weights(recipe: EnvRecipe) -> Array:
     return np.concatenate(pieces, axis=None, dtype=np.float32)
 
 
-def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> Array:
+def orthogonal(rng: np.random.Generator, rows: int, columns: int) -> Array:
     q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
     q *= np.sign(r.diagonal())
     return q if rows >= columns else q.T

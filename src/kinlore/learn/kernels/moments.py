@@ -21,9 +21,9 @@ class Moments:
     def update(self, batch: Array) -> None:
         """Take in [agents, samples, width] values."""
         batch = np.array(batch.swapaxes(1, 2), np.float64, order="C")
-        mean = batch.mean(2)
+        mean = np.add.reduce(batch, 2) / batch.shape[2]  # `mean` costs several times as much.
         batch -= mean[..., None]
-        variance = np.square(batch, out=batch).mean(2)
+        variance = np.add.reduce(np.square(batch, out=batch), 2) / batch.shape[2]
         self.count += batch.shape[2]
         weight, shift = batch.shape[2] / self.count[:, None], mean - self.mean
         with np.errstate(over="ignore"):  # The update then reports that learning diverged.

@@ -4,10 +4,11 @@ import functools
 from pathlib import Path
 
 from kinlore.base.native.loader import Library, load
+from kinlore.envs.backends import moves
 
 SOURCE, NAMES = (
     "kinlore.learn.kernels.source.entry_points",
-    ("infer", "learn", "step", "accumulate"),
+    ("infer", "roll_out", "play", "learn", "step", "accumulate"),
 )
 
 
@@ -15,4 +16,4 @@ SOURCE, NAMES = (
 def kernels(cpu: tuple[str, str] | None = None) -> Library:
     folder = Path(__file__).parent
     files = [*folder.glob("source/*.py"), folder / "records.py", folder.with_name("constants.py")]
-    return load(SOURCE, NAMES, files, cpu)
+    return load(SOURCE, NAMES, [*files, Path(moves.__file__)], cpu)

@@ -18,6 +18,7 @@ from kinlore.learn.policy import action_noise, diverged, misfit
 
 # Of a kernel's call, after which the unit shows life. A slow core takes a tenth of a second.
 MOST_MULTIPLICATIONS = 2**29
+_FIELDS = {np.dtype(name): name for name in Observed._fields}
 
 
 class FusedNetwork:
@@ -65,6 +66,10 @@ class FusedNetwork:
                 self.recipe.pulse()
             if not self.kernels["infer"](job.address, start, min(start + most, last)):
                 raise diverged()
+
+    def steps_per_call(self, copies: int) -> int:
+        """Return how often one call of a kernel may act for so many copies of each agent."""
+        return MOST_MULTIPLICATIONS // (copies * self.weights.size)
 
     def update_statistics(self, observations: Observations) -> None:
         for index, moments in self._moments.items():
@@ -134,9 +139,10 @@ class Acting:
         self.log_probs, self.values = np.empty((2, *shape), np.float32)
         taken = as_steps(self.observations, self.masks, self.actions)
         taken = taken._replace(log_probs=self.log_probs, values=self.values)
-        self._job = Packed(
-            Inference(network.nets, network.agents, steps * copies, taken, wanted, self.noise)
+        self.job = Inference(
+            network.nets, network.agents, steps * copies, taken, wanted, self.noise
         )
+        self._packed = Packed(self.job)
 
     def act(self, step: int, observations: Observations, masks: Array | None) -> Array:
         """Each is [agents, copies, ...], and so is the result."""
@@ -144,7 +150,7 @@ class Acting:
             stored[:, step] = part
         if self.masks is not None:
             self.masks[:, step] = masks
-        self._network.infer(self._job, step * self.copies, (step + 1) * self.copies)
+        self._network.infer(self._packed, step * self.copies, (step + 1) * self.copies)
         return self.actions[:, step]
 
 
@@ -158,4 +164,4 @@ def as_steps(
 
 
 def _observed(observations: Observations) -> list[Observed]:
-    return [Observed(**{part.dtype.name: np.ascontiguousarray(part)}) for part in observations]
+    return [Observed(**{_FIELDS[part.dtype]: np.ascontiguousarray(part)}) for part in observations]

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kinlore.base.native.records import ABSENT, Bytes, Doubles, Floats, Longs
+from kinlore.base.native.records import ABSENT, Bytes, Doubles, Floats, Ints, Longs
+from kinlore.envs.backends.moves import Controls
 
 # Activations are a matrix with a row for each unit, and a column for each sample of a chunk.
 CHUNK = 128
@@ -24,7 +25,6 @@ class Input(NamedTuple):
     width: int
     row: int
     rows: int
-    embedding: int  # Where a grid's weights begin.
     mean: Doubles
     scale: Doubles
     offsets: Longs  # From each discrete element's value to its row.
@@ -42,6 +42,20 @@ class Layer(NamedTuple):
     shares_inputs: int  # With a later layer, to whose gradient it then adds.
     grid_weights: int
     padded_outputs: int  # The width of those, or 0 if it takes no grid.
+
+
+class Looks(NamedTuple):
+    """Working memory for grids. An entry is one look of one square, which a chunk has met."""
+
+    squares: int  # Of all the grids. The first entries are these, unseen.
+    embeddings: Longs  # Where those of each square begin.
+    count: Longs  # One number: how many entries there are.
+    keys: Ints  # Of each entry: its square times LOOKS, plus its look.
+    entry_of_key: Ints
+    listed: Ints  # The entries of each column's seen squares, end to end.
+    bounds: Longs  # Column c has `listed[bounds[c] : bounds[c + 1]]`.
+    by_entry: Floats  # Rows as wide as the layer. A last one holds what all columns share.
+    by_column: Floats
 
 
 class Net(NamedTuple):
@@ -64,11 +78,7 @@ class Net(NamedTuple):
     activations: Floats
     slopes: Floats
     deltas: Floats  # The loss's gradient with respect to each activation.
-    looks: Longs
-    place_of_look: Longs
-    place_of_column: Longs
-    by_look: Floats
-    by_column: Floats
+    looks: Looks
 
 
 class Observed(NamedTuple):
@@ -101,6 +111,36 @@ class Inference(NamedTuple):
     steps_each: int
     steps: Steps
     wanted: int
+    noise: Floats
+
+
+class Stored(NamedTuple):
+    """One part of a twin's observations, and where a rollout keeps it."""
+
+    source: Bytes
+    target: Bytes
+    size: int  # Of an agent's, in bytes.
+
+
+class Rollout(NamedTuple):
+    acting: Inference
+    twin: Sequence[Controls]
+    copies: int  # Of each agent.
+    parts: Sequence[Stored]
+    part_count: int
+    # These are [steps, rows].
+    rewards: Doubles
+    terminated: Bytes
+    truncated: Bytes
+
+
+class Match(NamedTuple):
+    """Episodes that are played for a score. A step of `acting` is a row of the twin."""
+
+    acting: Inference
+    twin: Sequence[Controls]
+    bounds: Longs  # Agent a has the twin's moves from `bounds[a]` up to `bounds[a + 1]`.
+    lanes: Longs  # Which of a step's rows of noise each move takes.
     noise: Floats
 
 

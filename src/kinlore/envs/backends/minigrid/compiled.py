@@ -10,13 +10,14 @@ import numpy as np
 from kinlore.base.errors import WorkError
 from kinlore.base.native.records import Packed
 from kinlore.base.tensors import Array
+from kinlore.envs.backends.compiled_twin import CompiledTwinBatch, blank_moves, checked
 from kinlore.envs.backends.minigrid import squares
 from kinlore.envs.backends.minigrid.batch import MiniGridBatch
 from kinlore.envs.backends.minigrid.records import Copies, Plan, Task
 from kinlore.envs.backends.minigrid.rules import JUDGES
 from kinlore.envs.backends.minigrid.twin import TURNS, MiniGridTwin, effects_table
 from kinlore.envs.backends.minigrid.view import headings, view_offsets, visibility_tables
-from kinlore.envs.batch import EnvRecipe, Outcome, SavedState
+from kinlore.envs.batch import EnvRecipe, SavedState
 from kinlore.envs.bursts import Bursts
 
 SOURCE, NAMES = f"{__package__}.kernels", ("step", "play", "retrace")
@@ -29,38 +30,28 @@ def kernels() -> dict[str, Callable[[int, int, int], int]]:
     try:
         from kinlore.base.native.loader import load
 
-        sources = sorted(Path(__file__).parent.glob("*.py"))
+        folder = Path(__file__).parent
+        sources = [*folder.glob("*.py"), folder.with_name("moves.py")]
         return load(SOURCE, NAMES, sources)
     except (ImportError, OSError, WorkError) as error:
         print(f"MiniGrid's twin runs in NumPy, more slowly. {error}", file=sys.stderr)
         return {}
 
 
-class CompiledBatch(MiniGridBatch):
+class CompiledBatch(MiniGridBatch, CompiledTwinBatch):
     def __init__(self, recipe: EnvRecipe, size: int, twin: MiniGridTwin) -> None:
         super().__init__(recipe, size, twin)
         seen = dict(zip(twin.parts, self.observations, strict=True))
         self._missions, self._kernels, self._task = seen["mission"], kernels(), _task_of(twin)
-        self._copies = Copies(
-            self._task, self.state[0], self.lengths, seen["image"], seen["direction"],
-            rows=np.zeros(size, np.int64), actions=np.zeros(size, np.int64), rewards=np.zeros(size),
-            terminated=np.zeros(size, np.uint8), truncated=np.zeros(size, np.uint8),
-        )  # fmt: skip
-        self._packed = Packed(self._copies)
+        images, directions, moves = seen["image"], seen["direction"], blank_moves(size)
+        copies = Copies(self._task, self.state[0], self.lengths, images, directions, moves)
+        self._use(self._kernels["step"], copies, moves)
         self._plans: dict[tuple[int, ...], tuple[Plan, Packed]] = {}
 
     def observe(self, rows: Array) -> None:
-        self._copies.rows[: len(rows)] = self.rows[rows]  # Indexing checks the bounds.
-        _checked(self._kernels["step"](self._packed.address, len(rows), False))
+        self.moves.rows[: len(rows)] = self.rows[rows]  # Indexing checks the bounds.
+        checked(self._kernel(self._job.address, len(rows), False))
         self._missions[rows] = self.state[1][rows]
-
-    def _step(self, rows: Array, actions: Array) -> Outcome:
-        copies, count = self._copies, len(rows)
-        copies.rows[:count], copies.actions[:count] = self.rows[rows], actions[:, 0]
-        _checked(self._kernels["step"](self._packed.address, count, True))
-        self.recipe.pulse()
-        terminated, truncated = copies.terminated[:count] > 0, copies.truncated[:count] > 0
-        return Outcome(copies.rewards[:count].copy(), terminated, truncated)
 
     def play_bursts(
         self, starts: Sequence[SavedState], actions: Array, most_steps: int, *, fine: bool
@@ -72,7 +63,7 @@ class CompiledBatch(MiniGridBatch):
             plan.start_totals[:] = [start.total for start in starts]
             plan.start_lengths[:] = [len(start.actions) for start in starts]
             plan.actions[:] = actions[:, :, 0]
-            count = _checked(self._kernels["play"](packed.address, most_steps, fine))
+            count = checked(self._kernels["play"](packed.address, most_steps, fine))
         self.steps_taken += int(plan.visits[:count].sum())
         self.recipe.pulse()
 
@@ -112,12 +103,6 @@ class CompiledBatch(MiniGridBatch):
             )  # fmt: skip
             self._plans[bursts, steps] = plan, Packed(plan)
         return self._plans[bursts, steps]
-
-
-def _checked(result: int) -> int:
-    if result < 0:
-        raise WorkError("MiniGrid was given an impossible state or action.", "corrupt_file")
-    return result
 
 
 def _task_of(twin: MiniGridTwin) -> Task:

@@ -109,16 +109,16 @@ def _observe(job: Copies, row: int) -> None:
 @kernel
 def step(job: Copies, count: int, acts: int) -> int:
     """Observe the first `count` of the rows, after their actions if it `acts`."""
-    task = job.task
+    task, moves = job.task, job.moves
     for index in range(count):
-        row = job.rows[index]
+        row = moves.rows[index]
         if acts:
-            taken, won, lost = _move(task, job.grids, row * task.width, job.actions[index])
+            taken, won, lost = _move(task, job.grids, row * task.width, moves.actions[index])
             if not taken:
                 return -1
-            job.rewards[index] = _reward(task, won, job.lengths[row])
-            job.terminated[index] = won or lost
-            job.truncated[index] = job.lengths[row] >= task.limit
+            moves.rewards[index] = _reward(task, won, job.lengths[row])
+            moves.terminated[index] = won or lost
+            moves.truncated[index] = job.lengths[row] >= task.limit
         if not _is_inside(task, job.grids, row * task.width):
             return -1
         _observe(job, row)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from kinlore.base.native.records import Bytes, Doubles, Ints, Longs
+from kinlore.envs.backends.moves import Moves
 
 
 class Task(NamedTuple):
@@ -37,12 +38,7 @@ class Copies(NamedTuple):
     lengths: Longs
     images: Bytes
     directions: Longs
-    # For each copy that is to be stepped or observed.
-    rows: Longs
-    actions: Longs
-    rewards: Doubles
-    terminated: Bytes
-    truncated: Bytes
+    moves: Moves  # Its rows are also those to observe.
 
 
 class Plan(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 from kinlore.base.errors import WorkError
 from kinlore.base.tensors import Array
 from kinlore.envs.backends.minigrid import squares
-from kinlore.envs.backends.minigrid.layouts import speed_up_resets
+from kinlore.envs.backends.minigrid.layouts import WALL, one_wall, speed_up_resets
 from kinlore.envs.backends.minigrid.rules import DROP, FORWARD, PICKUP, TOGGLE, Move, rules_for
-from kinlore.envs.backends.minigrid.squares import EMPTY, LOOK
+from kinlore.envs.backends.minigrid.squares import EMPTY, GREY_WALL, LOOK
 from kinlore.envs.backends.minigrid.view import Visibility, headings, view_offsets
 from kinlore.envs.backends.namespace import NUMPY, AnyArray, Namespace
 from kinlore.envs.backends.twin import State, Twin
@@ -42,11 +42,22 @@ class MiniGridTwin(Twin):
         self._turns, self._observed = xp.upload(TURNS), xp.upload(squares.OBSERVED)
         self._effects, self._swing = xp.upload(effects_table()), xp.upload(squares.SWING.ravel())
 
+    def _start(self, seed: int) -> list[Array]:
+        with one_wall():
+            return super()._start(seed)
+
     def read_state(self) -> list[Array]:
         real, margin = self.real, self._margin
-        target, grid = self.rules.target(real), np.full(self.width, squares.GREY_WALL, np.int32)
+        target, grid = self.rules.target(real), np.full(self.width, GREY_WALL, np.int32)
         inside = grid[:POSITION].reshape(-1, self.stride)[margin:-margin, margin:-margin]
-        inside.flat[:] = [squares.encode(thing, target) for thing in real.grid.grid]
+        inside.flat[:] = [
+            EMPTY
+            if thing is None
+            else GREY_WALL
+            if thing is WALL
+            else squares.encode(thing, target)
+            for thing in real.grid.grid
+        ]
         agent = (self.place(real.agent_pos), real.agent_dir, EMPTY)
         grid[POSITION:] = (*agent, *self.rules.read(real, self.place))
         return [grid, encode_text(real.mission)]

@@ -1,8 +1,9 @@
-"""What Python calls: acting and valuing, PPO's update, and discounted sums."""
+"""What Python calls: acting and valuing, playing in a twin, PPO's update, and discounted sums."""
 
 import math
 
-from kinlore.base.native.jit import at, kernel
+from kinlore.base.native.jit import at, call, copy, kernel
+from kinlore.envs.backends.moves import Controls
 from kinlore.learn.constants import ADAM_EPSILON, MEAN_DECAY, SQUARE_DECAY
 from kinlore.learn.kernels.records import (
     BOTH,
@@ -13,13 +14,16 @@ from kinlore.learn.kernels.records import (
     Adam,
     Epoch,
     Inference,
+    Match,
     Minibatches,
     Net,
     Recurrence,
+    Rollout,
     Steps,
 )
 from kinlore.learn.kernels.source.encoders import encode
 from kinlore.learn.kernels.source.functions import exp
+from kinlore.learn.kernels.source.grids import list_looks
 from kinlore.learn.kernels.source.heads import choose, push_back, score
 from kinlore.learn.kernels.source.layers import backward, forward
 from kinlore.learn.kernels.source.simd import (
@@ -47,9 +51,11 @@ def _forward(net: Net, steps: Steps, count: int, wanted: int) -> int:
         net.chunk[column] = net.chunk[count - 1]
     for index in range(net.input_count):
         encode(net, net.inputs[index], steps.parts[index], columns)
+    if net.looks.squares:
+        list_looks(net, steps, columns)
     for index in range(net.layer_count):
         if net.layers[index].serves & wanted:
-            forward(net, steps, net.layers[index], columns)
+            forward(net, net.layers[index], columns)
     return columns
 
 
@@ -75,6 +81,76 @@ def infer(job: Inference, first: int, last: int) -> bool:
                     for n in range(min(LANES, count - column)):
                         steps.log_probs[row + column + n] = lane(log_probs, n)
     return is_finite
+
+
+@kernel
+def _advance(twin: Controls, count: int) -> int:
+    """Make the first `count` moves. Return how many episodes ended, or -1 as the twin does."""
+    moves, ended = twin.moves, 0
+    for index in range(count):
+        row = moves.rows[index]
+        twin.history[row * twin.history_width + twin.lengths[row]] = moves.actions[index]
+        twin.lengths[row] += 1
+    if call(twin.kernel, twin.job, count, 1) < 0:
+        return -1
+    twin.counts[0] += count
+    for index in range(count):
+        row = moves.rows[index]
+        twin.returns[row] += moves.rewards[index]
+        if twin.lengths[row] >= twin.max_episode_steps:
+            twin.counts[1] += not (moves.terminated[index] or moves.truncated[index])
+            moves.truncated[index] = True
+        ended += moves.terminated[index] | moves.truncated[index]
+    return ended
+
+
+@kernel
+def roll_out(job: Rollout, first: int, last: int) -> int:
+    """Play these steps until an episode ends, and return how many. None means divergence."""
+    acting, twin, copies = job.acting, job.twin[0], job.copies
+    moves, rows, steps = twin.moves, acting.agents * copies, acting.steps_each // copies
+    for now in range(first, last):
+        for index in range(job.part_count):
+            part = job.parts[index]
+            for agent in range(acting.agents):
+                target = at(part.target, (agent * steps + now) * part.size)
+                copy(target, at(part.source, agent * part.size), part.size)
+        if not infer(acting, now * copies, (now + 1) * copies):
+            return 0
+        for agent in range(acting.agents):
+            chosen = at(acting.steps.indices, (agent * steps + now) * copies)
+            copy(at(moves.actions, agent * copies), chosen, copies)
+        ended = _advance(twin, rows)
+        copy(at(job.rewards, now * rows), moves.rewards, rows)
+        copy(at(job.terminated, now * rows), moves.terminated, rows)
+        copy(at(job.truncated, now * rows), moves.truncated, rows)
+        if ended:
+            return now + 1 - first if ended > 0 else -1
+    return last - first
+
+
+@kernel
+def play(job: Match, most_steps: int, lanes: int) -> int:
+    """As `roll_out`, but keep nothing. Each step takes `lanes` rows of the noise."""
+    acting, twin = job.acting, job.twin[0]
+    moves, width = twin.moves, acting.nets[0].policy_width
+    for now in range(most_steps):
+        for agent in range(acting.agents):
+            net, last = acting.nets[agent], job.bounds[agent + 1]
+            for start in range(job.bounds[agent], last, CHUNK):
+                count = min(CHUNK, last - start)
+                copy(net.chunk, at(moves.rows, start), count)
+                _forward(net, acting.steps, count, acting.wanted)
+                for column in range(count):
+                    row, drawn = net.chunk[column], now * lanes + job.lanes[start + column]
+                    copy(at(acting.noise, row * width), at(job.noise, drawn * width), width)
+                    if not choose(net, acting.steps, acting.noise, column):
+                        return 0
+                    moves.actions[start + column] = acting.steps.indices[row]
+        ended = _advance(twin, job.bounds[acting.agents])
+        if ended:
+            return now + 1 if ended > 0 else -1
+    return most_steps
 
 
 @kernel
@@ -111,7 +187,7 @@ def _add_gradient(epoch: Epoch, minibatches: Minibatches, number: int, imitates:
             push_back(net, steps, column, of_log_prob, of_entropy, weight, epoch.adam.gradient)
         for index in range(net.layer_count - 1, -1, -1):
             if net.layers[index].serves & POLICY or not imitates:
-                backward(net, steps, net.layers[index], columns, epoch.adam.gradient)
+                backward(net, net.layers[index], columns, epoch.adam.gradient)
 
 
 @kernel

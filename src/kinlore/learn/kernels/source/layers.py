@@ -15,7 +15,6 @@ from kinlore.learn.kernels.records import (
     TANH,
     Layer,
     Net,
-    Steps,
 )
 from kinlore.learn.kernels.source.functions import exp, normal_cdf_and_density, tanh
 from kinlore.learn.kernels.source.grids import add_squares, add_squares_gradient
@@ -32,11 +31,11 @@ from kinlore.learn.kernels.source.simd import (
     where,
 )
 
-_FROM_ZERO, _FROM_RESULT, _FROM_BIAS = range(3)
+FROM_ZERO, FROM_RESULT, FROM_BIAS = range(3)
 
 
 @kernel
-def _multiply(
+def multiply(
     weights: Floats, row_step: int, depth_step: int, rows: int, depth: int,
     source: Floats, result: Floats, columns: int, start: int,
 ) -> None:  # fmt: skip
@@ -47,10 +46,10 @@ def _multiply(
         for r0 in range(0, rows, 4):
             # Past the end, the last row is worked out again.
             r1, r2, r3 = min(r0 + 1, rows - 1), min(r0 + 2, rows - 1), min(r0 + 3, rows - 1)
-            if start == _FROM_BIAS:
+            if start == FROM_BIAS:
                 a, b = splat(biases[r0]), splat(biases[r1])
                 c, d = splat(biases[r2]), splat(biases[r3])
-            elif start == _FROM_RESULT:
+            elif start == FROM_RESULT:
                 a, b = load(out, r0 * STRIDE), load(out, r1 * STRIDE)
                 c, d = load(out, r2 * STRIDE), load(out, r3 * STRIDE)
             else:
@@ -68,7 +67,7 @@ def _multiply(
 
 
 @kernel
-def _add_weight_gradient(
+def add_weight_gradient(
     gradient: Floats, deltas: Floats, outputs: int, source: Floats, inputs: int, columns: int
 ) -> None:
     """Add `deltas @ source.T`, for four inputs and two outputs at a time.
@@ -120,24 +119,24 @@ def _activate(kind: int, values: Floats, slopes: Floats, rows: int, columns: int
 
 
 @kernel
-def forward(net: Net, steps: Steps, layer: Layer, columns: int) -> None:
+def forward(net: Net, layer: Layer, columns: int) -> None:
     source, result = (
         at(net.activations, layer.source * STRIDE),
         at(net.activations, layer.target * STRIDE),
     )
-    _multiply(
+    multiply(
         at(net.weights, layer.weights), layer.inputs, 1, layer.outputs, layer.inputs,
-        source, result, columns, _FROM_BIAS,
+        source, result, columns, FROM_BIAS,
     )  # fmt: skip
     if layer.padded_outputs:
-        add_squares(net, steps, layer, columns)
+        add_squares(net, layer, columns)
     if layer.activation != LINEAR:
         slopes = at(net.slopes, layer.target * STRIDE)
         _activate(layer.activation, result, slopes, layer.outputs, columns)
 
 
 @kernel
-def backward(net: Net, steps: Steps, layer: Layer, columns: int, gradient: Floats) -> None:
+def backward(net: Net, layer: Layer, columns: int, gradient: Floats) -> None:
     biases = at(gradient, layer.weights + layer.inputs * layer.outputs)
     for output in range(layer.outputs):
         row, sums = (layer.target + output) * STRIDE, splat(0)
@@ -153,14 +152,14 @@ def backward(net: Net, steps: Steps, layer: Layer, columns: int, gradient: Float
             sums += delta
         biases[output] += total(sums)
     deltas, source = at(net.deltas, layer.target * STRIDE), layer.source * STRIDE
-    _add_weight_gradient(
+    add_weight_gradient(
         at(gradient, layer.weights), deltas, layer.outputs,
         at(net.activations, source), layer.inputs, columns,
     )  # fmt: skip
     if layer.padded_outputs:
-        add_squares_gradient(net, steps, layer, columns, gradient)
+        add_squares_gradient(net, layer, columns, gradient)
     if layer.passes_back:
-        _multiply(
+        multiply(
             at(net.weights, layer.weights), 1, layer.inputs, layer.inputs, layer.outputs, deltas,
-            at(net.deltas, source), columns, _FROM_RESULT if layer.shares_inputs else _FROM_ZERO,
+            at(net.deltas, source), columns, FROM_RESULT if layer.shares_inputs else FROM_ZERO,
         )  # fmt: skip

@@ -144,6 +144,20 @@ def gather(_: Any, table: Any, rows: Any, width: Any) -> Any:
 
 
 @instruction
+def load_spaced(_: Any, pointer: Any, first: Any, step: Any) -> Any:
+    """Return `pointer[first + lane * step]` in each lane."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, (pointer, place, step) = _WHOLE.ir_type(None), values
+        for index in map(_INT, range(LANES)):
+            value = builder.load(builder.gep(pointer, [place]))
+            vector, place = builder.insert_element(vector, value, index), builder.add(place, step)
+        return vector
+
+    return _WHOLE(pointer, types.int64, types.int64), lower
+
+
+@instruction
 def where(_: Any, flags: Any, yes: Any, no: Any) -> Any:
     return _function_of(_WHOLE, (flags, yes, no), lambda b, *values: b.select(*values), _WHOLE)
 
