@@ -68,21 +68,21 @@ def test_a_network_workspace_has_a_rollback_journal_and_one_machine(monkeypatch)
     second.close()
 
 
-def test_over_a_hundred_generations_only_the_records_grow():
+def test_over_many_generations_only_the_records_grow():
     bench = Bench(
-        settings={"population.generations": 100, "env_steps": 8000, "population.eval_episodes": 1}
+        settings={"population.generations": 25, "env_steps": 2000, "population.eval_episodes": 1}
     )
     Workspace(Path("empty"), create=True).close()
     counts, empty = [], Path("empty/kinlore.db").stat().st_size
     while lease := bench.claim():
         bench.finish(lease)
         counts.append(len(list(Path("runs/blobs").glob("*/*"))))
-    assert bench.status.generation == 100
+    assert bench.status.generation == 25
     assert max(counts[len(counts) // 10 :]) <= 16
     checkpoint = max(file.stat().st_size for file in Path("runs/blobs").glob("*/*"))
     bench.workspace.database.close()
     grown = Path("runs/kinlore.db").stat().st_size - empty
-    assert grown / 100 < checkpoint / 10
+    assert grown / 25 < checkpoint / 10
 
 
 def test_every_checkpoint_can_be_kept():

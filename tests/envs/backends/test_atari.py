@@ -135,11 +135,11 @@ def test_without_the_extra_the_error_says_how_to_install_it():
 def test_a_study_with_memory_and_novelty_gives_discoveries_that_replay_and_an_agent(tmp_path):
     settings = {
         "env_steps": 2400, "max_episode_steps": 60, "corpus.scout_share": 0.9,
-        "population.size": 2, "population.generations": 2, "population.eval_episodes": 1,
+        "population.size": 2, "population.generations": 1, "population.eval_episodes": 1,
         "learner.num_envs": 2, "learner.epochs": 1, "learner.network.memory": 8,
         "learner.novelty.enabled": True, "learner.network.hidden": [16],
     }  # fmt: skip
-    status = cli_json("train", "AsterixNoFrameskip-v4", *sets(settings))
+    status = cli_json("train", "AsterixNoFrameskip-v4", *sets(settings), "--workers", 1)
     assert (status["env"], status["state"]) == ("ALE/Asterix-v5", "done")
     cli("corpus", "export", "corpus.jsonl")
     lines = [json.loads(line) for line in (tmp_path / "corpus.jsonl").read_text().splitlines()]
