@@ -12,6 +12,7 @@ from kinlore.api.design_files import with_stored_targets
 from kinlore.api.earlier import as_begun, given_for
 from kinlore.api.locate import locate
 from kinlore.api.memory_hint import memory_hint
+from kinlore.api.naming import salted, with_default_name
 from kinlore.api.problem import identify, recheck
 from kinlore.api.progress import Monitor, PlainLines, View
 from kinlore.api.warm_start import read_warm_start
@@ -20,9 +21,9 @@ from kinlore.base.extras import require_extra
 from kinlore.base.platform import system
 from kinlore.config.design import problem_seeds
 from kinlore.config.request import Request, read_request
-from kinlore.config.resolve import check, default_name, identity, resolve
+from kinlore.config.resolve import check, identity, resolve
 from kinlore.config.settings import Settings
-from kinlore.coordinator.dispatch.submission import Problem, Submission, check_label, submit_study
+from kinlore.coordinator.dispatch.submission import Submission, check_label, submit_study
 from kinlore.coordinator.reports.status import Status, read_status
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
@@ -143,33 +144,24 @@ def apply(
         own_name = f"{name}-s{check(given).seed}" if name and seeds else name
         begun = as_begun(probe, given, request.label, own_name, problem, workspace)
         settings, departures = resolve(given, begun.facts), identity(given, begun.facts)
+        submission = Submission(
+            name=own_name or "",
+            tags=tags,
+            settings=settings,
+            identity=departures,
+            source=source,
+            probe=begun,
+            problem=problem,
+            versions=versions,
+            start=start,
+            demonstrations=shown.discoveries if shown else (),
+            remarks=shown.warnings if shown else (),
+            preset_stop=request.preset_stop,
+        )
         submissions.append(
-            Submission(
-                name=own_name or _name(request.label, settings.seed, departures | origin, problem),
-                tags=tags,
-                settings=settings,
-                identity=departures,
-                source=source,
-                probe=begun,
-                problem=problem,
-                versions=versions,
-                start=start,
-                demonstrations=shown.discoveries if shown else (),
-                remarks=shown.warnings if shown else (),
-                preset_stop=request.preset_stop,
-            )
+            submission if own_name else with_default_name(submission, request.label, origin)
         )
     return submissions
-
-
-def _name(label: str, seed: int, departures: dict[str, Any], problem: Problem) -> str:
-    """An environment that has changed acts like a changed setting."""
-    number = problem.fingerprint.problem
-    versions = [{}, *({"environment": n} for n in range(1, number + len(problem.other) + 2))]
-    names = [default_name(label, seed, departures | version) for version in versions]
-    resumed = (name for name in names if name in problem.same.values())
-    unused = (name for name in names[number:] if name not in problem.other.values())
-    return next(resumed, None) or next(unused)
 
 
 def resolved(request: Request, workspace: Path) -> Settings:
@@ -216,6 +208,7 @@ def run_studies(
         else:
             run = _here(first, workers, view)
         workspace = opened.enter_context(Workspace(path, create=True))
+        submissions = salted(submissions, workspace)
         with ExitStack() as holds:
             for submission in submissions:
                 holds.enter_context(workspace.holding(submission.name))
