@@ -13,7 +13,7 @@ from kinlore.corpus.discovery import pack_discoveries
 from kinlore.envs.registry import backend_of
 from kinlore.units.conf import UnitConf
 from kinlore.units.kinds.audit import AuditResult, AuditTask, Learning, Replaying, Scouting
-from kinlore.units.kinds.base import Manifest, checkpoint_file
+from kinlore.units.kinds.base import DISCOVERIES_FILE, Manifest, checkpoint_file
 from kinlore.units.kinds.learn import LearnTask
 from kinlore.units.kinds.scout import ScoutResult, ScoutTask
 from kinlore.units.kinds.verify import VerifyResult
@@ -47,11 +47,10 @@ def plan_audit(study: Study, attempt_id: int, conf: UnitConf, result: Manifest) 
         # Most audits are short, but there is no point past which a host is safe to stop.
         depth = min(int(_LEAST_DEPTH / (1 - rng.random())), conf.steps)
         same_code = exactness.has_same_code(study, host)
-        has_policy = not set(task.inputs()) <= {task.frontier}  # It computes in floats.
         question = Scouting(
-            task=task, steps=conf.steps, trail=result.trail, solved=result.solved, depth=depth,
-            same_code=same_code,
-            exact=same_code and exactness.is_exact(study.facts) and not has_policy,
+            task=task, steps=conf.steps, trail=result.trail, solved=result.solved,
+            claims=result.files.get(DISCOVERIES_FILE), depth=depth, same_code=same_code,
+            exact=same_code and exactness.is_exact(study.facts) and not task.policy,
         )  # fmt: skip
     _add(study, question, attempt_id, conf.seeds)
 

@@ -35,12 +35,13 @@ class Scouting(Record):
     steps: int  # Its unit's.
     trail: tuple[int, ...]
     solved: int
+    claims: Hash | None  # Its discoveries.
     depth: int  # How many of its steps to repeat.
     same_code: bool  # Whether the host has the server's versions.
     exact: bool  # Whether its search must then have gone just as it does here.
 
     def inputs(self) -> list[str]:
-        return self.task.inputs()
+        return [*self.task.inputs(), *filter(None, [self.claims])]
 
 
 class Replaying(Record):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from kinlore.corpus.discovery import unpack_discoveries
 from kinlore.corpus.trail import Trail
 from kinlore.units.control import Control
 from kinlore.units.kinds.audit import AuditResult, AuditTask, Scouting
@@ -17,6 +18,8 @@ _DEVIATIONS = 4.5  # Between two counts of finds, which chance gives less than o
 
 
 def check_scouting(job: Job, task: AuditTask, question: Scouting) -> AuditResult:
+    shown = unpack_discoveries(job.folder.read_input(question.claims)) if question.claims else []
+    question = question.model_copy(update={"solved": min(question.solved, len(shown))})
     trail, steps = _search(job, task, question)
     if objection := _objection(question, trail):
         # Whatever does not repeat here cannot be asked of the host.
