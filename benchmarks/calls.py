@@ -16,7 +16,7 @@ from pathlib import Path
 
 from duel import heading, ratios, row, spread
 from scoring import describe_machine
-from stand_ins import Project, finish
+from stand_ins import Project
 
 from kinlore.units.protocol import INTERRUPTED, Lease
 
@@ -27,13 +27,9 @@ class Fleet:
     """Every host has an account, and all but the last `CALLS` hold a lease."""
 
     def __init__(self, path: Path, hosts: int) -> None:
-        self.path, project = path, Project(path, 1, hosts, 10**9)
+        self.path, project = path, Project(path, 1, 10**7)
         invited = [project.invite(str(number)) for number in range(hosts)]
         coordinators = [project.host("host", account) for account, _ in invited]
-        for _ in range(2):  # The study's trial.
-            lease = coordinators[0].claim(0)
-            time.sleep(1)
-            finish(coordinators[0], lease)
         for coordinator in coordinators[:-CALLS]:
             assert isinstance(coordinator.claim(0), Lease)
         self.idle, self.tokens = coordinators[-CALLS:], [token for _, token in invited[-CALLS:]]

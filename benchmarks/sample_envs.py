@@ -124,6 +124,40 @@ class Gamble(gymnasium.Env):
         return np.zeros(1, np.float32), reward, True, False, {}
 
 
+class Vault(gymnasium.Env):
+    """Open three doors. Each shows five symbols, and each symbol stands for one of four keys.
+
+    The seed draws the symbols. A door opens, or the episode ends, only after its fifth key, and
+    only the last door pays. Random play gets there once in a billion episodes.
+    """
+
+    DOORS, CODE, SYMBOLS, KEYS = 3, 5, 300, 4
+    MEANINGS = np.random.default_rng(0).integers(KEYS, size=SYMBOLS)
+    # The symbol, the door, and the keys that have been typed at it, where 0 is none yet.
+    observation_space = spaces.MultiDiscrete([SYMBOLS, DOORS + 1, *[KEYS + 1] * (CODE - 1)])
+    action_space = spaces.Discrete(KEYS)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.symbols = self.np_random.integers(self.SYMBOLS, size=(self.DOORS + 1, self.CODE))
+        self.door, self.typed = 0, []
+        return self._look(), {}
+
+    def step(self, action):
+        self.typed.append(int(action))
+        is_wrong = False
+        if len(self.typed) == self.CODE:
+            is_wrong = self.typed != self.MEANINGS[self.symbols[self.door]].tolist()
+            self.door, self.typed = self.door + (not is_wrong), []
+        is_open = self.door == self.DOORS
+        return self._look(), float(is_open), is_open or is_wrong, False, {"is_success": is_open}
+
+    def _look(self):
+        shown = [key + 1 for key in self.typed] + [0] * (self.CODE - 1 - len(self.typed))
+        return np.array([self.symbols[self.door, len(self.typed)], self.door, *shown])
+
+
+gymnasium.register("Vault-v0", Vault, max_episode_steps=15)
 gymnasium.register("Lock-v0", Lock, max_episode_steps=50)
 gymnasium.register("Reach-v0", Reach, max_episode_steps=50)
 gymnasium.register("Catch-v0", Catch)

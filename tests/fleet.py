@@ -16,6 +16,7 @@ from kinlore.coordinator.reports import host_status
 from kinlore.coordinator.reports.status import read_status
 from kinlore.coordinator.store import accounts
 from kinlore.coordinator.store.host_store import Caller
+from kinlore.coordinator.store.schema import studies
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.units.control import Control
@@ -67,10 +68,17 @@ class Host:
         assert self.hand_in(lease, *self.compute(lease)) is None
 
     def work(self, until=lambda lease: False):
-        """Run units until none is offered, or return the first lease that `until` picks."""
-        while (lease := self.claim()) and not until(lease):
+        """Run units until none is offered, or return the first lease that `until` picks.
+
+        A lent host would never run out, so it stops when a ranking begins, or after a few.
+        """
+        for _ in range(8 if self.caller.account else 10**6):
+            if self.caller.account and self.served.rows(studies, phase="screen"):
+                break
+            if (lease := self.claim()) is None or until(lease):
+                return lease
             self.finish(lease)
-        return lease
+        return None
 
     @property
     def status(self):

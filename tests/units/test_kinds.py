@@ -37,8 +37,6 @@ def run_square(job, task):
 
 
 class Squaring(registry.Schedule):
-    copies_and_slices = False
-
     def suits(self, study, settings):
         return True
 

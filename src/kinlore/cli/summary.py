@@ -74,6 +74,8 @@ def _fleet_rows(status: Status) -> list[list[str]]:
     needs = f"{size(fleet.needs.memory)} of memory and {size(fleet.needs.disk)} of disk"
     needs += f", and {size(fleet.needs.gpu_memory)} on a GPU" if fleet.needs.gpu_memory else ""
     rows = [["Can keep busy", f"{fleet.can_keep_busy:,} slots, each with {needs}"]]
+    if fleet.why_no_more:
+        rows += [["  No more", f"would help: {fleet.why_no_more}"]]
     if status.served:
         counts = ", ".join(f"{count:,} {state}" for state, count in units.plain().items())
         rows += [["Units", counts]]

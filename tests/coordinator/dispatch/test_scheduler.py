@@ -106,7 +106,7 @@ def test_no_account_gets_over_half_while_another_wants_work():
         modest.finish(modest.claim())
     assert sum(bool(greedy.claim(slot)) for slot in range(12)) == 6
     served.wait(6)  # The other has gone.
-    assert sum(bool(greedy.claim(slot)) for slot in range(12)) == 10
+    assert sum(bool(greedy.claim(slot)) for slot in range(12)) == 12
 
 
 def test_slices_fit_each_hosts_speed_and_earn_by_their_steps():
@@ -145,13 +145,12 @@ def test_a_cut_between_two_hosts_changes_no_weight():
 
 
 @pytest.mark.parametrize("size", [1, 2])
-def test_a_population_grows_between_generations_and_cannot_shrink(size):
+def test_a_population_grows_at_once_and_cannot_shrink(size):
     served = Served(settings=NO_CORPUS | {"population.size": size})
-    host = served.host()
-    served.submit(submission_for(CORRIDOR, NO_CORPUS | {"population.size": 5}))
     assert served.status.fleet.can_keep_busy == size
-    served.run(host)
-    sizes = [len(served.write(lambda s, n=n: agent_store.of_generation(s, n))) for n in (1, 2, 3)]
-    assert (sizes, served.status.fleet.can_keep_busy) == ([size + (size > 1), 6, 6], 5)
+    served.submit(submission_for(CORRIDOR, NO_CORPUS | {"population.size": 5}))
+    served.run(served.host())
+    sizes = [len(served.write(lambda s, n=n: agent_store.of_generation(s, n))) for n in (1, 2)]
+    assert (sizes, served.status.fleet.can_keep_busy) == ([6, 6], 5)
     with pytest.raises(InputError, match=r"population\.size: 5 in the study, 3 now"):
         served.submit(submission_for(CORRIDOR, NO_CORPUS | {"population.size": 3}))

@@ -17,6 +17,7 @@ from kinlore.coordinator.dispatch import admin, deadlines
 from kinlore.coordinator.store.maintenance import drop_unused_blobs
 from kinlore.coordinator.store.schema import agents, attempts, hosts, studies, units
 from kinlore.coordinator.store.workspace import Workspace
+from kinlore.units.kinds.audit import AuditResult
 from kinlore.units.kinds.base import checkpoint_file
 from kinlore.units.kinds.evaluate import EvaluateResult
 from kinlore.units.kinds.learn import LearnResult
@@ -32,12 +33,17 @@ def made_up(host, lease):
     task = lease.conf.task
     if task.kind == "evaluate":
         return EvaluateResult(episodes={"return": (lease.unit % 3,) * task.episodes}), {}
+    if task.kind == "audit":
+        return AuditResult(), {}
+    if task.kind == "merge":
+        return host.compute(lease)
     (spec,) = task.agents
     parent = host.coordinator.get_blob(lease.attempt, spec.parent)
     start = host.coordinator.get_blob(lease.attempt, spec.weights or spec.parent)
 
     def learned(_):
-        own = {n: a for n, a in unpack(start)[0].items() if n.startswith(LEARNED_SECTIONS)}
+        given = unpack(parent)[0] | unpack(start)[0]
+        own = {n: a for n, a in given.items() if n.startswith(LEARNED_SECTIONS)}
         return own | {
             n: own[n] + by for n, by in (("network/policy.bias", 1e-4), ("optimiser/steps", 1))
         }

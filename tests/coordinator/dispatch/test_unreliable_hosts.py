@@ -6,8 +6,7 @@ from support import Bench, learning_in
 
 from kinlore import InputError
 from kinlore.coordinator.dispatch import admin, deadlines
-from kinlore.coordinator.store import agent_store
-from kinlore.coordinator.store.schema import attempts
+from kinlore.coordinator.store.schema import attempts, units
 from kinlore.units.protocol import INTERRUPTED, Failure
 
 FIVE = {"population.size": 5, "env_steps": 7680}
@@ -39,7 +38,7 @@ def test_a_hosts_fault_sends_the_unit_elsewhere_and_later_back():
     ("accounts", "causes"),
     [("abc", ["env_error"] * 3), ("aaaaaaab", ["killed", "network", "gpu_fault", "unknown"] * 2)],
 )
-def test_a_hopeless_unit_stops_and_its_agent_keeps_its_parents_weights(accounts, causes):
+def test_a_hopeless_unit_stops_and_another_takes_its_place(accounts, causes):
     served = Served(settings=ALONE)
     for account, cause in zip(accounts, causes, strict=True):
         assert not served.status.warnings
@@ -47,8 +46,6 @@ def test_a_hopeless_unit_stops_and_its_agent_keeps_its_parents_weights(accounts,
         served.wait(1000)
     (warning,) = served.status.warnings
     assert f"kinlore explain {lease.attempt}" in warning
-    agent = served.write(lambda study: agent_store.find(study, "g1-a0"))
-    assert (agent.checkpoint, agent.steps_lived) == (lease.conf.task.agents[0].parent, 0)
     served.run(served.host())
     status = served.status
     assert (status.state, status.units.stopped) == ("done", 1)
@@ -58,6 +55,7 @@ def test_a_hopeless_unit_stops_and_its_agent_keeps_its_parents_weights(accounts,
 def test_a_trusted_slots_failure_fails_the_study_and_resume_goes_on():
     served = Served(settings=ALONE)
     served.host().work()
+    served.server.work(until=lambda lease: lease.conf.task.kind == "evaluate")
     fail(served.server, "env_error")
     assert (served.status.state, served.status.error) == ("failed", "it broke")
     served.write(admin.resume)
@@ -135,29 +133,20 @@ def test_a_result_after_days_earns_what_a_prompt_one_does_and_only_once():
     assert (slow.status.done, served.status.env_steps) == (1, 2 * lease.conf.steps)
 
 
-def test_a_generation_closes_without_a_straggler_whose_late_result_still_counts():
+def test_a_straggler_holds_nobody_up_and_its_late_result_still_counts():
     served = Served("CartPole-v1", FIVE)
     host = served.host("owner")
     _, stuck = served.run(straggler := served.host("owner"), until=learning_in(1))
-    host.work()
-    for seconds in (1, 3):
-        served.wait(seconds)
-        assert served.server.claim() is None
-    served.wait(3)
-    served.server.work()
-    assert (served.status.generation, served.status.units.missed) == (1, 1)
-    assert straggler.coordinator.progress(stuck.attempt, 1)
-    before, (manifest, files) = served.status, straggler.compute(stuck)
+    manifest, files = straggler.compute(stuck)
+    served.run(host, until=lambda lease: served.status.generation == 1)
+    served.wait(31)
+    served.run(host, until=lambda lease: served.status.generation == 2)
+    before = served.status
     assert straggler.hand_in(stuck, manifest, files) is None
-    after = served.status
-    assert (after.env_steps, after.late_steps) == (before.env_steps, stuck.conf.steps)
     assert straggler.status.credit > 0
     served.run(host)
-    finders = served.write(
-        lambda study: study.connection.exec_driver_sql("SELECT finder FROM discoveries").all()
-    )
-    assert (stuck.conf.task.agents[0].name,) in finders
-    assert served.status.env_steps == pytest.approx(before.budget, abs=5 * 128)
+    assert served.status.env_steps == pytest.approx(before.budget, abs=4)
+    assert served.rows(units, kind="verify", claimed_by=stuck.attempt, state="done")
 
 
 def test_an_overdue_unit_is_copied_and_the_loser_is_told_to_stop():

@@ -112,7 +112,8 @@ def test_a_host_learns_no_folder_and_no_seed_that_ranks():
         host = served.host()
         assert host.claim().conf.source.folders == ()
         assert host.work() is None
-        seeds.append(served.server.claim().conf.task.first_seed)
+        lease = served.server.work(until=lambda lease: lease.conf.task.kind == "evaluate")
+        seeds.append(lease.conf.task.first_seed)
     assert seeds[0] != seeds[1]
 
 
@@ -166,7 +167,7 @@ def test_false_discoveries_stay_out_and_lead_to_a_quarantine_with_a_way_back(exa
     for _ in range(3):
         assert lie(liar, liar.claim(), total=99.0) is None
     assert liar.status.credit > 0
-    honest.work()
+    honest.finish(honest.claim())
     served.server.work()
     assert max(d.total for d in served.write(lambda s: list(corpus_store.everything(s)))) == 1
     if not exact:  # Another version of the package may honestly give another return.
@@ -179,7 +180,7 @@ def test_false_discoveries_stay_out_and_lead_to_a_quarantine_with_a_way_back(exa
     other = served.host("liar")
     assert "it claims a return of 99, but replay gives 0" in other.ask().reason
     served.wait(24 * 3600 + 1)
-    assert other.claim()
+    assert other.status.state != "quarantined" and other.ask()
 
 
 def test_a_barred_accounts_unverified_results_are_dropped_until_it_is_released():
@@ -192,8 +193,9 @@ def test_a_barred_accounts_unverified_results_are_dropped_until_it_is_released()
         served.now += 11
     assert (host.status.state, host.claim()) == ("quarantined", None)
     honest.work()
-    agent = served.write(lambda study: agent_store.find(study, "g1-a0"))
-    assert (agent.checkpoint, host.status.credit) == (good.conf.task.agents[0].parent, 0)
+    ranked = served.write(lambda study: agent_store.of_generation(study, 1))
+    assert good.unit not in [each["unit"] for agent in ranked for each in agent.slices]
+    assert (len(ranked), host.status.credit) == (4, 0)
     assert served.status.env_steps == 4 * good.conf.steps
     served.write(lambda s: admin.set_ban(s.workspace, s.connection, "flaky", False, None))
     served.server.work()

@@ -39,7 +39,7 @@ def resume(study: Study) -> None:
 def restart(study: Study, state: str) -> None:
     """Earlier failures no longer count, since their cause may have been mended."""
     now = study.workspace.clock()
-    study.update(state=state, error=None, started_at=now, active_at=now, round_closes_at=None)
+    study.update(state=state, error=None, started_at=now, active_at=now)
     study.refreeze()
     own = units.update().filter_by(study_id=study.id, state="failed")
     study.connection.execute(own.values(state="waiting", copy_at=0, shunned=None))

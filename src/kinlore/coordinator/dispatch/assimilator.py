@@ -1,20 +1,49 @@
 """Take an attempt's result: check it, store it, count it, and grant its credit once."""
 
 from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
 
 from kinlore.base.errors import WorkError
-from kinlore.coordinator.dispatch import slices, transitioner
+from kinlore.coordinator.dispatch import transitioner
 from kinlore.coordinator.dispatch.transitioner import Attempt
 from kinlore.coordinator.schedules.registry import advance, go_on_after_loss, schedule_of
 from kinlore.coordinator.store import accounts, host_store
 from kinlore.coordinator.store.blobs import LostBlob
+from kinlore.coordinator.store.schema import TAKEN, hosts
+from kinlore.coordinator.trust import audits
 from kinlore.coordinator.trust.validator import check_trusted, validate
+from kinlore.units.kinds.audit import AuditResult
 from kinlore.units.kinds.base import Manifest
-from kinlore.units.kinds.learn import LearnTask
 from kinlore.units.protocol import INPUT_LOST, Evidence, Failure, Unreachable
 
 
-def take(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> Failure | None:
+class Checked(NamedTuple):
+    kept: Manifest | None = None
+    files: Collection[bytes] = ()
+    error: Exception | None = None
+
+
+def check(attempt: Attempt, manifest: Manifest) -> Checked:
+    """Validate a result and write its files. It uses no transaction."""
+    study = attempt.study
+    if not attempt.may_still_end:
+        return Checked()
+    try:
+        files = _uploaded(attempt, manifest)
+        if attempt.account is None:
+            check_trusted(attempt.conf, manifest, files, study.blobs)
+        else:
+            seconds = study.workspace.clock() - attempt.row.started_at
+            manifest, files = validate(attempt.conf, manifest, files, study.blobs, seconds)
+    except (WorkError, Unreachable) as error:
+        return Checked(error=error)
+    for data in files.values():
+        study.blobs.put(data)
+    return Checked(manifest, files.values())
+
+
+def take(attempt: Attempt, sent: Manifest, checked: Checked, evidence: Evidence) -> Failure | None:
     """Return the reason for refusing the result, if there is one."""
     row, study, host = attempt.row, attempt.study, attempt.host
     if not attempt.may_still_end:
@@ -24,28 +53,27 @@ def take(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> Failure | 
     if host and (barred := host_store.why_barred(host, now)):
         transitioner.end(attempt, refusal := Failure.of("interrupted", barred))
         return refusal
-    files = _uploaded(attempt, manifest)
-    try:
-        if attempt.account is None:
-            check_trusted(attempt.conf, manifest, files, study.blobs)
-        else:
-            seconds = now - row.started_at
-            manifest, files = validate(attempt.conf, manifest, files, study.blobs, seconds)
-    except LostBlob:  # One of the inputs that it is checked against.
+    manifest, files, error = checked
+    if isinstance(error, LostBlob):  # One of the inputs that it is checked against.
         go_on_after_loss(study)
         attempt = Attempt.load(study.workspace, study.connection, row.id)
         if not any(map(study.blobs.fault, attempt.conf.task.inputs())):
-            return take(attempt, manifest, evidence)
+            return take(attempt, sent, check(attempt, sent), evidence)
         transitioner.end(attempt, INPUT_LOST)
         return INPUT_LOST
-    except WorkError as error:
+    if isinstance(error, Unreachable):
+        raise error
+    if isinstance(error, WorkError):
         if error.cause == "false_result":
             return transitioner.refuse(attempt, str(error), evidence)
         refusal = Failure(blame="unit", cause=error.cause, message=str(error))
         transitioner.fail(attempt, refusal, evidence)
         return refusal
-    for data in files.values():
-        study.blobs.put(data)
+    if manifest is None:  # Its lease had ended, and has been given back since.
+        return take(attempt, sent, check(attempt, sent), evidence)
+    if not all((study.blobs.path / blob).exists() for blob in manifest.files.values()):
+        for data in files:  # No row named them, so a clean-up has taken them meanwhile.
+            study.blobs.put(data)
     _grant_credit(attempt, manifest, evidence)
     if attempt.unit.state in ("waiting", "running"):
         _complete_unit(attempt, manifest)
@@ -53,6 +81,8 @@ def take(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> Failure | 
         study.update(late_steps=study.row.late_steps + manifest.env_steps)
         if study.row.state in ("running", "paused"):
             schedule_of(study.row, study.settings).take_late(study, attempt.unit, manifest, row.id)
+    if attempt.account is not None:
+        audits.plan_audit(study, row.id, attempt.conf, manifest)
     advance(study)
     return None
 
@@ -90,11 +120,12 @@ def _grant_credit(attempt: Attempt, manifest: Manifest, evidence: Evidence) -> N
 
 
 def _complete_unit(attempt: Attempt, manifest: Manifest) -> None:
-    study, unit, target = attempt.study, attempt.unit, attempt.row.target_env_steps
+    study, unit = attempt.study, attempt.unit
     attempt.update_unit(state="done", manifest=manifest.plain(), done_by=attempt.row.id)
-    if target < unit.target_env_steps:
-        rest = slices.rest(LearnTask(**unit.task), manifest)
-        study.add_unit(rest, start=target, target=unit.target_env_steps, slice_=unit.slice + 1)
+    if isinstance(manifest, AuditResult):  # It is no part of any schedule.
+        attempt.update_unit(round=TAKEN)
+        if barred := audits.take_audit(study, unit, manifest):
+            transitioner.end_all(study.workspace, study.connection, hosts.c.account_id == barred)
     study.count_time()
     spent = study.row.time_spent
     phases = Counter[str](spent.get(unit.kind))

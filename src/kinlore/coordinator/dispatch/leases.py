@@ -14,7 +14,7 @@ from kinlore.coordinator.dispatch.scheduler import Offer, Scheduler
 from kinlore.coordinator.dispatch.study_view import StudyView
 from kinlore.coordinator.dispatch.transitioner import Attempt
 from kinlore.coordinator.schedules.registry import advance, go_on_after_loss
-from kinlore.coordinator.store import host_store
+from kinlore.coordinator.store import host_store, unit_store
 from kinlore.coordinator.store.blobs import LostBlob
 from kinlore.coordinator.store.compiled_sql import Prepared
 from kinlore.coordinator.store.host_store import Caller, HostRow, OverLimit
@@ -43,6 +43,7 @@ _OVERDUE_FACTOR, _OVERDUE_SECONDS, _UNTIMED_OVERDUE_SECONDS = 1.5, 10.0, 30.0
 _LONGEST_LEASE_FACTOR = 20
 # For a host that reports no progress.
 _SILENT_FACTOR, _SILENT_LEASE_SECONDS, _SILENT_START_SECONDS = 24, 6 * 3600.0, 60.0
+_ATTEMPTS_PER_CLEAN_UP, _MOST_DROPPED = 50, 1000
 _NOT_ITS_OWN = Failure.of("interrupted", "This host has no such attempt.")
 
 _WITH_UNIT = select(attempts, units.c.study_id, units.c.state.label("unit_state")).join(units)
@@ -52,7 +53,6 @@ _HELD = Prepared(
 _OWN = Prepared(
     _WITH_UNIT.where(attempts.c.id == bindparam("id"), attempts.c.host_id == bindparam("host_id"))
 )
-_UNIT = Prepared(select(units).where(units.c.id == bindparam("unit_id")))
 _ADD_ATTEMPT = Prepared(attempts.insert())
 _UPDATE_ATTEMPT = Prepared(attempts.update().where(attempts.c.id == bindparam("attempt_id")))
 _UPDATE_UNIT = Prepared(units.update().where(units.c.id == bindparam("unit_id")))
@@ -109,17 +109,19 @@ class WorkspaceCoordinator:
                 return Idle(reason=reason, wait_seconds=_BARRED_WAIT)
             held = self._held(connection, host)
             if row := next((row for row in held if row.slot == slot), None):
-                unit = _UNIT.first(connection, unit_id=row.unit_id)
+                unit = unit_store.by_id(connection, row.unit_id)
                 view = StudyView.of(connection, row.study_id)
                 if _is_wanted(view, row):
-                    offer = Offer(view, unit, row.target_env_steps, row.expected_seconds)
+                    offer = Offer(view, unit, row.expected_seconds)
                     return self._lease(connection, row.id, offer, row.deadline)
                 transitioner.abort(Attempt.load(self._workspace, connection, row.id))
                 held = [other for other in held if other is not row]
             if host.rests_until > now:
                 reason = f"This host's last {host.failures_in_a_row} attempts failed, so it rests."
                 return Idle(reason=reason, wait_seconds=min(host.rests_until - now, _BARRED_WAIT))
-            chosen = Scheduler(connection, self._caller, host, slot, held, now).choose()
+            chosen = Scheduler(
+                self._workspace, connection, self._caller, host, slot, held, now
+            ).choose()
             if isinstance(chosen, Idle):
                 return chosen
             deadline = self._deadline(chosen.view, now, chosen.expected_seconds)
@@ -160,11 +162,14 @@ class WorkspaceCoordinator:
     def submit(
         self, attempt: int, manifest: Manifest, evidence: Evidence = NO_EVIDENCE
     ) -> Failure | None:
+        with self._database.reading() as connection:
+            own = self._load(connection, attempt)
+        checked = own and assimilator.check(own, manifest)  # No other call waits for this.
         with self._database.writing() as connection:
-            if (own := self._load(connection, attempt)) is None:
+            if not checked or (own := self._load(connection, attempt)) is None:
                 return _NOT_ITS_OWN
             generation = own.study.row.generation
-            refusal = assimilator.take(own, manifest, evidence)
+            refusal = assimilator.take(own, manifest, checked, evidence)
         self._tidy(own, generation)
         return refusal
 
@@ -179,7 +184,7 @@ class WorkspaceCoordinator:
     def get_blob(self, attempt: int, blob: str) -> bytes:
         with self._database.reading() as connection:
             row = self._unended(connection, attempt)
-            unit = row and _UNIT.first(connection, unit_id=row.unit_id)
+            unit = row and unit_store.by_id(connection, row.unit_id)
         if row is None or unit is None or blob not in read_task(unit.task).inputs():
             raise WorkError("The attempt is over, or has no such input.", "interrupted")
         with contextlib.suppress(LostBlob):
@@ -253,7 +258,7 @@ class WorkspaceCoordinator:
         overdue = _OVERDUE_FACTOR * expected + _OVERDUE_SECONDS if expected else None
         copy_at = now + (overdue or _UNTIMED_OVERDUE_SECONDS)
         copy_at += 0 if self._caller.reports else _SILENT_START_SECONDS
-        leased = {"unit_id": unit.id, "state": "running", "leased": True, "copy_at": copy_at}
+        leased = {"unit_id": unit.id, "state": "running", "copy_at": copy_at}
         _UPDATE_UNIT.run(connection, **leased)
         _LEND.run(connection, study_id=unit.study_id, lent=expected or 1.0)
         needs = offer.view.needs_of(unit)
@@ -265,7 +270,7 @@ class WorkspaceCoordinator:
             "state": "running",
             "started_at": now,
             "env_steps": 0,
-            "target_env_steps": offer.target,
+            "target_env_steps": unit.target_env_steps,
             "expected_seconds": expected,
             "deadline": deadline,
             "memory": needs.memory,
@@ -294,7 +299,7 @@ class WorkspaceCoordinator:
         return Lease(
             attempt=attempt,
             unit=offer.unit.id,
-            conf=view.conf(connection, offer.unit, offer.target, trusted=trusted),
+            conf=view.conf(connection, offer.unit, trusted=trusted),
             expected_seconds=offer.expected_seconds,
             deadline=deadline,
             progress_seconds=min(
@@ -305,8 +310,10 @@ class WorkspaceCoordinator:
     def _tidy(self, attempt: Attempt, generation_before: int) -> None:
         self._workspace.uploads(attempt.row.id).remove()
         study = attempt.study
-        if study.row.generation > generation_before or study.row.state == "done":
-            drop_unused_blobs(self._workspace, study.id)
+        goes_on = study.row.served and study.row.state != "done"
+        is_due = goes_on and attempt.row.id % _ATTEMPTS_PER_CLEAN_UP == 0
+        if is_due or study.row.generation > generation_before or study.row.state == "done":
+            drop_unused_blobs(self._workspace, study.id, _MOST_DROPPED if goes_on else None)
         if study.row.generation > generation_before:
             self._workspace.on_generation(study.id)
 

@@ -1,25 +1,31 @@
 """Choose the unit that a slot gets next. No query here grows with the number of hosts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from kinlore.coordinator.dispatch.eligibility import why_ineligible
-from kinlore.coordinator.dispatch.slices import slice_steps
 from kinlore.coordinator.dispatch.study_view import StudyView
-from kinlore.coordinator.schedules.registry import schedule_of
-from kinlore.coordinator.store import host_store
+from kinlore.coordinator.schedules import placement
+from kinlore.coordinator.schedules.learners import MOST_LEARNERS
+from kinlore.coordinator.schedules.registry import go_on_after_loss
+from kinlore.coordinator.store import host_store, learner_store, unit_store
+from kinlore.coordinator.store.blobs import LostBlob
 from kinlore.coordinator.store.compiled_sql import Prepared
 from kinlore.coordinator.store.host_store import Caller, HostRow
-from kinlore.coordinator.store.schema import attempts, shares, units
+from kinlore.coordinator.store.schema import attempts, demands, hosts, units
+from kinlore.coordinator.store.study import Study
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.units.protocol import Idle
 
 TRIAL_HOSTS, TRIAL_RESULTS = 3, 2
 _CANDIDATES = 16
 _SHORTEST_WAIT, _LONGEST_WAIT, _WAIT_SHARE = 0.25, 60.0, 0.05  # Of a unit's length.
+_IDLE_CALLS_A_SECOND = 200
 _WAIT_FOR_A_STUDY = 2.0
 _SHORTEST_DEMAND = 5.0  # For so many seconds at least, an account that asked still wants work.
 
@@ -28,6 +34,7 @@ _READY = Prepared(
     select(units)
     .where(_OF_STUDY, units.c.state == bindparam("state"), units.c.shared == bindparam("shared"))
     .where(units.c.copy_at <= bindparam("now"))
+    .where(units.c.kind == func.coalesce(bindparam("kind"), units.c.kind))
     .order_by(units.c.copy_at, units.c.id)
     .limit(bindparam("most"))
 )
@@ -36,30 +43,28 @@ _HOSTS_ON_TRIAL = Prepared(
     .distinct()
     .join(units)
     .where(_OF_STUDY, units.c.state == "running", units.c.shared)
+    .where(units.c.kind != "scout")
     .where(units.c.copy_at > bindparam("now"), attempts.c.state == "running")
 )
-_SHARES = select(shares).filter_by(study_id=bindparam("study_id"))
-_SHARE = Prepared(_SHARES.filter_by(account_id=bindparam("account_id")))
-_OTHER_WITH_LESS = Prepared(
-    _SHARES.where(
-        shares.c.account_id != bindparam("account_id"),
-        shares.c.asked_at > bindparam("since"),
-        func.iif(shares.c.round == bindparam("round"), shares.c.steps, 0) < bindparam("steps"),
-    ).limit(1)
+_NOTE_DEMAND = Prepared(insert(demands).prefix_with("OR REPLACE"))
+_ASKING = Prepared(
+    select(demands.c.account_id)
+    .where(demands.c.study_id == bindparam("study_id"), demands.c.until > bindparam("now"))
+    .limit(MOST_LEARNERS + 1)
 )
-_NEW_SHARE = Prepared(insert(shares).prefix_with("OR REPLACE"))
+_HOSTS = Prepared(select(func.max(hosts.c.id)))
 
 
 @dataclass(frozen=True, slots=True)
 class Offer:
     view: StudyView
     unit: Row[Any]
-    target: int
     expected_seconds: float | None
 
 
 @dataclass(slots=True)
 class Scheduler:
+    workspace: Workspace
     connection: Connection
     caller: Caller
     host: HostRow
@@ -75,49 +80,70 @@ class Scheduler:
             for view in StudyView.of_running(self.connection)
             if (view.row.served if caller.studies is None else view.row.id in caller.studies)
         ]
-        # Whole rounds wait for what only a trusted slot can do. A copy is the last resort.
-        sources = [("waiting", False)] if caller.trusted else []
+        # Rankings wait for what only a trusted slot can do. A copy is the last resort, except
+        # for a learner's, whose agents would stand still.
+        sources: list[Callable[[StudyView], Offer | None]] = []
+        if caller.trusted:
+            sources += [partial(self._offer, state="waiting", shared=False)]
         if caller.learning_slots is None or self.slot < caller.learning_slots:
-            sources += [("waiting", True), ("running", True)]
-        for state, shared in sources:
+            copy = partial(self._offer, state="running")
+            sources += [self._first_choice, copy]
+        for source in sources:
             for view in studies:
-                if offer := self._offer(view, state, shared):
+                if offer := source(view):
                     return offer
         if caller.trusted:
             return Idle(reason=next(iter(self._reasons), None))
-        for view in studies:
-            if view.row.phase != "learn" and not self._why_ineligible(view, "learn"):
-                self._note_share(view, 0)  # Or whoever asks first would take the next round.
-        reason = " ".join(dict.fromkeys(self._reasons[:3])) if studies else "No study is running."
-        wait = min(map(_wait, studies), default=_WAIT_FOR_A_STUDY)
+        reason = (
+            " ".join(list(dict.fromkeys(self._reasons))[:3]) if studies else "No study is running."
+        )
+        wait = min(map(self._wait, studies), default=_WAIT_FOR_A_STUDY)
         return Idle(reason=reason or None, wait_seconds=wait)
 
-    def _offer(self, view: StudyView, state: str, shared: bool) -> Offer | None:
-        hurries = schedule_of(view.row, view.settings).copies_and_slices
-        if (state == "running" and not hurries) or not (unit := self._unit(view, state, shared)):
-            return None
-        steps, agents = unit.target_env_steps - unit.start_env_steps, unit.task.get("agents", ())
-        usual = view.measures.of(unit.kind).steps_per_second
-        own = host_store.speed(self.connection, view.row.id, self.host.id, unit.kind)
-        if shared and agents and hurries:
-            steps = slice_steps(view.settings, len(agents), steps, own, usual)
-        if not self.caller.trusted:
-            waits = self._waits_for_trial(view, unit.kind)
-            if agents:
-                share = _SHARE.first(self.connection, **self._share_key(view))
-                had = share.steps if share and share.round == view.row.round else 0
-                waits = waits or self._has_its_share(view, had, steps)
-                self._note_share(view, had if waits else had + steps)
-            if waits:
-                return None
-        expected = steps / speed if (speed := own or usual) and steps else None
-        return Offer(view, unit, unit.start_env_steps + steps, expected)
+    def _first_choice(self, view: StudyView) -> Offer | None:
+        offer = self._offer(view, "waiting")
+        if view.row.asynchronous:
+            offer = offer or self._offer(view, "running", kind="learn") or self._new_unit(view)
+            if not self.caller.trusted and not self._why_ineligible(view, "learn"):
+                self._note_demand(view, offer)
+        return offer
 
-    def _unit(self, view: StudyView, state: str, shared: bool) -> Row[Any] | None:
+    def _offer(
+        self, view: StudyView, state: str, shared: bool = True, kind: str | None = None
+    ) -> Offer | None:
+        if shared and not view.row.served:
+            return None
+        unit = self._unit(view, state, shared, kind)
+        return self._priced(view, unit) if unit and not self._must_wait(view, unit.kind) else None
+
+    def _new_unit(self, view: StudyView) -> Offer | None:
+        def may_run(kind: str) -> bool:
+            if problem := self._why_ineligible(view, kind):
+                self._reasons.append(f"The study '{view.row.name}' does not fit: {problem}.")
+            return not (problem or self._must_wait(view, kind))
+
+        study = Study.by_id(self.workspace, self.connection, view.row.id)
+        asker = placement.Asker(self.host.id, self.caller.reports, self._wait(view), may_run)
+        try:
+            unit = placement.add_unit_for(study, asker)
+        except LostBlob:
+            go_on_after_loss(Study.by_id(self.workspace, self.connection, study.id))
+            return None
+        if unit is None:
+            return None
+        view = StudyView.of(self.connection, study.id)  # The first unit shows what the rest need.
+        return self._priced(view, unit_store.by_id(self.connection, unit))
+
+    def _priced(self, view: StudyView, unit: Row[Any]) -> Offer:
+        own = host_store.speed(self.connection, view.row.id, self.host.id, unit.kind)
+        speed = own or view.measures.of(unit.kind).steps_per_second
+        return Offer(view, unit, unit.steps / speed if speed and unit.steps else None)
+
+    def _unit(self, view: StudyView, state: str, shared: bool, kind: str | None) -> Row[Any] | None:
         own, marks = {attempt.unit_id for attempt in self.held}, shunning_marks(self.host)
         wanted = {"study_id": view.row.id, "state": state, "shared": shared, "now": self.now}
         for most in (1, _CANDIDATES):  # The first nearly always does.
-            found = _READY.all(self.connection, **wanted, most=most)
+            found = _READY.all(self.connection, **wanted, kind=kind, most=most)
             for unit in found:
                 shunned = unit.shunned and any(unit.shunned.get(m, 0) > self.now for m in marks)
                 if unit.id in own or shunned:
@@ -140,38 +166,45 @@ class Scheduler:
             needs=view.needs_of(unit) if unit else None,
         )  # fmt: skip
 
+    def _must_wait(self, view: StudyView, kind: str) -> bool:
+        if self.caller.trusted:
+            return False
+        return self._waits_for_trial(view, kind) or (kind == "learn" and self._has_its_share(view))
+
     def _waits_for_trial(self, view: StudyView, kind: str) -> bool:
-        """A study that is broken should waste the time of a few hosts, not of all."""
-        if view.measures.of(kind).results >= TRIAL_RESULTS:
+        """A broken study should waste the time of a few hosts. The survey was the scouts' trial."""
+        if kind == "scout" or view.measures.of(kind).results >= TRIAL_RESULTS:
             return False
         wanted = {"study_id": view.row.id, "now": self.now}
         trying = _HOSTS_ON_TRIAL.all(self.connection, **wanted)
         return len(trying) >= TRIAL_HOSTS and (self.host.id,) not in trying
 
-    def _has_its_share(self, view: StudyView, had: int, steps: int) -> bool:
-        """The account with the least always gets more, so that a round cannot be stuck."""
-        if not had or had + steps <= view.row.round_steps / 2:
+    def _has_its_share(self, view: StudyView) -> bool:
+        """The defences fail if one account trains most of a group."""
+        held = learner_store.held_by_accounts(self.connection, view.row.id)
+        own = held[self.host.account_id]
+        if not own or own + 1 <= min(view.settings.population.size, MOST_LEARNERS) / 2:
             return False
-        since = self.now - max(_SHORTEST_DEMAND, 3 * _wait(view))
-        wanted = {"since": since, "round": view.row.round, "steps": had} | self._share_key(view)
-        return _OTHER_WITH_LESS.first(self.connection, **wanted) is not None
+        asking = _ASKING.all(self.connection, study_id=view.row.id, now=self.now)
+        return any(held[account] < own for (account,) in asking)
 
-    def _note_share(self, view: StudyView, steps: int) -> None:
-        news = {"round": view.row.round, "steps": steps}
-        _NEW_SHARE.run(self.connection, **self._share_key(view), **news, asked_at=self.now)
+    def _note_demand(self, view: StudyView, offer: Offer | None) -> None:
+        until = self.now + max(_SHORTEST_DEMAND, 3 * self._wait(view))
+        until += (offer and offer.expected_seconds) or 0
+        key = {"study_id": view.row.id, "account_id": self.caller.account}
+        _NOTE_DEMAND.run(self.connection, **key, until=until)
 
-    def _share_key(self, view: StudyView) -> dict[str, Any]:
-        return {"study_id": view.row.id, "account_id": self.caller.account}
+    def _wait(self, view: StudyView) -> float:
+        """An idle host asks again after a small part of a unit's length, or later in a crowd."""
+        settings, speed = view.settings, view.measures.of("learn").steps_per_second
+        population = settings.population
+        steps = (
+            settings.env_steps / population.generations * population.group_size / population.size
+        )
+        seconds = _WAIT_SHARE * min(steps / speed, settings.slice_seconds) if speed else 0
+        crowd = _HOSTS.scalar(self.connection) / _IDLE_CALLS_A_SECOND
+        return min(max(seconds, crowd, _SHORTEST_WAIT), _LONGEST_WAIT)
 
 
 def shunning_marks(host: HostRow) -> tuple[str, str]:
     return f"host {host.id}", f"account {host.account_id}"
-
-
-def _wait(view: StudyView) -> float:
-    """An idle host asks again after a small part of a unit's length."""
-    settings, speed = view.settings, view.measures.of("learn").steps_per_second
-    population = settings.population
-    steps = settings.env_steps / population.generations * population.group_size / population.size
-    seconds = min(steps / speed, settings.slice_seconds) if speed else population.size / 10
-    return min(max(_WAIT_SHARE * seconds, _SHORTEST_WAIT), _LONGEST_WAIT)

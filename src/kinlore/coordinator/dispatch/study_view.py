@@ -13,7 +13,6 @@ from kinlore.config.environment import EnvFacts, Source
 from kinlore.config.fingerprint import Fingerprint
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
-from kinlore.coordinator.dispatch.slices import cut
 from kinlore.coordinator.store.compiled_sql import Prepared
 from kinlore.coordinator.store.estimates import Estimates, needs_of
 from kinlore.coordinator.store.schema import frozen_settings, studies
@@ -22,7 +21,7 @@ from kinlore.units.kinds.base import Needs
 from kinlore.units.kinds.fit import FitTask
 
 _ASSIGNED_SEEDS = 2**16
-_PLAIN = ("id", "name", "state", "served", "secret", "phase", "round", "round_steps")
+_PLAIN = ("id", "name", "state", "served", "secret", "asynchronous")
 _PARSED = ("settings", "facts", "source", "measures")
 _ALL: Select[Any] = select(
     *(studies.c[name] for name in _PLAIN),
@@ -72,11 +71,9 @@ class StudyView:
             return FitTask(**unit.task).own_needs(self.settings)
         return self.needs(unit.kind)
 
-    def conf(
-        self, connection: Connection, unit: Row[Any], target: int, *, trusted: bool
-    ) -> UnitConf:
-        """Return the unit as far as `target`. An untrusted host gets only what may be shared."""
-        row, steps = self.row, target - unit.start_env_steps
+    def conf(self, connection: Connection, unit: Row[Any], *, trusted: bool) -> UnitConf:
+        """An untrusted host gets only what may be shared."""
+        row = self.row
         frozen = _parse_frozen(
             _FROZEN.scalar(connection, study_id=row.id, digest=unit.frozen), trusted
         )
@@ -84,8 +81,8 @@ class StudyView:
             "study": row.name,
             "generation": unit.generation,
             "start_env_steps": unit.start_env_steps,
-            "target_env_steps": target,
-            "task": unit.task if target == unit.target_env_steps else cut(unit.task, steps),
+            "target_env_steps": unit.target_env_steps,
+            "task": unit.task,
             "needs": self.needs_of(unit),
         }
         if not trusted:

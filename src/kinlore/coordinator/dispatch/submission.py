@@ -16,8 +16,9 @@ from kinlore.config.keys import flatten
 from kinlore.config.resolve import ADJUSTABLE
 from kinlore.config.settings import MAX_GENERATIONS, Settings
 from kinlore.coordinator.dispatch import admin, transitioner
-from kinlore.coordinator.schedules import limits, next_generation
-from kinlore.coordinator.store import corpus_store, problems
+from kinlore.coordinator.schedules import handover, limits
+from kinlore.coordinator.schedules.registry import settle
+from kinlore.coordinator.store import corpus_store, problems, unit_store
 from kinlore.coordinator.store.schema import studies, units
 from kinlore.coordinator.store.study import FIT_PHASE, Study
 from kinlore.coordinator.store.workspace import Workspace
@@ -77,6 +78,7 @@ def submit_study(
     now = workspace.clock()
     study_id = connection.scalar(select(studies.c.id).filter_by(name=submission.name))
     if study_id is None:
+        trial = submission.probe.facts.trial
         added = studies.insert().values(
             name=submission.name,
             tags=list(submission.tags),
@@ -91,7 +93,7 @@ def submit_study(
             facts=submission.probe.facts.plain(),
             code=submission.probe.code,
             fingerprint=submission.problem.fingerprint.plain(),
-            replay_steps=submission.problem.fingerprint.steps,
+            replay_steps=submission.problem.fingerprint.steps + (trial.steps if trial else 0),
             versions=submission.versions,
             # It joins the queue for hosts level with the others, not ahead of them.
             lent_seconds=connection.scalar(_LEAST_LENT) or 0,
@@ -120,6 +122,7 @@ def submit_study(
     record_verdicts(workspace, connection, problem, submission.source, probe)
     study = Study.by_id(workspace, connection, study_id)
     _adopt(study, problem, probe)
+    settle(study)
     old, settings = study.settings, _adjusted(study, submission)
     extended = settings.env_steps > old.env_steps
     extended |= any(getattr(settings, key) != getattr(old, key) for key in _LIMITS)
@@ -130,11 +133,12 @@ def submit_study(
         served=served,
         secret=study.row.secret or (secrets.token_hex(16) if served else None),
     )
+    settle(study)
+    if study.row.asynchronous and not served:
+        unit_store.call_off(study, units.c.shared)
     if grows:
-        study.update(enlarge_to=size, identity=study.row.identity | {_SIZE: size})
-        remarks.append(f"The population grows to {size:,} once the open generation has closed.")
-        if _has_finished(study):
-            next_generation.enlarge_if_asked(study)
+        study.update(identity=study.row.identity | {_SIZE: size})
+        handover.enlarge(study, size)
     if submission.start:  # On resuming too, which mends a lost one.
         study.blobs.put(submission.start.weights)
     is_done = study.row.state == "done" and not extended

@@ -54,9 +54,7 @@ class Attempt:
         study = Study.by_id(workspace, connection, unit.study_id)
         host = host_store.by_id(connection, row.host_id)
         view, trusted = StudyView.of(connection, study.id), not (host and host.account_id)
-        conf = view.conf(
-            connection, unit, row.target_env_steps or unit.target_env_steps, trusted=trusted
-        )
+        conf = view.conf(connection, unit, trusted=trusted)
         return cls(row, unit, study, view, conf, host)
 
     @property
@@ -249,7 +247,7 @@ def _give_up(attempt: Attempt, failure: Failure, failures: int) -> None:
     if not fails_study:  # Its own line in the status says so.
         advance(study)
         return
-    outcome = ", and its agents keep their parents' weights" if unit.kind == "learn" else ""
+    outcome = ", and its agents start again from the best" if unit.kind == "learn" else ""
     study.notify(
         f"stopped {unit.kind}: {failure.cause}",
         f"A {unit.kind} unit of generation {unit.generation} was stopped after {failures} failed "

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, select, true
 from kinlore.config.record import Record
 from kinlore.coordinator.dispatch.eligibility import why_ineligible
 from kinlore.coordinator.dispatch.study_view import StudyView
+from kinlore.coordinator.schedules import placement
 from kinlore.coordinator.store import accounts, host_store
 from kinlore.coordinator.store.host_store import HostRow
 from kinlore.coordinator.store.schema import accounts as account_table
@@ -47,6 +48,7 @@ class AccountStatus(Record):
 
 class FleetStatus(Record):
     can_keep_busy: int  # Slots, which is hosts if each has one.
+    why_no_more: str | None  # Would help a served study.
     needs: Needs  # Of a unit of the present kind.
     hosts_online: int
     hosts_that_fit: int
@@ -58,6 +60,8 @@ def read_fleet(study: Study) -> FleetStatus:
     connection, population = study.connection, study.settings.population
     view, now = StudyView.of(connection, study.id), study.workspace.clock()
     scouts = study.row.phase in ("scout", "verify") or study.settings.only_scouts
+    outlook = placement.outlook(study) if study.row.asynchronous and study.row.baseline else None
+    scouts = scouts or bool(outlook and outlook.scouts)
     kind = "scout" if scouts else study.settings.main_kind
     problems: Counter[str | None] = Counter()
     if study.row.served:
@@ -70,10 +74,10 @@ def read_fleet(study: Study) -> FleetStatus:
     ]
     if study.row.served and not online_count:
         why = ["no volunteer host is online"]
+    together = population.group_size if kind == "learn" else 1
     return FleetStatus(
-        can_keep_busy=math.ceil(
-            population.size / (population.group_size if kind == "learn" else 1)
-        ),
+        can_keep_busy=outlook.slots if outlook else math.ceil(population.size / together),
+        why_no_more=outlook.limit if outlook and study.row.state == "running" else None,
         needs=view.needs(kind),
         hosts_online=online_count,
         hosts_that_fit=fitting,

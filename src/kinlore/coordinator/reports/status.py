@@ -37,7 +37,7 @@ class UnitCounts(Record):
     done: int = 0
     failed: int = 0  # With its study.
     stopped: int = 0  # Given up, while its study went on.
-    missed: int = 0  # Its round closed without it.
+    missed: int = 0  # Called off.
 
 
 class A3CStatus(Record):
@@ -120,7 +120,7 @@ def read_status(study: Study, most_agents: int | None = None) -> Status:
         seed=settings.seed,
         tags=row.tags,
         generation=row.generation,
-        generations=settings.population.generations,
+        generations=max(settings.population.generations, row.generation),
         env_steps=row.env_steps,
         budget=settings.env_steps,
         stop_at=settings.stop_at,

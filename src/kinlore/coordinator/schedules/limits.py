@@ -6,7 +6,9 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
-from typing import Literal
+from typing import Any, Literal
+
+from sqlalchemy import Row
 
 from kinlore.config.defaults import from_other_settings
 from kinlore.config.settings import MAX_ENV_STEPS, MAX_GENERATIONS, Settings
@@ -18,6 +20,7 @@ Limit = Literal["env_steps", "stop_at", "max_seconds", "solved"]
 _Kind = Literal["learn", "scout"]
 
 _STANDARD_ERRORS, _FEWEST_EPISODES = 2, 2
+_ROOM = 8  # Times the steps that are spent or promised.
 _FIRST_SHARE = 0.25  # Of the time left, for each of the first learning and the first ranking.
 _TIME_SHARE = 0.7  # Of the time left, for one generation. Its speed is only an estimate.
 
@@ -38,7 +41,25 @@ def is_spent(study: Study) -> bool:
     settings, row = study.settings, study.row
     if not row.generation and not settings.only_scouts:
         return False  # However small the budget, a study ends with an agent.
+    if row.asynchronous:
+        is_ranked = not agent_store.of_generation(study, study.open_generation)
+        return is_ranked and steps_left(study) == 0
     return row.generation >= settings.population.generations or row.env_steps >= settings.env_steps
+
+
+def steps_left(study: Study, promised: int = 0) -> int:
+    """Return 0 once they would not make a unit."""
+    settings = study.settings
+    left = settings.env_steps - study.row.env_steps - promised
+    return left if left >= (1 if settings.only_scouts else settings.learner.num_envs) else 0
+
+
+def is_last_generation(study: Study) -> bool:
+    if study.row.asynchronous:
+        return not (
+            steps_left(study) or agent_store.of_generation(study, study.open_generation + 1)
+        )
+    return study.open_generation >= study.settings.population.generations
 
 
 def seems_reached(study: Study) -> bool:
@@ -53,6 +74,11 @@ def seems_reached(study: Study) -> bool:
     return score is not None and confirms(settings, [score])
 
 
+def is_confirmation(study: Study, unit: Row[Any]) -> bool:
+    scores = unit.manifest.get("episodes", {}).get(study.settings.population.metric, ())
+    return confirms(study.settings, scores)
+
+
 def confirms(settings: Settings, scores: Sequence[float]) -> bool:
     """Say whether their mean is past `stop_at` by more than luck explains."""
     if settings.stop_at is None or not scores or not all(map(math.isfinite, scores)):
@@ -63,12 +89,15 @@ def confirms(settings: Settings, scores: Sequence[float]) -> bool:
     return lead >= -1e-6 * abs(settings.stop_at)  # Rewards may have been summed in float32.
 
 
-def extend_budget(study: Study) -> None:
-    """With `open_budget`, double the budget before its last generation."""
+def extend_budget(study: Study, promised: int = 0) -> None:
+    """With `open_budget`, double the budget before it can hold anything back."""
     settings, row = study.settings, study.row
-    is_last = study.open_generation >= settings.population.generations
-    is_due = is_last or row.env_steps >= settings.env_steps
-    if settings.open_budget and settings.max_seconds and is_due:
+    if not (settings.open_budget and settings.max_seconds):
+        return
+    if row.asynchronous:
+        if (row.env_steps + promised) * _ROOM > settings.env_steps:
+            _set_budget(study, 2 * settings.env_steps, 2 * settings.population.generations)
+    elif is_last_generation(study) or row.env_steps >= settings.env_steps:
         more = from_other_settings(settings)["population.generations"]
         _set_budget(study, 2 * settings.env_steps, study.open_generation + more)
 

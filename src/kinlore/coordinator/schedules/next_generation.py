@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Row
-
 from kinlore.base.errors import WorkError
 from kinlore.base.seeds import derive_seed, stream
 from kinlore.base.tensors import section, unpack
@@ -64,7 +62,6 @@ def plan_learners(study: Study) -> None:
     baseline = learners_baseline(study)
     corpus_for = corpus_chooser(study, steps)
     births, start = _births(study)
-    steps_left = max(0, settings.env_steps - study.row.env_steps) // settings.population.size
     specs = []
     for place, birth in enumerate(births):
         parent, name = agent_store.by_id(study, birth.parent), f"g{generation}-a{place}"
@@ -78,58 +75,47 @@ def plan_learners(study: Study) -> None:
             study, name, generation=generation, place=place, parents=parents,
             hyperparameters=birth.hyperparameters, steps_lived=parent.steps_lived + steps,
         )  # fmt: skip
-        specs.append(
-            AgentSpec(
-                name=name,
-                seed=derive_seed(settings.seed, "learn", generation, place),
-                start_env_steps=parent.steps_lived,
-                target_env_steps=parent.steps_lived + steps,
-                lived_at_end=parent.steps_lived + steps_left,
-                hyperparameters=birth.hyperparameters,
-                parent=parent.checkpoint,
-                weights=start.checkpoint if start else None,
-                corpus=corpus_for(parent, place),
-            )
-        )
-    measures = study.measures
-    sound = (p.parent for p in specs if p.parent and not study.blobs.fault(p.parent))
+        spec = spec_of(
+            study, parent, steps, name=name, hyperparameters=birth.hyperparameters,
+            seed=derive_seed(settings.seed, "learn", generation, place),
+            weights=start.checkpoint if start else None, corpus=corpus_for(parent, place),
+        )  # fmt: skip
+        if spec.corpus:
+            agent_store.update(study, name, corpus=spec.corpus)
+        specs.append(spec)
+    size = settings.population.group_size
+    for first in range(0, len(specs), size):
+        add_learn_unit(study, specs[first : first + size], baseline, len(specs))
+
+
+def spec_of(study: Study, parent: AgentRow, steps: int, **own: Any) -> AgentSpec:
+    settings, lived = study.settings, parent.steps_lived
+    left = max(0, settings.env_steps - study.row.env_steps)
+    return AgentSpec(
+        start_env_steps=lived,
+        target_env_steps=lived + steps,
+        lived_at_end=lived + left // settings.population.size,
+        parent=parent.checkpoint,
+        **own,
+    )
+
+
+def add_learn_unit(
+    study: Study, group: Sequence[AgentSpec], baseline: Baseline, at_once: int
+) -> int:
+    """The agents that learn `at_once` share the corpus's room for recent discoveries."""
+    corpus, measures = study.settings.corpus, study.measures
+    sound = (p.parent for p in group if p.parent and not study.blobs.fault(p.parent))
     if not measures.network_bytes and (checkpoint := next(sound, None)):
         network = section("network", unpack(study.blobs.get(checkpoint))[0])
         size = sum(array.nbytes for array in network.values())
-        measures = measures.model_copy(update={"network_bytes": size})
-    study.update(round_steps=steps * len(specs), measures=measures.plain())
-    _add_learn_units(study, specs, baseline)
-
-
-def keep_parents_weights(study: Study, units: Sequence[Row[Any]]) -> None:
-    """This is what a served study's agents have, unless a result arrived for them."""
-    for spec in (spec for unit in units if not unit.slice for spec in unit.task["agents"]):
-        standing = {"checkpoint": spec["parent"], "steps_lived": spec["start_env_steps"]}
-        agent_store.update(study, spec["name"], metrics={}, **standing)
-
-
-def enlarge_if_asked(study: Study) -> None:
-    if size := study.row.enlarge_to:
-        population = study.settings.population.model_copy(update={"size": size})
-        settings = study.settings.model_copy(update={"population": population})
-        study.update(settings=settings.plain(), enlarge_to=None)
-
-
-def _add_learn_units(study: Study, specs: Sequence[AgentSpec], baseline: Baseline) -> None:
-    settings = study.settings
-    sharers = settings.population.size if settings.corpus.share else 1
-    for first in range(0, len(specs), settings.population.group_size):
-        group = tuple(specs[first : first + settings.population.group_size])
-        task = LearnTask(
-            agents=group,
-            baseline=baseline,
-            most_reported=-(-max(settings.corpus.recent, 1) // sharers) if study.has_corpus else 0,
-        )
-        study.add_unit(
-            task,
-            start=sum(spec.start_env_steps for spec in group),
-            target=sum(spec.target_env_steps for spec in group),
-        )
+        study.update(measures=measures.model_copy(update={"network_bytes": size}).plain())
+    reported = -(-max(corpus.recent, 1) // (at_once if corpus.share else 1))
+    return study.add_unit(
+        LearnTask(agents=group, baseline=baseline, most_reported=reported * study.has_corpus),
+        start=sum(spec.start_env_steps for spec in group),
+        target=sum(spec.target_env_steps for spec in group),
+    )
 
 
 def candidate(study: Study, agent: AgentRow) -> Candidate:
@@ -151,13 +137,13 @@ def _births(study: Study) -> tuple[list[Birth], AgentRow | None]:
         top = siblings[0] if population.merges else candidate(study, best)  # One has become many.
         return next_generation(siblings, top, population, rng), None
     best_sibling = max(siblings, key=lambda sibling: sibling.fitness)
-    return next_generation(siblings, best_sibling, population, rng), common_start(study, living)
+    return next_generation(siblings, best_sibling, population, rng), common_start(study)
 
 
 def corpus_chooser(study: Study, steps: int) -> Callable[[AgentRow, int], str | None]:
     """A unit reads the corpus as it stands now, so that part of it is frozen in a blob.
 
-    The function takes a new agent's parent and place, and notes on the agent what it chose.
+    The function takes a new agent's parent and place.
     """
     baseline = learners_baseline(study)
     easy_luck = baseline.has_chance and baseline.easy
@@ -179,8 +165,6 @@ def corpus_chooser(study: Study, steps: int) -> Callable[[AgentRow, int], str | 
         if not study.settings.corpus.share:
             line = agent_store.lineage(study, parent)[1:]
             finders = (scout_name(line[0].place if line else place), *(a.name for a in line))
-        if blob := freeze(finders):
-            agent_store.update(study, f"g{study.open_generation}-a{place}", corpus=blob)
-        return blob
+        return freeze(finders)
 
     return choose

@@ -4,41 +4,51 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from sqlalchemy import select
-
 from kinlore.base.errors import WorkError
 from kinlore.base.seeds import EVALUATION, RANKING, consecutive_seeds
 from kinlore.coordinator.schedules import budget, limits, merging
-from kinlore.coordinator.store import agent_store, corpus_store
+from kinlore.coordinator.store import agent_store, corpus_store, evaluation_store
 from kinlore.coordinator.store.agent_store import AgentRow
-from kinlore.coordinator.store.schema import generations, units
+from kinlore.coordinator.store.schema import generations
 from kinlore.coordinator.store.study import Study
 from kinlore.population.pbt.selection import fitness
-from kinlore.units.kinds.evaluate import EvaluateTask
+from kinlore.units.kinds.evaluate import EvaluateResult, EvaluateTask
 
 _FEWEST_TO_CONFIRM = 16
 _RIVALS = 3
-_RANKING_PHASES = ("screen", "evaluate")
+_FINALISTS, _STANDARD_ERRORS = 2, 2
 
 
-def plan_evaluations(study: Study, *, only_merged: bool = False) -> None:
+def plan_evaluations(study: Study) -> None:
     """All play the same new seeds, and so does the best so far: its luck must not last."""
-    population = study.settings.population
-    last = study.open_generation >= population.generations
-    count_episodes = _final_episodes if last and not budget.is_alone(study.settings) else _episodes
-    episodes = count_episodes(study, study.open_generation)
-    seeds = _seeds(study, RANKING, episodes, study.open_generation)
+    if len(contenders := _contenders(study)) > 1:  # Or its fresh score is its ranking.
+        evaluation_store.begin_ranking(study, contenders)
+        _add_evaluations(
+            study, contenders, _seeds(study, RANKING, _heat(study), study.open_generation)
+        )
+
+
+def plan_second_heat(study: Study) -> None:
+    """The merged agent catches up. Those whom the first heat left in doubt play as many again."""
     contenders = _contenders(study)
-    if only_merged:  # It plays what its siblings did, even if the budget has changed since.
-        contenders = [agent_store.of_generation(study, study.open_generation)[-1]]
-        seeds = _last_evaluation(study)[1]
-    elif len(contenders) == 1:  # It wins without playing, and its fresh score is its ranking.
+    heats = {
+        a.id: played[0] for a in contenders if (played := evaluation_store.in_ranking(study, a))
+    }
+    if not heats:
         return
-    # A twin's step costs about the same for several agents, and the longest episode sets the pace.
-    together = study.facts.twin and not study.settings.learner.network.encoder
-    count = math.ceil(len(contenders) / (max(population.group_size, _RIVALS) if together else 1))
-    for first in range(count):
-        _add_evaluation(study, contenders[first::count], seeds)
+    population = study.settings.population
+    ranked = merging.best_first(study, [agent for agent in contenders if agent.id in heats])
+    lead = heats[ranked[0].id]
+
+    def is_close(agent: AgentRow) -> bool:
+        own = heats[agent.id]
+        gap = fitness(lead.scores, population)[0] - fitness(own.scores, population)[0]
+        return gap < _STANDARD_ERRORS * math.sqrt(lead.variance + own.variance)
+
+    late = [agent for agent in contenders if agent.id not in heats]
+    _add_evaluations(study, late, range(lead.first_seed, lead.first_seed + lead.episodes))
+    if len(close := list(filter(is_close, ranked))) > 1:
+        _add_evaluations(study, [*close[:_FINALISTS], *late], _second_seeds(study, lead.episodes))
 
 
 def plan_fresh_score(study: Study) -> None:
@@ -47,7 +57,7 @@ def plan_fresh_score(study: Study) -> None:
     if len(contenders) > 1:
         _check_metric(study, contenders)
     seeds = _seeds(study, EVALUATION, _episodes(study, generation), generation)
-    if generation >= study.settings.population.generations:
+    if limits.is_last_generation(study):
         seeds = _final_seeds(study, generation)
     _add_evaluation(study, [_winner(study, contenders)], seeds)
 
@@ -56,7 +66,7 @@ def plan_final_score(study: Study) -> None:
     """A generation that was known to be the last has taken it already."""
     if best := agent_store.best(study):
         seeds = _final_seeds(study, study.row.generation)
-        if _last_evaluation(study) != (best.name, seeds):
+        if not evaluation_store.has_played(study, best, seeds):
             _add_evaluation(study, [best], seeds)
 
 
@@ -68,15 +78,17 @@ def plan_confirmation(study: Study) -> None:
     _add_evaluation(study, [agent_store.find(study, None)], seeds)
 
 
-def record_scores(study: Study, agent: str, episodes: Mapping[str, Sequence[float]]) -> None:
-    scores = {name: fmean(values) for name, values in episodes.items()}
-    if study.row.phase not in _RANKING_PHASES:
-        ranked = agent_store.find(study, agent).ranking or scores
-        agent_store.update(study, agent, scores=scores, ranking=ranked)
-    elif (best := agent_store.best(study)) and best.name == agent:  # It keeps its fresh scores.
-        agent_store.update(study, agent, ranking=scores)
-    else:
-        agent_store.update(study, agent, ranking=scores, scores=scores)
+def record_scores(study: Study, task: EvaluateTask, result: EvaluateResult) -> None:
+    """An agent's `ranking` is of the heat that all played, and a winner's `scores` are fresh."""
+    seeds = range(task.first_seed, task.first_seed + task.episodes)
+    for name, episodes in ({task.agent: result.episodes} | result.rivals).items():
+        agent = agent_store.find(study, name)
+        scores = evaluation_store.add(study, agent, seeds, episodes)
+        if task.first_seed not in RANKING:
+            agent_store.update(study, name, scores=scores, ranking=agent.ranking or scores)
+        elif seeds != _second_seeds(study, task.episodes):
+            shown = agent.scores if agent.id == study.row.best_agent_id else scores
+            agent_store.update(study, name, ranking=scores, scores=shown)
 
 
 def close_generation(study: Study) -> None:
@@ -111,14 +123,27 @@ def _winner(study: Study, contenders: Sequence[AgentRow]) -> AgentRow:
     """The first of equals wins, so an older best must beat the living outright."""
     if len(contenders) == 1:
         return contenders[0]
-    return max(contenders, key=lambda agent: fitness(agent.ranking, study.settings.population))
+
+    def standing(agent: AgentRow) -> tuple[int, tuple[float, float]]:
+        played = evaluation_store.in_ranking(study, agent)
+        scores = evaluation_store.pooled(played) or agent.ranking
+        return max(len(played), 1), fitness(scores, study.settings.population)
+
+    return max(contenders, key=standing)
 
 
-def _last_evaluation(study: Study) -> tuple[str, range]:
-    """Return the agent and the seeds of the newest `evaluate` unit."""
-    query = select(units.c.task).filter_by(study_id=study.id, kind="evaluate")
-    task = study.connection.execute(query.order_by(units.c.id.desc()).limit(1)).scalar_one()
-    return task["agent"], range(task["first_seed"], task["first_seed"] + task["episodes"])
+def _heat(study: Study) -> int:
+    """Return how many episodes all contenders play."""
+    settings, generation = study.settings, study.open_generation
+    if limits.is_last_generation(study) and not budget.is_alone(settings):
+        return _final_episodes(study, generation)
+    episodes = _episodes(study, generation)
+    has_second = study.row.asynchronous and not settings.population.eval_episodes
+    return -(-episodes // 2) if has_second else episodes
+
+
+def _second_seeds(study: Study, count: int) -> range:
+    return _seeds(study, RANKING, count, f"second {study.open_generation}")
 
 
 def _final_seeds(study: Study, generation: int) -> range:
@@ -146,6 +171,16 @@ def _contenders(study: Study) -> list[AgentRow]:
     if study.row.start and not study.row.generation:  # What a study starts from must be beaten too.
         best = agent_store.find(study, agent_store.FOUNDER)
     return [*agent_store.of_generation(study, study.open_generation), *([best] if best else [])]
+
+
+def _add_evaluations(study: Study, agents: Sequence[AgentRow], seeds: range) -> None:
+    # A twin's step costs about the same for several agents, and the longest episode sets the pace.
+    settings = study.settings
+    together = study.facts.twin and not settings.learner.network.encoder
+    each = max(settings.population.group_size, _RIVALS) if together else 1
+    count = math.ceil(len(agents) / each)
+    for first in range(count):
+        _add_evaluation(study, agents[first::count], seeds)
 
 
 def _add_evaluation(study: Study, agents: Sequence[AgentRow], seeds: range) -> None:

@@ -33,6 +33,17 @@ def update(study: Study, name: str, **values: Any) -> None:
     study.connection.execute(_UPDATE, values | {"of_study": study.id, "named": name})
 
 
+def named(study: Study, name: str) -> AgentRow | None:
+    query = select(agents).filter_by(study_id=study.id, name=name)
+    return study.connection.execute(query).first()
+
+
+def unranked(study: Study) -> Sequence[AgentRow]:
+    """Return the agents of the generations that have not closed, the oldest first."""
+    query = select(agents).filter_by(study_id=study.id).order_by(*agents.c["generation", "place"])
+    return study.connection.execute(query.where(agents.c.generation > study.row.generation)).all()
+
+
 def of_generation(study: Study, generation: int) -> Sequence[AgentRow]:
     query = select(agents).filter_by(study_id=study.id, generation=generation)
     return study.connection.execute(query.order_by(agents.c.place)).all()
@@ -62,8 +73,7 @@ def find(study: Study, name: str | None) -> AgentRow:
             return agent
         why = "it only scouts" if study.settings.only_scouts else "no generation has closed"
         raise InputError(f"The study '{study.name}' has no trained agent: {why}.")
-    query = select(agents).filter_by(study_id=study.id)
-    if agent := study.connection.execute(query.filter_by(name=name)).first():
+    if agent := named(study, name):
         return agent
     names = [agent.name for agent in of_generation(study, study.row.generation)]
     raise InputError(

@@ -2,11 +2,11 @@
 
 import contextlib
 import errno
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from kinlore.base.errors import WorkError
-from kinlore.base.files import content_hash, discard, write_atomically
+from kinlore.base.files import content_hash, write_atomically
 from kinlore.coordinator.store import own_files
 
 
@@ -59,11 +59,6 @@ class BlobStore:
                     self.put(data)
                     return True
         return False
-
-    def keep_only(self, blobs: Container[str]) -> None:
-        for file in own_files.blobs_in(self.path):
-            if file.name not in blobs:
-                discard(file)
 
     def size(self, without: str | None, least_each: int) -> int:
         total = 0

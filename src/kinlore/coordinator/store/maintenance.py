@@ -10,11 +10,10 @@ from sqlalchemy import ColumnElement, select
 
 from kinlore.base.errors import InputError
 from kinlore.base.files import discard, study_path
-from kinlore.coordinator.store import agent_store, frontier_store, own_files
+from kinlore.coordinator.store import agent_store, frontier_store, learner_store, own_files
 from kinlore.coordinator.store.schema import agents, attempts, studies, units
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
-from kinlore.units.kinds import read_task
 
 
 def needed_blobs(study: Study) -> set[str]:
@@ -26,27 +25,34 @@ def needed_blobs(study: Study) -> set[str]:
 
 
 def blobs_in_use(study: Study) -> set[str]:
-    """Return the living and best checkpoints, the frontiers, and the files of the open round."""
-    query = select(agents.c.checkpoint).filter_by(study_id=study.id)
-    blobs = set(study.connection.scalars(query.where(agents.c.generation >= study.row.generation)))
-    if best := agent_store.best(study):
-        blobs.add(best.checkpoint)
+    """Return the living and best checkpoints, the frontiers, and the files of untaken units."""
+    execute, own = study.connection.scalars, units.c.study_id == study.id
+    kept = {study.row.best_agent_id, study.row.common_start_id}
+    kept.update(id_ for one in learner_store.of(study) for id_ in (one.agent_id, one.follows))
+    living = (agents.c.study_id == study.id) & (agents.c.generation >= study.row.generation)
+    blobs = set(execute(select(agents.c.checkpoint).where(living | agents.c.id.in_(kept))))
+    for agent in agent_store.unranked(study):
+        blobs.update(each[end] for each in agent.slices or () for end in ("base", "checkpoint"))
     blobs.update(frontier_store.all_blobs(study))
-    for unit in study.round_units():
-        blobs.update(read_task(unit.task).inputs())
-        blobs.update(unit.manifest["files"].values() if unit.manifest else ())
+    untaken = own & (units.c.round == study.row.round)
+    for manifest in execute(select(units.c.manifest).where(untaken, units.c.state == "done")):
+        blobs.update(manifest["files"].values())
     # A late result is checked against its unit's inputs.
-    unended = select(attempts.c.unit_id).where(_unended(study.workspace))
-    tasks = select(units.c.task).filter_by(study_id=study.id).where(units.c.id.in_(unended))
-    blobs.update(blob for t in study.connection.scalars(tasks) for blob in read_task(t).inputs())
+    late = units.c.id.in_(select(attempts.c.unit_id).where(_unended(study.workspace)))
+    inputs = select(units.c.inputs).distinct()
+    for named in (*execute(inputs.where(untaken)), *execute(inputs.where(late, own))):
+        blobs.update(named)
     return blobs - {None}
 
 
-def drop_unused_blobs(workspace: Workspace, study_id: int) -> None:
+def drop_unused_blobs(workspace: Workspace, study_id: int, most: int | None = None) -> None:
+    """With `most`, the rest wait for the next time, so that no host waits long for the lock."""
+    files = own_files.blobs_in(workspace.blobs(study_id).path)
     with workspace.database.writing() as connection:
         if not workspace.keeps_blobs():
-            study = Study.by_id(workspace, connection, study_id)
-            study.blobs.keep_only(needed_blobs(study))
+            needed = needed_blobs(Study.by_id(workspace, connection, study_id))
+            for file in [file for file in files if file.name not in needed][:most]:
+                discard(file)
 
 
 def drop_unused_uploads(workspace: Workspace) -> None:

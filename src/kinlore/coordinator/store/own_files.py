@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kinlore.base.files import discard
+from kinlore.units.kinds import KINDS
 
 EVENTS_FILE = "events.out.tfevents.kinlore"
 _BLOB = r"[0-9a-f]{64}|\.[0-9a-f]{48,64}\.[0-9a-f]{8}\.partial"
 _TASK_FILE = r"[0-9]+\.(in|out)|\.[0-9]+\.in\.[0-9a-f]{8}\.partial"
-_UNIT = r"last-(learn|scout|verify|evaluate|fit)|(learn|scout|verify|evaluate|fit)-[0-9]+"
+_KIND = f"({'|'.join(KINDS)})"
+_UNIT = f"last-{_KIND}|{_KIND}-[0-9]+"
 
 
 def blobs_in(folder: Path) -> list[Path]:

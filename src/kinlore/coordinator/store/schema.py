@@ -23,6 +23,7 @@ from sqlalchemy import (
 from kinlore.coordinator.store.columns import owner, zero
 
 metadata = MetaData()
+TAKEN = -1
 
 
 def _counter(name: str) -> Column[int]:
@@ -67,11 +68,8 @@ studies = Table(
     Column("measures", JSON, nullable=False, server_default="{}"),
     zero("lent_seconds", Float),  # The study with the fewest is next to get a host.
     zero("late_steps", BigInteger),
-    Column("enlarge_to", Integer),
-    zero("round_units", Integer),  # That the open round began with.
-    zero("round_steps", BigInteger),  # That its agents learn for in the open round.
-    zero("round_began_at", Float),
-    Column("round_closes_at", Float),  # Set once most of its units are done.
+    zero("asynchronous", Boolean),  # Whether it has left rounds behind.
+    Column("common_start_id", Integer),  # The agent whose weights its learners then take up.
     Column("fingerprint", JSON),  # How its environment behaves.
     zero("outdated", Boolean),  # Whether its environment has changed since.
     Column("played", LargeBinary),  # A few episodes of its newest evaluation.
@@ -106,8 +104,39 @@ agents = Table(
     Column("scores", JSON),  # To show: of its own generation's ranking, or a winner's fresh ones.
     Column("ranking", JSON),  # To compare: of the latest ranking that it played in.
     Column("corpus", Text),  # The hash of what it was given to imitate. Empty: none. None: unknown.
+    # On a server: each unit that trained it, with the weights that it began and ended with.
+    Column("slices", JSON),
     UniqueConstraint("study_id", "name"),
     Index("agents_by_generation", "study_id", "generation"),
+)
+
+# A served study's places in the population. Each trains one agent after another.
+learners = Table(
+    "learners",
+    metadata,
+    owner("studies", "study_id"),
+    Column("place", Integer, nullable=False),
+    Column("hyperparameters", JSON, nullable=False),
+    Column("agent_id", Integer),  # Its newest.
+    Column("follows", Integer),  # The agent that selection has put in the place of that one.
+    zero("generation", Integer),  # The last whose merge it has taken up.
+    Column("unit_id", Integer),  # While one is open.
+    Column("parents", JSON),  # What that unit began from.
+    Column("host_id", Integer),  # That trained it last.
+    zero("freed_at", Float),
+    PrimaryKeyConstraint("study_id", "place"),
+)
+
+evaluations = Table(
+    "evaluations",
+    metadata,
+    owner("agents", "agent_id"),
+    Column("first_seed", BigInteger, nullable=False),
+    Column("episodes", Integer, nullable=False),
+    Column("generation", Integer, nullable=False),  # In which it was played.
+    Column("scores", JSON, nullable=False),
+    Column("variance", Float, nullable=False),  # Of the mean of the ranking metric.
+    PrimaryKeyConstraint("agent_id", "generation", "first_seed", "episodes"),
 )
 
 discoveries = Table(
@@ -144,6 +173,7 @@ frontiers = Table(
     Column("seed", BigInteger, nullable=False),
     Column("fine", Boolean, nullable=False),
     Column("blob", Text, nullable=False),
+    Column("lent", Text),  # The blob that a server's scout was last given.
 )
 
 generations = Table(
@@ -165,25 +195,25 @@ units = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     owner("studies", "study_id"),
-    Column("round", Integer, nullable=False),
+    Column("round", Integer, nullable=False),  # Or TAKEN, where results are taken one by one.
     Column("generation", Integer, nullable=False),
     Column("kind", Text, nullable=False),
-    # waiting, running, done, failed (with its study), stopped (alone) or missed (by its round)
+    # waiting, running, done, failed (with its study), stopped (alone) or missed (called off)
     Column("state", Text, nullable=False),
     _counter("start_env_steps"),
     _counter("target_env_steps"),
+    zero("steps", BigInteger),  # The difference, so that an index can add them up.
     Column("task", JSON, nullable=False),
+    Column("inputs", JSON),  # The blobs that its task names.
     Column("frozen", Text),  # The digest of its row in `frozen_settings`.
     Column("finder", Text),  # Whose discoveries a scout or verify unit handles.
     Column("manifest", JSON),
     zero("shared", Boolean),  # Whether a host that is not trusted may run it.
-    zero("slice", Integer),  # How many units before it have trained its agents in this round.
-    zero("leased", Boolean),  # Ever.
     zero("copy_at", Float),  # While it runs: from when an idle host may run it too.
     Column("shunned", JSON),  # Hosts and accounts that have failed it, and until when they wait.
     Column("done_by", Integer),  # The attempt whose result it took.
     Column("claimed_by", Integer),  # The attempt whose claims a verify unit replays.
-    Index("units_by_round", "study_id", "round"),
+    Index("units_by_round", "study_id", "round", "state", "kind", "shared", "steps"),
     Index("units_to_lease", "study_id", "state", "shared", "copy_at"),
     sqlite_autoincrement=True,
 )
@@ -213,7 +243,7 @@ attempts = Table(
     Column("cause", Text),
     Column("message", Text),
     Column("host_id", Integer),
-    zero("target_env_steps", BigInteger),  # Short of its unit's, for a slice.
+    zero("target_env_steps", BigInteger),
     Column("expected_seconds", Float),
     # While it runs, when its lease ends; after that, until when a late result is taken.
     Column("deadline", Float),
@@ -303,15 +333,13 @@ speeds = Table(
     PrimaryKeyConstraint("host_id", "study_id", "kind"),
 )
 
-# How much of a round's learning each account has been given, and when it last asked for more.
-shares = Table(
-    "shares",
+# Until when each account counts as wanting a learner's place.
+demands = Table(
+    "demands",
     metadata,
     owner("studies", "study_id"),
     owner("accounts", "account_id"),
-    Column("round", Integer, nullable=False),
-    Column("steps", BigInteger, nullable=False),
-    Column("asked_at", Float, nullable=False),
+    Column("until", Float, nullable=False),
     PrimaryKeyConstraint("study_id", "account_id"),
 )
 

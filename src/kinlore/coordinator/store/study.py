@@ -114,11 +114,11 @@ class Study:
 
     def add_unit(
         self, task: Task, *, start: int = 0, target: int = 0, finder: str | None = None,
-        slice_: int = 0, claimed_by: int | None = None,
-    ) -> None:  # fmt: skip
+        claimed_by: int | None = None,
+    ) -> int:  # fmt: skip
         # The survey and the founder say what all later results are checked against.
         checkable = task.shareable and self.row.phase != "new"
-        self.connection.execute(
+        return self.connection.execute(
             _ADD_UNIT,
             {
                 "study_id": self.id,
@@ -128,14 +128,15 @@ class Study:
                 "state": "waiting",
                 "start_env_steps": start,
                 "target_env_steps": target,
+                "steps": target - start,
                 "task": task.plain(),
+                "inputs": task.inputs(),
                 "frozen": self._frozen,
                 "finder": finder,
                 "shared": self.row.served and checkable,
-                "slice": slice_,
                 "claimed_by": claimed_by,
             },
-        )
+        ).lastrowid
 
     def refreeze(self) -> None:
         """Give the unfinished units what the user has changed on resuming."""

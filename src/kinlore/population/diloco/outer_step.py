@@ -40,6 +40,17 @@ def merge(
     return merged
 
 
+def shifted(
+    start: Mapping[str, Array], changes: Iterable[tuple[Mapping[str, Array], Mapping[str, Array]]],
+    trained: Collection[str],
+) -> dict[str, Array]:  # fmt: skip
+    """Return the weights of `start`, changed as each checkpoint was from its base."""
+    weights = {name: start[name] for name in trained}
+    for base, checkpoint in changes:
+        weights = {name: own + (checkpoint[name] - base[name]) for name, own in weights.items()}
+    return weights
+
+
 def capped(
     start: Mapping[str, Array], siblings: Callable[[], Iterable[Mapping[str, Array]]]
 ) -> Iterator[dict[str, Array]]:

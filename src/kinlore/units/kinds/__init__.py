@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from kinlore.units.kinds import audit, confirm, edit, evaluate, fit, learn, scout, verify
+from kinlore.units.kinds import audit, confirm, edit, evaluate, fit, learn, merge, scout, verify
 from kinlore.units.kinds.base import Manifest, Task
 
 KINDS: dict[str, type[Task]] = {
@@ -12,6 +12,7 @@ KINDS: dict[str, type[Task]] = {
     "scout": scout.ScoutTask,
     "verify": verify.VerifyTask,
     "evaluate": evaluate.EvaluateTask,
+    "merge": merge.MergeTask,
     "fit": fit.FitTask,
     "edit": edit.EditTask,
     "confirm": confirm.ConfirmTask,

@@ -25,6 +25,8 @@ def upgrade() -> None:
     _recover_rankings()
     _freeze_units()
     _add_study_tables()
+    _leave_quorums()
+    _add_learners()
     _add_community_columns()
     _add_community_tables()
     _add_audits_and_salts()
@@ -109,6 +111,76 @@ def _add_study_tables() -> None:
         "design_models",
         owner("studies", "study_id", primary_key=True),
         sa.Column("arrays", sa.LargeBinary, nullable=False),
+    )
+
+
+def _leave_quorums() -> None:
+    op.execute(
+        "UPDATE studies SET settings = json_set(settings, '$.population.size', enlarge_to)"
+        " WHERE enlarge_to IS NOT NULL"
+    )
+    for name in ("enlarge_to", "round_units", "round_steps", "round_began_at", "round_closes_at"):
+        op.drop_column("studies", name)
+    op.add_column("studies", zero("asynchronous", sa.Boolean))
+    # A unit is no longer cut for a host, so the result of a part could not be checked.
+    op.execute(
+        "UPDATE attempts SET deadline = NULL, state = iif(state = 'running', 'interrupted', state)"
+        " WHERE target_env_steps BETWEEN 1"
+        " AND (SELECT target_env_steps - 1 FROM units WHERE id = unit_id)"
+    )
+    op.execute(
+        "UPDATE units SET state = 'waiting', copy_at = 0 WHERE state = 'running'"
+        " AND id NOT IN (SELECT unit_id FROM attempts WHERE state = 'running')"
+    )
+    for name in ("slice", "leased"):
+        op.drop_column("units", name)
+    op.add_column("units", zero("steps", sa.BigInteger))
+    op.add_column("units", sa.Column("inputs", sa.JSON))
+    op.execute(
+        "UPDATE units SET steps = target_env_steps - start_env_steps, inputs ="
+        " (SELECT json_group_array(atom) FROM json_tree(task)"
+        " WHERE length(atom) = 64 AND atom NOT GLOB '*[^0-9a-f]*')"
+    )
+    op.drop_index("units_by_round")
+    columns = ["study_id", "round", "state", "kind", "shared", "steps"]
+    op.create_index("units_by_round", "units", columns)
+    op.drop_table("shares")
+
+
+def _add_learners() -> None:
+    op.add_column("studies", sa.Column("common_start_id", sa.Integer))
+    op.add_column("frontiers", sa.Column("lent", sa.Text))
+    op.add_column("agents", sa.Column("slices", sa.JSON))
+    op.create_table(
+        "learners",
+        owner("studies", "study_id"),
+        sa.Column("place", sa.Integer, nullable=False),
+        sa.Column("hyperparameters", sa.JSON, nullable=False),
+        sa.Column("agent_id", sa.Integer),
+        sa.Column("follows", sa.Integer),
+        zero("generation", sa.Integer),
+        sa.Column("unit_id", sa.Integer),
+        sa.Column("parents", sa.JSON),
+        sa.Column("host_id", sa.Integer),
+        zero("freed_at", sa.Float),
+        sa.PrimaryKeyConstraint("study_id", "place"),
+    )
+    op.create_table(
+        "evaluations",
+        owner("agents", "agent_id"),
+        sa.Column("first_seed", sa.BigInteger, nullable=False),
+        sa.Column("episodes", sa.Integer, nullable=False),
+        sa.Column("generation", sa.Integer, nullable=False),
+        sa.Column("scores", sa.JSON, nullable=False),
+        sa.Column("variance", sa.Float, nullable=False),
+        sa.PrimaryKeyConstraint("agent_id", "generation", "first_seed", "episodes"),
+    )
+    op.create_table(
+        "demands",
+        owner("studies", "study_id"),
+        owner("accounts", "account_id"),
+        sa.Column("until", sa.Float, nullable=False),
+        sa.PrimaryKeyConstraint("study_id", "account_id"),
     )
 
 

@@ -1,0 +1,153 @@
+"""What more hosts buy: seconds to a score with 1, 8 and 32 of them, on a simulated clock.
+
+A score counts once the study's best agent has reached it on 200 fresh episodes, which are played
+off the clock. One host gets the best settings that were found for it, and more get none.
+"""
+
+import argparse
+import itertools
+import json
+import math
+import statistics
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from duel import heading, row
+from matplotlib.figure import Figure
+from scoring import describe_machine
+from simulation import Fleet, Slot
+from sqlalchemy import select
+
+from kinlore.config.request import parse_assignments
+from kinlore.coordinator.dispatch.study_view import StudyView
+from kinlore.coordinator.store import agent_store
+from kinlore.coordinator.store.schema import units
+from kinlore.coordinator.store.study import Study
+from kinlore.units.kinds.evaluate import EvaluateTask
+
+EPISODES = 200
+Run = dict[str, Any]
+
+
+class Task(NamedTuple):
+    env: str
+    metric: str
+    goal: float
+    alone: dict[str, Any]  # The settings of a single host.
+
+
+ONE_AGENT = {"population.size": 1}
+TASKS = {
+    "maze": Task("MiniGrid-ObstructedMaze-Full-v1", "success", 0.75, ONE_AGENT),
+    "vault": Task("sample_envs:Vault-v0", "success", 0.9, ONE_AGENT),
+    "keycorridor": Task("MiniGrid-KeyCorridorS6R3-v0", "success", 0.9, ONE_AGENT),
+    "lander": Task("LunarLander-v3", "return", 200, ONE_AGENT),
+}
+
+
+def confirmed(study: Study, judge: Slot, metric: str) -> float:
+    """Return the best agent's mean on seeds that no study plays."""
+    best, own = agent_store.best(study), select(units).order_by(units.c.id.desc())
+    unit = study.connection.execute(own.filter_by(kind="evaluate")).first()
+    conf = StudyView.of(study.connection, study.id).conf(study.connection, unit, trusted=True)
+    first = study.row.generation * EPISODES
+    task = EvaluateTask(
+        agent="best", checkpoint=best.checkpoint, first_seed=first, episodes=EPISODES
+    )
+    judge.folder.fill(conf.model_copy(update={"task": task}), study.blobs.get)
+    list(judge.run())
+    return statistics.fmean(judge.folder.read_manifest().episodes.get(metric, [0]))
+
+
+def run(task: Task, speeds: list[float], settings: dict[str, Any], limit: float) -> Run:
+    curve: list[tuple[float, float]] = []
+    scores = [-math.inf]
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        fleet = Fleet(Path(scratch), task.env, {"max_seconds": 3600} | settings, speeds, stack)
+        judge = fleet.slot("judge")
+
+        def note(study: Study) -> None:
+            score = agent_store.best(study).scores.get(task.metric, 0)
+            if score >= 0.9 * task.goal:
+                scores.append(score := confirmed(study, judge, task.metric))
+            curve.append((round(fleet.clock.now, 2), round(score, 3)))
+
+        fleet.workspace.on_generation = lambda _: fleet.read(note)
+        fleet.clock.run(until=lambda: scores[-1] >= task.goal or fleet.clock.now > limit)
+        steps = fleet.read(lambda study: (study.row.env_steps, study.row.scout_steps))
+    reached = curve[-1][0] if scores[-1] >= task.goal else math.inf
+    spent = {kind: round(seconds, 1) for kind, seconds in fleet.seconds.items()}
+    return {"seconds": reached, "steps": steps, "spent": spent, "curve": curve}
+
+
+def report(results: dict[str, dict[int, list[Run]]]) -> None:
+    heading("Task", "Hosts", "Seconds of each seed", "Median", "Sooner", "Hosts' seconds")
+    for name, by_hosts in results.items():
+        medians = {n: statistics.median(r["seconds"] for r in runs) for n, runs in by_hosts.items()}
+        for hosts, runs in by_hosts.items():
+            each = ", ".join(f"{run['seconds']:.1f}" for run in runs)
+            busy = statistics.median(
+                r["spent"].get("learn", 0) + r["spent"].get("scout", 0) for r in runs
+            )
+            sooner = medians[min(medians)] / medians[hosts]
+            row(name, hosts, each, f"{medians[hosts]:.1f}", f"{sooner:.1f}x", f"{busy:.0f}")
+
+
+def plot(results: dict[str, dict[int, list[Run]]], file: Path) -> None:
+    figure = Figure(figsize=(3.3 * len(results), 3.1), layout="constrained")
+    panels = figure.subplots(1, len(results), squeeze=False)[0]
+    for axes, (name, by_hosts) in zip(panels, results.items(), strict=True):
+        task = TASKS[name]
+        for (hosts, runs), colour in zip(by_hosts.items(), ("0.45", "C0", "C1"), strict=False):
+            for index, each in enumerate(runs):
+                label = None if index else f"{hosts} host{'s' * (hosts > 1)}"
+                axes.plot(
+                    *zip(*each["curve"], strict=True),
+                    ".-",
+                    color=colour,
+                    label=label,
+                    linewidth=1,
+                    markersize=3,
+                )
+        axes.axhline(task.goal, color="black", linewidth=0.6, linestyle=":")
+        title = task.env.rpartition(":")[2].removeprefix("MiniGrid-")
+        axes.set(title=title, xlabel="seconds", ylabel=task.metric, xlim=(0, None))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False, loc="lower right")
+    figure.savefig(file, dpi=100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--hosts", type=int, nargs="+", default=[1, 8, 32])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--limit", type=float, default=600, help="simulated seconds of one run")
+    parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--log", type=Path, default=Path("hosts.jsonl"), help="runs to keep")
+    parser.add_argument("--plot", type=Path, default=Path("hosts.png"))
+    options = parser.parse_args()
+    options.log.touch()
+    logged = {tuple(r["key"]): r for r in map(json.loads, options.log.read_text().splitlines())}
+    results: dict[str, dict[int, list[Run]]] = {name: {} for name in options.tasks}
+    for name, seed, hosts in itertools.product(options.tasks, options.seeds, options.hosts):
+        task, key = TASKS[name], (name, hosts, seed, " ".join(options.set))
+        if hosts > 8 and task.metric == "return":
+            continue  # It has nothing to search for, so they would be idle.
+        if key not in logged:
+            settings = (task.alone if hosts == 1 else {}) | parse_assignments(options.set)
+            logged[key] = {"key": key} | run(
+                task, [1] * hosts, settings | {"seed": seed}, options.limit
+            )
+            with options.log.open("a") as log:
+                print(json.dumps(logged[key]), file=log)
+        results[name].setdefault(hosts, []).append(logged[key])
+    print(describe_machine())
+    report(results)
+    plot(results, options.plot)
+
+
+if __name__ == "__main__":
+    main()
