@@ -13,6 +13,7 @@ _GROWTH = 1.3  # Of the steps between marks, so that a unit of any length leaves
 class Trail:
     def __init__(self) -> None:
         self.solved = 0
+        self.lacks_kernels = False  # It then searches in another order, or with no policy.
         self._marks: dict[int, None] = {}
         self.seeds: list[int] = []
         self._due = 0
