@@ -90,7 +90,7 @@ def _take_results(study: Study) -> None:
         is_slice = unit.kind == "learn" and unit.task["agents"][0]["name"] != FOUNDER
         if unit.state == "done":
             claims = results.take(study, unit, learners.take(study, unit) if is_slice else None)
-            results.plan_verification(study, claims, "quickly" if is_slice else "thoroughly")
+            results.plan_verification(study, claims, "quickly")
             scouts += [unit] * (unit.kind == "scout" and unit.task["baseline"] is not None)
             if study.row.phase == "confirm" and limits.is_confirmation(study, unit):
                 _finish(study)

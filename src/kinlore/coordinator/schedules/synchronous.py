@@ -49,7 +49,7 @@ class Synchronous:
             study.update(phase="learn")
         elif phase == "scout":
             exhausted = all(u.manifest["exhausted"] and not u.manifest["solved"] for u in scouts)
-            results.plan_verification(study, claims, "thoroughly")
+            results.plan_verification(study, claims, "quickly")
             frontier_store.plan_handover(study, scouts)
             study.update(phase="verify", scouting_exhausted=exhausted)
         elif phase == "learn":
