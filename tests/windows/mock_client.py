@@ -85,14 +85,12 @@ def live(task, project):
     assert 0 < saved["fraction_done"] < 1, saved
     left = psutil.wait_procs(family, timeout=60)[1]
     assert not left, [process.cmdline() for process in left]
-    compiled = {file: file.stat().st_mtime_ns for file in project.rglob("kernels-*.bin")}
 
-    next(project.rglob("python3*.dll")).write_bytes(b"damaged")
+    next(project.rglob("python3??.dll")).write_bytes(b"damaged")
     task.start()
     assert task.end()
     assert task.told["fraction_done"] == 1
     assert task.told["current_cpu_time"] > saved["current_cpu_time"]
-    assert compiled and compiled == {file: file.stat().st_mtime_ns for file in compiled}
     assert max(len(str(file)) for file in project.rglob("*")) < 260
 
 

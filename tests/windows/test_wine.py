@@ -102,7 +102,8 @@ def test_the_app_lives_a_tasks_whole_life_and_its_result_is_accepted():
             (project / info.findtext("name")).write_bytes(data)
         (launcher,), (archive,) = project.glob("*.exe"), project.glob("*.zip")
         with zipfile.ZipFile(archive) as contents:
-            assert not [name for name in contents.namelist() if name.startswith("_internal/torch")]
+            held = {name.split("/")[1] for name in contents.namelist() if "/" in name}
+            assert not held & {"torch", "numba", "llvmlite", "pygame", "matplotlib", "plotly"}
             assert (
                 contents.read("_internal/toy_envs.py") == (USER_CODE / "toy_envs.py").read_bytes()
             )

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
-from kinlore.api import app_build, signing
+from kinlore.api import app_build, app_kernels, signing
 from kinlore.api.app_build import Bundle
-from kinlore.api.freezing import Modules, freeze_launcher, freeze_worker, imported_by
+from kinlore.api.app_contents import Modules
+from kinlore.api.freezing import freeze_launcher, freeze_worker, imported_by
 from kinlore.api.locate import folder_with
 from kinlore.api.volunteer import find_modules
 from kinlore.base.errors import InputError
@@ -85,10 +86,12 @@ def _freeze(
 ) -> Iterator[Bundle]:
     """`plans` are the modules of each app, by whether it has PyTorch."""
     with ThreadPoolExecutor(1) as pool:
+        kernels = pool.submit(app_kernels.compile_all).result
         launcher = pool.submit(freeze_launcher, scratch / "launcher")
         for torch, modules in plans.items():
             say(f"Freezing the app {'with' if torch else 'without'} PyTorch. This takes minutes.")
-            archive, versions = freeze_worker(scratch / str(int(torch)), modules, torch=torch)
+            folder = scratch / str(int(torch))
+            archive, versions = freeze_worker(folder, modules, kernels, torch=torch)
             yield app_build.describe(launcher.result(), archive, versions, modules)
 
 

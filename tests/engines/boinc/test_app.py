@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 import time
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -153,6 +155,20 @@ def test_a_damaged_copy_is_repaired_and_an_old_one_removed():
         0o111,
         False,
     )
+
+
+def test_tasks_that_unpack_at_once_all_get_a_whole_copy():
+    files = {f"{number % 5}/{number}": bytes([number]) * 50_000 for number in range(40)}
+    with zipfile.ZipFile("app.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+
+    def start(_):
+        folder = unpacked(Path("app.zip"), lambda: None)
+        return {name: (folder / name).read_bytes() for name in files} == files
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(start, range(4)))
 
 
 def test_missing_heartbeats_end_it_but_a_computers_sleep_does_not(monkeypatch):

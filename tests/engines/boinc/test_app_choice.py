@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from boinc_project import open_project, write_app
 from fleet import NO_CORPUS, PACKAGES
-from support import CORRIDOR, USER_CODE
+from support import CORRIDOR
 
-from kinlore.api import app_build, boinc, freezing
+from kinlore.api import app_build, app_contents, boinc, freezing
 from kinlore.base.errors import InputError
 from kinlore.base.sizes import GB
 from kinlore.coordinator.store import app_store
@@ -78,18 +78,27 @@ def test_an_earlier_releases_app_is_not_sent_and_the_operator_is_told():
         assert (sent_to(site.volunteer("bob")), boinc.advice(RUNS)) == (["small"], [])
 
 
-def test_the_archive_holds_the_users_sources_and_every_licence_under_a_short_path():
-    Path("mine").mkdir()
-    Path("mine/__init__.py").write_text("import helper")
-    Path("helper.py").write_text("import json")
-    contents, modules = Path("app/_internal"), {"mine": str(Path.cwd()), "toy_envs": str(USER_CODE)}
+def test_the_archive_holds_every_licence_under_a_short_path():
+    contents = Path("app/_internal")
     for name in ("LICENSE", "third_party/" * 15 + "LICENSE"):
         (file := contents / "torch-2.dist-info/licenses" / name).parent.mkdir(parents=True)
         file.write_text(f"Terms {len(name)}")
-    freezing._trim(contents)
-    freezing._add_sources(contents, modules, freezing.imported_by(modules))
+    app_contents.trim(contents)
     freezing._pack(contents.parent, Path("app.zip"))
     with zipfile.ZipFile("app.zip") as packed:
-        names = ["helper.py", "mine/__init__.py", "torch-2.dist-info/LICENSES.txt", "toy_envs.py"]
-        assert packed.namelist() == [f"_internal/{name}" for name in names]
-        assert packed.read(f"_internal/{names[2]}").count(b"Terms") == 2
+        assert packed.namelist() == ["_internal/torch-2.dist-info/LICENSES.txt"]
+        assert packed.read(packed.namelist()[0]).count(b"Terms") == 2
+
+
+def test_the_app_holds_the_users_sources_and_the_libraries_that_they_name():
+    Path("mine").mkdir()
+    Path("mine/__init__.py").write_text("import helper")
+    Path("helper.py").write_text("def step():\n    import json, sqlite3\n    from PIL import Image")
+    modules = {"mine": str(Path.cwd())}
+    sources = app_contents.own_sources(modules, freezing.imported_by(modules))
+    assert sorted(map(str, sources)) == ["helper.py", "mine/__init__.py"]
+    named = app_contents.libraries_named_in(sources.values())
+    assert named == {"sqlite3", "PIL"}
+    options = app_contents.worker_options(modules, named, torch=False)
+    left_out = {each.partition("=")[2] for each in options if each.startswith("--exclude")}
+    assert {"torch", "pygame"} <= left_out and not left_out & {*named, "PIL._webp"}

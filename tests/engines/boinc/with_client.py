@@ -146,7 +146,7 @@ def volunteer(client):
     client.process.kill()
     client.process.wait()
     wait_until(lambda: not any(map(is_alive, family)), 20)
-    next(client.data.rglob("libllvmlite.so")).write_bytes(b"damaged")
+    next(client.data.rglob("_multiarray_umath*.so")).write_bytes(b"damaged")
     client.start()
     wait_for_all_studies()
     # The client takes a second or two to read the reply to its last report.

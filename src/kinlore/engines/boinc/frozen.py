@@ -6,6 +6,7 @@ import os
 import runpy
 import sys
 from pathlib import Path
+from types import ModuleType
 
 CHILDREN = (
     "kinlore.worker.slot_main",
@@ -14,7 +15,18 @@ CHILDREN = (
 )
 
 
+class _LeftOut(ModuleType):
+    """MiniGrid imports pygame as it loads, and uses it only to open a window."""
+
+    def __getattr__(self, name: str) -> None:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise ModuleNotFoundError(f"No module named '{self.__name__}'", name=self.__name__)
+
+
 def main() -> None:
+    if not importlib.util.find_spec("pygame"):
+        sys.modules.update({name: _LeftOut(name) for name in ("pygame", "pygame.freetype")})
     match sys.argv[1:]:
         case ["task", input_file, output, gpu]:
             from kinlore.engines.boinc.task import run_task
@@ -31,12 +43,16 @@ def main() -> None:
 
 def _check(modules: list[str]) -> dict[str, str]:
     """Load all that a task would, and return the versions."""
+    from kinlore.base.native import linker, shipped
     from kinlore.units.kinds import KINDS
     from kinlore.worker.host_info import package_versions
 
     runners = [kind.runner().partition(":")[0] for kind in KINDS.values() if kind.shareable]
-    for module in (*runners, *modules):
+    environments = filter(importlib.util.find_spec, ("minigrid.envs", "ale_py", "RNA"))
+    for module in (*runners, *environments, *modules):
         importlib.import_module(module)
+    for file in shipped.FOLDER.glob("*"):
+        linker.link(file.read_bytes(), ())
     if problem := importlib.import_module("kinlore.learn.backend").why_no_kernels():
         sys.exit(f"The fused kernels do not work. {problem}")
     versions = package_versions()

@@ -72,7 +72,7 @@ def read_offer(
     modules = builds[0].modules if builds else ()
     profile = Profile(
         name=text(request, "host_info/domain_name") or "unnamed",
-        system=f"BOINC on {text(request, 'host_info/os_name', 100)}",
+        system=f"BOINC on {text(request, 'host_info/os_name', 100) or 'an unknown system'}",
         slots=slots,
         memory=_roughly(memory - slots * TASK_MEMORY),
         disk=_roughly(disk - slots * TASK_DISK),

@@ -14,6 +14,18 @@ from kinlore.web.boinc.markup import respond
 from kinlore.web.site.visit import Site, Visit
 
 _MOST_STUDIES, _MOST_NEWS = 200, 5
+_SYSTEMS = {
+    "windows_x86_64": "Windows on Intel or AMD",
+    "x86_64-pc-linux-gnu": "Linux on Intel or AMD",
+    "aarch64-unknown-linux-gnu": "Linux on ARM",
+    "x86_64-apple-darwin": "macOS on Intel",
+    "arm64-apple-darwin": "macOS on Apple silicon",
+}
+_USES = {
+    app_store.SMALL: "",
+    app_store.LARGE: ", for studies with large networks",
+    app_store.CUDA: ", with an NVIDIA graphics card",
+}
 OFFERED = (
     select(studies.c.id, studies.c.env_steps)
     .where(studies.c.served, studies.c.state.in_(["running", "paused"]))
@@ -30,9 +42,13 @@ def add_routes(site: Site) -> None:
 
 def _home(visit: Visit) -> Response:
     with visit.database.reading() as connection:
-        apps = list(app_store.current(connection).values())
+        apps = sorted(app_store.current(connection).values(), key=_place)
         shown, items = _studies(connection), news.latest(connection, _MOST_NEWS)
-    return visit.page("home", apps=apps, studies=shown, items=items)
+    return visit.page("home", apps=apps, systems=_SYSTEMS, uses=_USES, studies=shown, items=items)
+
+
+def _place(app: app_store.App) -> tuple[str, int]:
+    return app.build.platform, app.build.disk
 
 
 def _studies(connection: Connection) -> list[dict[str, Any]]:
