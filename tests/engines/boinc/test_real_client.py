@@ -23,6 +23,8 @@ from kinlore.web.boinc.hosts import TASK_DISK
 
 pytestmark = pytest.mark.bundle
 
+KINDS = ("scout", "learn", "edit")
+
 
 def test_a_stock_client_attaches_works_survives_and_earns_credit():
     install(wheel)
@@ -46,7 +48,9 @@ def test_a_stock_client_attaches_works_survives_and_earns_credit():
             "JOIN units ON units.id = unit_id JOIN studies ON studies.id = study_id "
             "LEFT JOIN evidence ON attempt_id = attempts.id WHERE shared"
         ).fetchall()
-    assert {row[1:3] for row in lent} == {("scout", "done"), ("learn", "done")}, log
+    assert {row[1:3] for row in lent} == {(kind, "done") for kind in KINDS}, log
+    problems = cli_json("status", "--study", "rna")["problems"]
+    assert problems["solved"] == problems["total"]
     resumed = [json.loads(row[4])["log"] for row in lent if row[0] == "slow"]
     assert ["Resumed from a checkpoint" in each for each in resumed] == [True, True], log
     quick, slow = (cli_json("status", "--study", name) for name in ("quick", "slow"))

@@ -121,6 +121,7 @@ def volunteer(client):
     client.command("--project_attach", URL, key)
     wait_until(lambda: "No study is running" in Path("client.txt").read_text())
     cli("submit", "MiniGrid-DoorKey-6x6-v0", *sets(QUICK), "--name", "quick")
+    cli("submit", "rna", "--name", "rna")
     client.command("--project", URL, "update")
     wait_for_all_studies()
 
