@@ -93,10 +93,9 @@ def test_frames_are_skipped_and_then_stacked_outside_atari():
 @pytest.mark.parametrize(
     ("lines", "named"),
     [
-        ("polyak: 0.995\nbuffer_size: 1000", "SAC"),
         ("polyak: 0.995\nagent_name: TD3", "for TD3"),
         ("noise: OU\nlog_dir: /tmp/pendulum_ddpg", "for DDPG"),
-        ("lr_q: 0.001\nlr_pi: 0.001", "MPO"),
+        ("lr_q: 0.001\ndual_constraint: 0.1", "MPO"),
         ("horizon: 12\nbuffer_size: 1000", "for MPC"),
         ("clip_param: 0.2\nalgorithm: sac", "for SAC"),
     ],
@@ -105,6 +104,16 @@ def test_a_file_for_another_algorithm_is_refused_by_name(lines, named):
     for first in ("env_id: Pendulum-v1", "num_env_processes: 1"):
         with pytest.raises(InputError, match=named):
             read(f"{first}\n{lines}")
+
+
+def test_a_sac_file_selects_sac_with_its_own_pace():
+    lines = "num_env_processes: 2\nmini_batch_size: 64\nupdate_every: 4\nnum_updates: 1\nlr: 3e-4"
+    request = read(f"env_id: Pendulum-v1\n{lines}\npolyak: 0.995\nstart_steps: 100\nnn: MLP")
+    learner = submission_for("Pendulum-v1", request.given).settings.learner
+    assert (learner.algorithm, learner.lr, learner.scale_rewards) == ("sac", 3e-4, True)
+    assert learner.epochs / learner.minibatch_size == 1 / 8  # Updates for each step.
+    assert (learner.sac.target_rate, learner.sac.random_steps) == (0.005, 200)
+    assert request.notice.endswith("no effect here: nn.")
 
 
 def test_a_ppo_run_may_have_any_name():

@@ -37,6 +37,9 @@ class WarmStart:
             return given
         own, asked = (flatten(s.plain()) for s in (self.saved.header.settings, check(given)))
         inherited = {key: value for key, value in own.items() if key.startswith(_INHERITED)}
+        by_sac = self.saved.header.settings.learner.traits.off_policy
+        if by_sac or check(given).learner.traits.off_policy:  # Its networks are not PPO's.
+            inherited |= {key: own[key] for key in ("learner.algorithm", "learner.sac.critics")}
         if own[_ENCODER] and _ENCODER not in given:
             raise InputError(
                 f"The agent {self.path} has an encoder of its own, and importing it runs its code. "

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from kinlore.config import sac
 from kinlore.config.algorithms import ALGORITHMS
 from kinlore.config.atari import is_atari
 from kinlore.config.environment import EnvFacts, Trial
@@ -85,7 +86,11 @@ def for_environment(facts: EnvFacts, given: Mapping[str, Any]) -> dict[str, Any]
         defaults |= {} if _needs_several(given) else _VECTORS
         defaults |= _DENSE if facts.trial.dense else {}
         defaults |= _for_vector_ppo(facts, facts.trial) if algorithm == "ppo" else {}
-    defaults |= ALGORITHMS.get(str(algorithm), ALGORITHMS["ppo"]).defaults
+    traits = ALGORITHMS.get(str(algorithm), ALGORITHMS["ppo"])
+    defaults |= traits.defaults
+    if traits.off_policy:
+        defaults.pop("corpus.recent", None)  # It follows the population's size instead.
+        defaults |= sac.for_environment(facts, defaults.get("env_steps"))
     if facts.episode_limit:
         defaults["max_episode_steps"] = facts.episode_limit
     return defaults
@@ -155,9 +160,9 @@ def from_other_settings(settings: Settings) -> dict[str, Any]:
         "entropy_coef": around(learner.entropy_coef, 5, most=100),
         "imitation_coef": around(learner.imitation_coef, 4, most=100),
     }
-    return {"population.generations": generations} | {
-        f"population.mutate.{name}": rule for name, rule in mutate.items()
-    }
+    chosen = {f"population.mutate.{name}": rule for name, rule in mutate.items()}
+    chosen["population.generations"] = generations
+    return chosen | (sac.from_other_settings(settings) if learner.traits.off_policy else {})
 
 
 def _lone_generations(settings: Settings, usual: float) -> float:

@@ -50,13 +50,22 @@ _OTHER_ALGORITHMS = {
     "DQN": {"initial_epsilon", "epsilon_decay"},
     "DDPG or TD3": {"noise"},
     "MPO": {"dual_constraint", "kl_mean_constraint"},
-    "SAC": {"alpha", "initial_alpha", "lr_alpha", "target_update_interval"},
-    "SAC or MPO": {"lr_q", "lr_pi"},
-    "SAC, DDPG or TD3": {"polyak", "buffer_size", "update_every", "num_updates"},
+}
+# The off-policy algorithms above have most of these too, beside their own.
+_SAC_KEYS = {"alpha", "initial_alpha", "lr_alpha", "lr_q", "lr_pi", "target_update_interval"}
+_SAC_KEYS |= {"polyak", "buffer_size", "update_every", "num_updates"}
+_SAC_RENAMED = {
+    key: _RENAMED[key] for key in ("num_env_steps", "num_env_processes", "lr", "gamma")
+} | {
+    "lr_q": "learner.lr",
+    "max_grad_norm": "learner.max_grad_norm",
+    "mini_batch_size": "learner.minibatch_size",
+    "buffer_size": "learner.sac.buffer_steps",
 }
 _ALGORITHM_NAME = re.compile(r"(?<![A-Z])(SAC|DDPG|TD3|MPO|D?DQN|MPC|A2C)(?![A-Z])")
 _OWN_KEYS = {key.partition(".")[0] for key in KEYS}
 _MEMORY_WIDTH = 256
+_SAC_CYCLE, _SAC_MINIBATCH = 50, 64  # PyTorchRL's defaults.
 _SECRET = re.compile(r"""(?mi)^( *["']?wandb_key["']? *:)(?!.*[,}]).*""")
 
 
@@ -77,7 +86,7 @@ def is_pytorchrl(document: Mapping[str, Any]) -> bool:
 
 def translate(document: Mapping[str, Any]) -> Translation:
     left = {str(key): value for key, value in document.items()}
-    _refuse_other_algorithms(left)
+    is_sac = _is_sac(left)
     if not isinstance(env := left.pop("env_id", ""), str):
         raise InputError(f"env_id must be a Gymnasium id, not {brief(env)}.")
     given: dict[str, Any] = {"env": current_id(env)} if env else {}
@@ -90,7 +99,10 @@ def translate(document: Mapping[str, Any]) -> Translation:
     if left.get("target_env_steps") is not None:
         start = _take(left, "start_env_steps", 0, least=0)
         given["env_steps"] = _take(left, "target_env_steps", 0, least=start + 1) - start
-    for key, name in (_RENAMED | (_ATARI_RENAMED if atari else {})).items():
+    if is_sac:
+        given |= _sac(left)
+    renamed = _SAC_RENAMED if is_sac else _RENAMED
+    for key, name in (renamed | (_ATARI_RENAMED if atari else {})).items():
         if name not in given and left.get(key) is not None:
             given[name] = left.pop(key)
     if all(
@@ -110,24 +122,52 @@ def translate(document: Mapping[str, Any]) -> Translation:
     unsaid, converted = _conventions(document, given, left, atari)
     if "wrappers" in converted and "wrappers" in own:
         raise InputError("frame_skip and wrappers cannot both be given. Use a wrapper for it.")
+    if is_sac:  # Its critics are not PyTorchRL's, and their loss expects scaled rewards.
+        unsaid = {"learner.algorithm": "sac"}
+    unsaid["learner.lr_schedule"] = "constant"
     add_once(given, own)
     earlier = (_ATARI_DEFAULTS if atari else {}) | given
     return Translation(earlier | unsaid | given | converted, _notice(left), earlier)
 
 
-def _refuse_other_algorithms(document: Mapping[str, Any]) -> None:
+def _is_sac(document: Mapping[str, Any]) -> bool:
+    """Raise InputError if it is neither for SAC nor for PPO."""
     keys = {key for key, value in document.items() if value is not None}
     # A run's name is only a hint, since a PPO run may be called ppo-against-sac.
     labels = ["algorithm", "algo", *([] if keys & _PPO_KEYS else ["agent_name", "log_dir"])]
     named = [(_ALGORITHM_NAME.search(str(document.get(key)).upper()), key) for key in labels]
     signs = [(match[1], key) for match, key in named if match]
     signs += [(name, min(keys & own)) for name, own in _OTHER_ALGORITHMS.items() if keys & own]
-    if signs:
+    if others := [sign for sign in signs if sign[0] != "SAC"]:
         raise InputError(
-            f"By its {signs[0][1]}, this PyTorchRL file is for {signs[0][0]}. Only files for PPO "
-            "are read, with or without RND and demonstrations. To train its environment with PPO, "
-            "give the environment's id in place of the file."
+            f"By its {others[0][1]}, this PyTorchRL file is for {others[0][0]}. Only files for PPO "
+            "and SAC are read. To train its environment with one of those, give the environment's "
+            "id in place of the file."
         )
+    for_sac = [key for _, key in signs] + sorted(keys & _SAC_KEYS)
+    if for_sac and keys & _PPO_KEYS:
+        raise InputError(
+            f"By its {for_sac[0]}, this PyTorchRL file is for SAC, and by its "
+            f"{min(keys & _PPO_KEYS)} for PPO. Remove the keys of one."
+        )
+    return bool(for_sac)
+
+
+def _sac(left: dict[str, Any]) -> dict[str, Any]:
+    """Convert what means otherwise there, where a step is one of every copy."""
+    given, copies = {}, _take(dict(left), "num_env_processes", 1)
+    if left.get("start_steps") is not None:
+        given["learner.sac.random_steps"] = copies * _take(left, "start_steps", 0, least=0)
+    if left.get("polyak") is not None:
+        rate = 1 - _take(left, "polyak", 0, least=0)
+        given["learner.sac.target_rate"] = round(
+            rate / _take(left, "target_update_interval", 1), 12
+        )
+    if left.get("num_updates") is not None or left.get("update_every") is not None:
+        updates = _take(left, "num_updates", _SAC_CYCLE) / _take(left, "update_every", _SAC_CYCLE)
+        samples = given["learner.minibatch_size"] = _take(left, "mini_batch_size", _SAC_MINIBATCH)
+        given["learner.epochs"] = max(1, round(updates * samples / copies))
+    return given
 
 
 def _conventions(
@@ -171,7 +211,9 @@ def _take(left: dict[str, Any], key: str, default: float, least: float = 1) -> A
     if value is None:
         return default
     try:
-        value = (numbers.real if key.endswith(("coef", "coeff")) else numbers.count)(value)
+        value = (numbers.real if key.endswith(("coef", "coeff", "polyak")) else numbers.count)(
+            value
+        )
     except ValueError as error:
         raise InputError(f"{key}: {error}.") from None
     if type(value) not in (int, float) or not least <= value < math.inf:
@@ -186,7 +228,7 @@ def _notice(left: Mapping[str, Any]) -> str:
             f" These keys have no effect here: {', '.join(key[:80] for key in sorted(left)[:100])}."
         )
     for key in sorted(left)[:100]:
-        meant = nearest(key, [*_RENAMED, *_COMPUTED], cutoff=0.88)
+        meant = nearest(key, [*_RENAMED, *_SAC_RENAMED, *_COMPUTED], cutoff=0.88)
         notice += f" Is {key} meant to be {meant}?" if meant not in (None, key) else ""
     if left.get("restart_model"):
         notice += " To start from an agent that kinlore exported, use --from."

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from kinlore.base.errors import InputError, brief, suggestion
 from kinlore.base.files import content_hash
-from kinlore.config import defaults
+from kinlore.config import defaults, sac
 from kinlore.config.environment import EnvFacts
 from kinlore.config.keys import flatten, nest
 from kinlore.config.settings import Settings
@@ -47,7 +47,10 @@ def resolve(given: Mapping[str, Any], facts: EnvFacts) -> Settings:
         chosen.setdefault("open_budget", True)
     if check(chosen).plain_ppo:
         chosen |= defaults.PLAIN_PPO
-    return check(defaults.from_other_settings(check(chosen)) | chosen)
+    settings = check(defaults.from_other_settings(check(chosen)) | chosen)
+    if settings.learner.traits.off_policy:
+        sac.check_suits(settings, facts)
+    return settings
 
 
 def identity(given: Mapping[str, Any], facts: EnvFacts) -> dict[str, Any]:

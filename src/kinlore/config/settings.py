@@ -76,6 +76,18 @@ class Novelty(Record):
     advantage_scale: Real = Field(1.0, gt=0, le=100)
 
 
+class Sac(Record):
+    buffer_steps: Whole = Field(1_000_000, ge=1)
+    buffer_megabytes: Real = Field(128, gt=0, le=100_000)
+    random_steps: Whole = Field(5000, ge=0)
+    critics: Whole = Field(2, ge=1, le=16)
+    target_rate: Real = Field(0.02, gt=0, le=1)
+    drop_fraction: Real = Field(0.1, ge=0, le=0.5)
+    target_entropy: Real = Field(-0.5, ge=-100, le=0.69)
+    hindsight: Real = Field(0.8, ge=0, le=1)
+    discovery_share: Real = Field(0.25, ge=0, le=1)
+
+
 class Learner(Hyperparameters):
     algorithm: Literal[*ALGORITHMS] = "ppo"  # type: ignore[valid-type]
     lock: StrictBool = True
@@ -84,7 +96,7 @@ class Learner(Hyperparameters):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     num_envs: Whole = Field(16, ge=1, le=65_536)
     rollout_steps: Whole = Field(64, ge=1, le=65_536)
-    epochs: Whole = Field(8, ge=1, le=1000)
+    epochs: Whole = Field(8, ge=1, le=100_000)
     minibatch_size: Whole = Field(256, ge=1)
     lr_schedule: Schedule = "constant"
     clip_schedule: Schedule = "constant"
@@ -96,6 +108,7 @@ class Learner(Hyperparameters):
     clip_rewards: StrictBool = False
     network: Network = Network()
     novelty: Novelty = Novelty()
+    sac: Sac = Sac()
 
     @property
     def traits(self) -> Algorithm:

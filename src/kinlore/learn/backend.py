@@ -1,6 +1,7 @@
 """Choose between the fused kernels and PyTorch, and load only the one that is chosen."""
 
 import functools
+import importlib
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -49,7 +50,7 @@ def for_learning(recipe: EnvRecipe, agents: int) -> Backend:
 def on_cpu(recipe: EnvRecipe) -> Backend:
     remark = None
     if not why_not_fused(recipe.settings.learner, recipe.facts):
-        if not (problem := why_no_kernels()):
+        if not (problem := why_no_kernels(recipe.settings.learner.traits.kernels)):
             return Fused()
         remark = f"PyTorch does the work of the fused kernels, more slowly. {problem}"
     from kinlore.learn.device import CPU
@@ -59,12 +60,10 @@ def on_cpu(recipe: EnvRecipe) -> Backend:
 
 
 @functools.cache
-def why_no_kernels() -> str | None:
+def why_no_kernels(module: str = "native") -> str | None:
     """Load them, which the first time in an install takes seconds to compile them."""
     try:
-        from kinlore.learn.kernels.native import kernels
-
-        kernels()
+        importlib.import_module(f"kinlore.learn.kernels.{module}").kernels()
     except (ImportError, OSError, WorkError) as error:
         return f"They cannot be used here: {error}"
     return None

@@ -54,8 +54,9 @@ class Trainer(ABC):
     @abstractmethod
     def policy(recipe: EnvRecipe, networks: States) -> Policy: ...
 
-    @abstractmethod
-    def _imitate(self, demonstrations: Demonstrations) -> None: ...
+    def _imitate(self, demonstrations: Demonstrations) -> None:
+        """An algorithm that wants the bare replays overrides `imitate` instead."""
+        raise NotImplementedError
 
     @abstractmethod
     def trained_names(self) -> list[str]:

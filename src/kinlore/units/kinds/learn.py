@@ -14,6 +14,7 @@ from kinlore.base.tensors import LEARNED_SECTIONS, Array, unpack
 from kinlore.config.environment import EnvFacts
 from kinlore.config.fused import why_not_fused
 from kinlore.config.record import Record
+from kinlore.config.sac import buffer_bytes
 from kinlore.config.settings import Hyperparameters, Settings
 from kinlore.corpus.random_baseline import BEATS_RANDOM, Baseline
 from kinlore.envs.codec import action_dtype, allocate
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
 
 
 _ROLLOUT_COPIES = 4  # Samples and batches.
+_BUFFERS_IN_MEMORY = 5  # A replay buffer is copied as it is read and saved.
+_BUFFERS_ON_DISK = 4  # The input, a checkpoint and the one that replaces it, and the output.
 _SNAPSHOT_BYTES = 64 * 1024
 _CAPABILITIES = {"bfloat16": 8.0, "float16": 7.0}
 _MOST_METRICS = 200
@@ -81,12 +84,13 @@ class LearnTask(Task):
         learner, weights = settings.learner, weight_bytes(settings, network_bytes)
         agents = min(settings.population.group_size, settings.population.size)
         tensors = weights + agents * learner.rollout_size * _step_bytes(facts) * _ROLLOUT_COPIES
+        buffers = agents * buffer_bytes(learner, facts)
         # The fused path needs as much once, while its kernels are compiled.
         memory, on_gpu = PYTORCH_BYTES + tensors, learner.device.startswith("cuda")
         each_other = memory if learner.traits.runs_copies else PYTHON_BYTES
         return Needs(
-            memory=memory + (learner.processes - 1) * each_other,
-            disk=8 * MB + weights,
+            memory=memory + (learner.processes - 1) * each_other + _BUFFERS_IN_MEMORY * buffers,
+            disk=8 * MB + weights + _BUFFERS_ON_DISK * buffers,
             gpu_memory=(GB + tensors) * on_gpu,
             compute_capability=_CAPABILITIES.get(learner.precision, OLDEST_CAPABILITY) * on_gpu,
         )
@@ -141,6 +145,7 @@ class LearnTask(Task):
         episode = min(settings.max_episode_steps, lived) * action_bytes
         copy = episode + _step_bytes(conf.facts) + _SNAPSHOT_BYTES
         agent = 4 * network_bytes + (copies + 1) * copy + 64 * self.most_reported
+        agent += buffer_bytes(settings.learner, conf.facts, conf.steps / len(self.agents))
         return len(self.agents) * agent + conf.steps * action_bytes + MB
 
     def credit(self, settings: Settings, steps: int, network_bytes: int) -> float:

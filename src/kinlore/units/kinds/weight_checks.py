@@ -10,6 +10,7 @@ from kinlore.base.tensors import LEARNED_SECTIONS, Array, pack, prefixed, sectio
 from kinlore.corpus.retention import REMEMBERED_RETURNS
 from kinlore.envs.saved_states import without_snapshots
 from kinlore.units.kinds.base import require
+from kinlore.units.kinds.replay_upload import REPLAY, with_inherited
 
 if TYPE_CHECKING:
     from kinlore.units.conf import UnitConf
@@ -20,6 +21,7 @@ _ADAM_STRIDE = 10  # One step moves a weight by at most 7.3 times the rate, for 
 _LEAST_RATE_THAT_SHOWS = 1e-6
 _STATISTICS = ("moments.mean", "moments.variance", "range.low", "range.high")
 _RECENT = "history/recent_returns"
+_CHECKED_APART = ("episodes/", f"{REPLAY}/")
 
 
 def checked_checkpoint(
@@ -29,7 +31,7 @@ def checked_checkpoint(
     assert spec.parent
     parent, header = unpack(inputs[spec.parent])
     arrays = unpack(data)[0]
-    kept = {name: array for name, array in arrays.items() if not name.startswith("episodes/")}
+    kept = {name: array for name, array in arrays.items() if not name.startswith(_CHECKED_APART)}
     require(_layout(kept) == _layout(parent), "its weights do not have their parent's shapes")
     require(len(kept[_RECENT]) <= REMEMBERED_RETURNS, "it remembers too many returns")
     for name, array in kept.items():
@@ -43,6 +45,7 @@ def checked_checkpoint(
         given = unpack(inputs[spec.weights])[0]
         start |= {name: given[name] for name in given if name.startswith(LEARNED_SECTIONS)}
     _check_change(conf, spec, start, kept, header["trained"])
+    kept |= with_inherited(conf, arrays, parent, spec.target_env_steps - spec.start_env_steps)
 
     seeds, inherited = conf.assigned_seeds or (), set(parent.get("episodes/seeds", ()))
 
@@ -65,7 +68,7 @@ def _layout(arrays: Mapping[str, Array]) -> dict[str, object]:
     return {
         name: (array.ndim if name == _RECENT else array.shape, array.dtype)
         for name, array in arrays.items()
-        if not name.startswith("episodes/")
+        if not name.startswith(_CHECKED_APART)
     }
 
 

@@ -17,6 +17,7 @@ from kinlore.learn.algorithms.trainer import AgentConfig, trainer_class
 from kinlore.learn.backend import Backend
 from kinlore.units.kinds.base import checkpoint_file
 from kinlore.units.kinds.learn import AgentSpec, LearnTask, discoveries_file
+from kinlore.units.kinds.replay_upload import without_inherited
 from kinlore.units.runners.job import Job
 
 # Replaying an agent's reports should cost well under what playing them did.
@@ -70,11 +71,12 @@ class LearnGroup:
             self._job.folder.write_checkpoint(self._saved, arrays, header)
 
     def write_outputs(self) -> dict[str, str]:
-        trainer, write = self.trainer, self._job.folder.write_output
+        trainer, conf, write = self.trainer, self._job.conf, self._job.folder.write_output
         files: dict[str, str] = {}
         header, most_steps = {"trained": trainer.trained_names()}, self.steps * _MOST_REPORTED_SHARE
         for spec, state, stats in zip(self.specs, trainer.states(), trainer.stats, strict=True):
-            files |= write(checkpoint_file(spec.name), pack(state, header))
+            sent = without_inherited(conf, state, self.steps) if conf.assigned_seeds else state
+            files |= write(checkpoint_file(spec.name), pack(sent, header))
             latest = within(reversed(stats.successes), len(stats.successes), int(most_steps))
             if reported := self._replayable(latest[::-1]):
                 files |= write(discoveries_file(spec.name), pack_discoveries(reported))
