@@ -1,8 +1,8 @@
 """Comparisons for design studies. Each takes a budget, and `eterna.py` has the main run.
 
-    python benchmarks/design.py general --steps 200000
+    python benchmarks/design.py general --steps 50000
     python benchmarks/design.py inverse eterna100_puzzles.tsv --seconds 60
-    python benchmarks/design.py learning eterna100_puzzles.tsv --steps 8000
+    python benchmarks/design.py learning eterna100_puzzles.tsv --estimates 0
     python benchmarks/design.py sharing eterna100_puzzles.tsv --puzzles 58 66 --hosts 64
 
 `general` runs whole studies. The others run the edit unit's chains in this process.
@@ -20,6 +20,7 @@ import design_problems
 import numpy as np
 import RNA
 from eterna import folds_into, halves, read_puzzles
+from gymnasium import spaces
 
 import kinlore
 from kinlore.base.seeds import derive_seed
@@ -43,10 +44,13 @@ class NoLearning(ProposalModel):
         pass
 
 
-def player_for(structures, model, seed):
+def player_for(structures, model, seed, hidden=()):
     settings = Settings(env=RNA_DESIGN, env_kwargs={"targets": list(structures)})
     recipe = EnvRecipe(settings, Source(), describe(make_env(settings, Source())))
-    return Player(recipe, Proposals(recipe.facts.action, model, random.Random(seed)))
+    player = Player(recipe, Proposals(recipe.facts.action, model, random.Random(seed)))
+    for hook in hidden:
+        setattr(player.env.unwrapped, hook, None)
+    return player
 
 
 def chain(player, problem, steps, pool):
@@ -62,8 +66,8 @@ def pooled(found):
 
 
 def general(options):
-    for name in ("Salesman", "Knapsack"):
-        for seed in range(options.seeds):
+    for name in options.problems:
+        for seed in options.seeds:
             env = getattr(design_problems, name)(instance=seed)
             scores = {"optimum": env.optimum(), "random": restarts(env, options.steps, seed)}
             for objective in options.objectives:
@@ -74,8 +78,8 @@ def general(options):
                         settings=settings | {"env_kwargs.instance": seed}, quiet=True,
                     )  # fmt: skip
                 # A policy study is credited with the best episode that it verified.
-                agent = status.best.mean_return if status.best else -np.inf
-                scores[objective] = max(status.corpus.best_return or -np.inf, agent)
+                found = status.corpus.best_return, status.best and status.best.mean_return
+                scores[objective] = max(each for each in found if each is not None)
             print(name, seed, *(f"{key} {value:.3f}" for key, value in scores.items()), flush=True)
 
 
@@ -83,7 +87,13 @@ def restarts(env, steps, seed):
     rng, best, total = random.Random(seed), -np.inf, 0.0
     env.reset(seed=0)
     for _ in range(steps):
-        _, reward, done, _, _ = env.step(rng.choice(env.action_masks().nonzero()[0].tolist()))
+        if hasattr(env, "action_masks"):
+            action = rng.choice(env.action_masks().nonzero()[0].tolist())
+        elif isinstance(env.action_space, spaces.Discrete):
+            action = rng.randrange(env.action_space.n)
+        else:
+            action = [rng.uniform(-1, 1)]
+        _, reward, done, _, _ = env.step(action)
         total += reward
         if done:
             best, total = max(best, total), 0.0
@@ -120,23 +130,35 @@ def inverse(options):
 
 
 def learning(options):
-    """Compare what the puzzles cost that both solve."""
+    """Puzzles take turns, with ever longer chains. Folds on unsolved puzzles count too."""
     puzzles = {n: s for n, s in read_puzzles(options.file).items() if len(s) <= options.longest}
-    costs = {}
-    for name, model in (("on", ProposalModel()), ("off", NoLearning())):
-        player, costs[name] = player_for(puzzles.values(), model, 0), {}
-        rna._fold.cache_clear()
-        for problem, number in enumerate(puzzles):
-            before = np.array([rna._fold.cache_info().misses, player.steps_taken])
-            if chain(player, problem, options.steps, [])[0]:
-                costs[name][number] = [rna._fold.cache_info().misses, player.steps_taken] - before
-    both = costs["on"].keys() & costs["off"].keys()
-    for name, own in costs.items():
-        folds, steps = sum(own[number] for number in both)
-        print(
-            f"Learning {name}: {halves(list(own))} of {len(puzzles)}. The {len(both)} that both "
-            f"solve took {folds:,} folds and {steps:,} steps."
-        )
+    for half, parity in (("odd", 1), ("even", 0)):
+        own = [structure for number, structure in puzzles.items() if number % 2 == parity]
+        for seed in range(options.seeds):
+            off = _folds_at_each_success(own, NoLearning(), seed, options, len(own))
+            on = _folds_at_each_success(own, ProposalModel(), seed, options, len(off))
+            count = min(len(on), len(off))
+            print(
+                f"Seed {seed}: solving {count} of the {len(own)} {half} puzzles takes "
+                f"{on[count - 1]:,} folds with learning, and {off[count - 1]:,} without."
+            )
+
+
+def _folds_at_each_success(structures, model, seed, options, enough):
+    hidden = [] if options.estimates else ["estimate_actions"]
+    player, folds = player_for(structures, model, seed, hidden), []
+    pools = {problem: [] for problem in range(len(structures))}
+    rna._fold.cache_clear()
+    for turn in range(options.rounds):
+        for problem, pool in list(pools.items()):
+            solved, found = chain(player, problem, 2000 * 2**turn, pool)
+            pools[problem] = pooled([*pool, found])
+            if solved:
+                del pools[problem]
+                folds.append(rna._fold.cache_info().misses)
+            if len(folds) == enough:
+                return folds
+    return folds
 
 
 def sharing(options):
@@ -170,11 +192,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     commands = parser.add_subparsers(required=True)
     defaults = {
-        general: {"steps": 200_000, "seeds": 3, "objectives": ["discovery", "policy"]},
+        general: {
+            "steps": 50_000, "seeds": [10, 11], "objectives": ["discovery", "policy"],
+            "problems": ["Salesman", "Knapsack", "Colouring", "Deadlines", "Springs"],
+        },
         inverse: {"seconds": 60.0},
-        learning: {"steps": 8000, "longest": 400},
+        learning: {"rounds": 2, "longest": 120, "seeds": 2, "estimates": 1},
         sharing: {"puzzles": [58, 66], "seeds": 3, "hosts": 64, "generations": 8, "steps": 4000},
-    }
+    }  # fmt: skip
     for run, own in defaults.items():
         command = commands.add_parser(run.__name__)
         command.set_defaults(run=run)

@@ -1,4 +1,4 @@
-"""Two design problems with no hooks, whose optima are computed exactly."""
+"""Design problems with no hooks, whose optima are computed exactly."""
 
 import gymnasium
 import numpy as np
@@ -78,3 +78,110 @@ class Knapsack(gymnasium.Env):
         for weight, value in zip(self.weights, self.values, strict=True):
             best[weight:] = np.maximum(best[weight:], best[:-weight] + value)
         return float(best[-1])
+
+
+class Colouring(gymnasium.Env):
+    """Colour each node in turn, and lose 1 for each neighbour that already has that colour."""
+
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, nodes=50, instance=0):
+        rng = np.random.default_rng(instance)
+        hidden = rng.integers(3, size=nodes)  # No edge joins two of one hidden colour.
+        edges = (rng.random((nodes, nodes)) < 8 / nodes) & (hidden[:, None] != hidden)
+        self.earlier = [row.nonzero()[0].tolist() for row in np.tril(edges)] + [[]]
+        self.observation_space = spaces.Box(0, nodes, (nodes + 4,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.colours = []
+        return self._observe(), {}
+
+    def step(self, action):
+        clashes = self.around[action]
+        self.colours.append(action)
+        return (
+            self._observe(),
+            -float(clashes),
+            len(self.colours) + 1 == len(self.earlier),
+            False,
+            {},
+        )
+
+    def _observe(self):
+        node, self.around = len(self.colours), [0, 0, 0]
+        for other in self.earlier[node]:
+            self.around[self.colours[other]] += 1
+        observation = np.zeros(self.observation_space.shape, np.float32)
+        observation[node], observation[-3:] = 1, self.around
+        return observation
+
+    def optimum(self):
+        return 0.0
+
+
+class Deadlines(gymnasium.Env):
+    """Order jobs on one machine. Only the last step tells their weighted lateness."""
+
+    def __init__(self, jobs=18, instance=0):
+        rng = np.random.default_rng(instance)
+        self.lengths, self.weights = rng.integers(1, 100, jobs), rng.integers(1, 10, jobs)
+        self.due = (rng.uniform(0.1, 0.7, jobs) * self.lengths.sum()).round()
+        self.action_space = spaces.Discrete(jobs)
+        self.observation_space = spaces.MultiBinary(jobs)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock, self.cost, self.waiting = 0, 0.0, np.ones(len(self.due), bool)
+        return self.waiting.astype(np.int8), {}
+
+    def action_masks(self):
+        return self.waiting
+
+    def step(self, action):
+        self.clock += self.lengths[action]
+        self.cost += self.weights[action] * max(self.clock - self.due[action], 0)
+        self.waiting[action] = False
+        done = not self.waiting.any()
+        return self.waiting.astype(np.int8), -self.cost * done, done, False, {}
+
+    def optimum(self):
+        """By a recursion over the sets of jobs that come first."""
+        sets = np.arange(2 ** len(self.due))
+        has = [(sets >> job) & 1 == 1 for job in range(len(self.due))]
+        sizes, ends = np.sum(has, axis=0), self.lengths @ has
+        best = np.where(sets, np.inf, 0)
+        for size in range(1, len(has) + 1):
+            for job, among in enumerate(has):
+                chosen = sets[among & (sizes == size)]
+                late = self.weights[job] * (ends[chosen] - self.due[job]).clip(0)
+                best[chosen] = np.minimum(best[chosen], best[chosen ^ (1 << job)] + late)
+        return -float(best[-1])
+
+
+class Springs(gymnasium.Env):
+    """Place beads on a line. Each is pulled to its own anchor, and to the bead before it."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, beads=30, instance=0):
+        self.anchors = np.random.default_rng(instance).uniform(-1, 1, beads).tolist()
+        self.observation_space = spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bead, self.last = 0, 0.0
+        return np.array([self.anchors[0], 0], np.float32), {}
+
+    def step(self, action):
+        place = float(action[0])
+        energy = (place - self.anchors[self.bead]) ** 2 + (place - self.last) ** 2
+        self.bead, self.last = self.bead + 1, place
+        observation = np.array([self.anchors[self.bead % len(self.anchors)], place], np.float32)
+        return observation, -energy, self.bead == len(self.anchors), False, {}
+
+    def optimum(self):
+        """By least squares."""
+        same = np.eye(len(self.anchors))
+        pulls = np.vstack([same, same - np.eye(len(same), k=-1)])
+        return -float(np.linalg.lstsq(pulls, np.pad(self.anchors, (0, len(same))))[1][0])

@@ -122,6 +122,8 @@ def main():
         short = TINY | {"env_steps": 500, "population.generations": 1, "corpus.scout_share": 1}
         again = ["CartPole-v1", *sets(short), "--engine=ray", "--workers=1", "-w", "on-a-node"]
         assert cli_json("train", *again, "--address", cluster.address)["state"] == "done"
+        design = ["rna", "--engine=ray", "--address", cluster.address, "-w", "designs"]
+        assert cli_json("train", *design)["problems"] == {"total": 5, "solved": 5}
         Path("loss.txt").write_text(str(fit_a_model_of_this_script()))
     finally:
         if study:

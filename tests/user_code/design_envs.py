@@ -101,3 +101,37 @@ class Dials(gymnasium.Env):
         self.steps += 1
         error = np.abs(action - [self.steps % 2, 1]).sum()
         return np.full(1, self.steps, np.float32), -error, self.steps == 4, False, {}
+
+
+class Packing(gymnasium.Env):
+    """Take or leave each item. `guard` says what keeps out those that do not fit."""
+
+    WEIGHTS, VALUES = np.random.default_rng(0).integers(5, 100, (2, 20))
+    ROOM = WEIGHTS.sum() // 3
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2, start=-1)
+
+    def __init__(self, guard):
+        self.guard = guard
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.item, self.room = 0, self.ROOM
+        return np.zeros(1, np.float32), {}
+
+    def action_masks(self):
+        return np.array([True, self.guard != "mask" or self.WEIGHTS[self.item % 20] <= self.room])
+
+    def step(self, action):
+        weight, value = self.WEIGHTS[self.item], float(self.VALUES[self.item])
+        taken = action == 0 and (weight <= self.room or self.guard != "ignore")
+        self.item, self.room = self.item + 1, self.room - taken * weight
+        done = self.item == len(self.WEIGHTS)
+        reward = -1e300 if done and self.room < 0 else taken * value
+        return np.zeros(1, np.float32), reward, done, False, {}
+
+    @classmethod
+    def best(cls):
+        best = np.zeros(cls.ROOM + 1)
+        for weight, value in zip(cls.WEIGHTS, cls.VALUES, strict=True):
+            best[weight:] = np.maximum(best[weight:], best[:-weight] + value)
+        return best[-1]

@@ -33,7 +33,11 @@ def unit_steps(study: Study) -> int:
     if row.served and speed:
         most = int(speed * settings.slice_seconds)
     first = min(_FIRST_UNIT_STEPS, settings.env_steps // (size * _FEWEST_GENERATIONS))
-    steps = max(min(int(_GROWTH * row.env_steps / size), most), first, _shortest_chain(study))
+    parts = size / _GROWTH
+    if not row.served and (problems := design_store.counts(study)):
+        # A chain learns its problem as it goes, so a few problems get long ones soon.
+        parts = min(parts, max(units_at_once(study), problems.total))
+    steps = max(min(int(row.env_steps / parts), most), first, _shortest_chain(study))
     if settings.max_seconds:  # What is under way when the time is up is lost.
         speed = speed or row.replay_steps / (sum(row.time_spent["confirm"].values()) or 1)
         seconds = _TIME_SHARE * (settings.max_seconds - row.seconds) / (1 if row.served else size)
@@ -52,7 +56,8 @@ def plan_edits(study: Study, shares: list[int], given: dict[int, int], first_pla
         chains, left = list[tuple[int, int]](), share
         while left:
             had, seed = queue[0]
-            steps = max(min(had // 2, _MOST_CHAIN_STEPS), shortest, share // _MOST_CHAINS)
+            due = had if len(queue) == 1 else had // 2
+            steps = max(min(due, _MOST_CHAIN_STEPS), shortest, share // _MOST_CHAINS)
             steps = left if left < 1.5 * steps else steps
             heapq.heapreplace(queue, (had + steps, seed))
             chains.append((seed, steps))

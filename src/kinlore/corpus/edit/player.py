@@ -35,6 +35,7 @@ class Episode:
     info: dict[str, Any] = field(default_factory=dict)  # The last step's.
     contexts: list[int] = field(default_factory=list)  # For each step, what the model goes by.
     masks: list[Array | None] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)  # None are known of a list scored at once.
 
     @property
     def solved(self) -> bool:
@@ -71,7 +72,9 @@ class Player:
         self.recipe.pulse()
         return observation, info
 
-    def play(self, wanted: Sequence[Action], spares: Sequence[Action] = ()) -> Episode:
+    def play(
+        self, wanted: Sequence[Action], spares: Sequence[Action] = (), *, at_random: bool = False
+    ) -> Episode:
         """Play to the episode's end. Masked and missing actions give way to spares, or new ones."""
         (observation, info), spare = self.reset(), list(spares)
         episode, proposals, recipe = Episode([]), self.proposals, self.recipe
@@ -83,6 +86,8 @@ class Player:
                     usable = (each for each in spare if proposals.is_legal(each, mask))
                     if (other := next(usable, None)) is not None:
                         spare.remove(other)
+                    elif at_random:
+                        other = proposals.draw_evenly(mask)
                     elif action is None:
                         other = proposals.draw(context, mask, greedy=True)
                     else:
@@ -93,13 +98,15 @@ class Player:
                 observation, reward, terminated, truncated, info = self.env.step(
                     self._given(action)
                 )
-                episode.total += reward if type(reward) is float else np.asarray(reward).item()
+                episode.rewards.append(
+                    reward if type(reward) is float else np.asarray(reward).item()
+                )
                 episode.actions.append(action)
                 episode.contexts.append(context)
                 episode.masks.append(mask)
                 if terminated or truncated:
                     break
-            episode.total, episode.info = self.finite(episode.total), dict(info)
+            episode.total, episode.info = self.finite(sum(episode.rewards)), dict(info)
         self.scored += 1
         return episode
 

@@ -17,7 +17,7 @@ Action = Any  # An int in a Discrete space, and otherwise a flat tuple.
 _ANYWHERE = key_of("anywhere")
 _EXPLORATION = 0.15  # This share of draws ignores the model, whatever it has been told.
 _MOST_COMPARED = 12  # Of an action's choices.
-_NUDGES = (0.003, 0.02, 0.1, 0.5)  # Standard deviations, where the action's range is 2.
+_NUDGES = (0.02, 0.1, 0.5, 1.0)  # The spreads of the draws that ignore what has paid.
 
 
 class Proposals:
@@ -25,6 +25,7 @@ class Proposals:
         self.model, self.rng, self.actions = model, rng, Actions(space)
         self.is_scalar = space.space == "Discrete"
         self._lows = [] if space.continuous else space.bounds()[0].astype(int).tolist()
+        self.lowest = self._lows[0] if self.is_scalar else 0
         self._starts = np.cumsum([0, *self.actions.choices]).tolist()
 
     def pick(self, group: str, count: int) -> int:
@@ -33,6 +34,12 @@ class Proposals:
             return self.rng.randrange(count)
         first = _group_key(group)
         return self.rng.choices(range(count), [self.model.rate(first + n) for n in range(count)])[0]
+
+    def picks(self, group: str, count: int, draws: int) -> list[int]:
+        """Return what so many calls of `pick` might."""
+        rates = [self.model.rate(_group_key(group) + option) for option in range(count)]
+        floor = sum(rates) * _EXPLORATION / (1 - _EXPLORATION) / count
+        return self.rng.choices(range(count), [rate + floor for rate in rates], k=draws)
 
     def note_pick(self, group: str, option: int, won: bool) -> None:
         self.model.note(_group_key(group) + option, won)
@@ -54,8 +61,16 @@ class Proposals:
         drawn = tuple(self._choice(part, context, mask, None, greedy) for part in parts)
         return drawn[0] if self.is_scalar else drawn
 
-    def redraw(self, old: Action, context: int, mask: Array | None) -> Action:
-        """Return an action that differs, if one is legal. Of many parts, few change."""
+    def draw_evenly(self, mask: Array | None) -> int:
+        """Return any legal action of a Discrete space."""
+        legal = range(self._starts[1]) if mask is None else mask.nonzero()[0].tolist()
+        return int(self.rng.choice(legal)) + self.lowest
+
+    def redraw(self, old: Action, context: int, mask: Array | None, spread: float) -> Action:
+        """Return an action that differs, if one is legal. Of many parts, few change.
+
+        Reals move by about `spread`, where their range is 2.
+        """
         if self.is_scalar:
             return self._choice(0, context, mask, old, greedy=False)
         rng, width = self.rng, self.actions.space.width
@@ -63,7 +78,9 @@ class Proposals:
         if not self.actions.space.continuous:
             new = {part: self._choice(part, context, mask, old[part], False) for part in parts}
             return tuple(new.get(part, value) for part, value in enumerate(old))
-        values, spread = self.actions.to_policy(np.array(old)).tolist(), rng.choice(_NUDGES)
+        values = self.actions.to_policy(np.array(old)).tolist()
+        is_free = rng.random() < _EXPLORATION
+        spread = rng.choice(_NUDGES) if is_free else spread * 2 ** rng.gauss(0, 1)
         for part in parts if rng.random() < 0.5 else range(width):
             values[part] += rng.gauss(0, spread)
         return self._executed(values)
