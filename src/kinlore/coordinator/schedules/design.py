@@ -1,10 +1,10 @@
 """The schedule of a design study: survey, then edit and confirm until no problem is open.
 
 Under `train`, results are taken in order once every unit has ended, so timing decides nothing. A
-server takes each as it comes, and keeps units waiting, so no host waits for another.
+server takes each as it comes, and keeps units waiting, so no host waits for another. A study
+has one round, which never closes: a unit leaves it once its result has been taken.
 """
 
-from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
@@ -15,10 +15,10 @@ from kinlore.base.tensors import section, unpack
 from kinlore.config.design import problem_seeds
 from kinlore.config.settings import MAX_ENV_STEPS, Settings
 from kinlore.coordinator.schedules import budget, editing
-from kinlore.coordinator.store import corpus_store, design_store
+from kinlore.coordinator.store import corpus_store, design_store, unit_store
 from kinlore.coordinator.store.schema import generations, units
 from kinlore.coordinator.store.study import Study
-from kinlore.coordinator.trust import invalidation
+from kinlore.coordinator.trust import audits, invalidation
 from kinlore.corpus.discovery import pack_discoveries
 from kinlore.corpus.edit.model import ProposalModel, read_counts
 from kinlore.corpus.random_baseline import Baseline
@@ -26,20 +26,16 @@ from kinlore.units.kinds.base import DISCOVERIES_FILE
 from kinlore.units.kinds.confirm import ConfirmResult, ConfirmTask
 from kinlore.units.kinds.edit import COUNTS_FILE
 
-# A study has one round, which never closes. A unit leaves it once its result has been taken.
-_TAKEN = -1
-_OPEN = units.c.state.in_(["waiting", "running", "failed"])
+_EDITS = units.c.kind == "edit"
 _SPARE_SHARE = 0.25  # Of the units that run, so many more wait for hosts that join.
 
 
 class Design:
-    copies_and_slices = False
-
     def suits(self, study: Row[Any], settings: Settings) -> bool:
         return settings.designs
 
     def is_due(self, study: Study) -> bool:
-        return _is_over(study) and bool(_open_edits(study))
+        return _is_over(study) and unit_store.any_open(study, "edit")
 
     def next_round(self, study: Study) -> None:
         if study.row.phase == "new":
@@ -48,20 +44,18 @@ class Design:
         study.count_time()
         _take_results(study)
         if _is_over(study):
-            unwanted = units.update().filter_by(study_id=study.id, kind="edit").where(_OPEN)
-            study.connection.execute(unwanted.values(state="missed", round=_TAKEN))
+            called_off = unit_store.open_of(study, "edit")
+            unit_store.call_off(study, _EDITS)
+            unit_store.mark_taken(study, called_off)
         _plan_imports(study)
         _extend_open_budget(study)
-        is_idle = not _count(study, units.c.round == study.row.round, _OPEN)
+        is_idle = not unit_store.any_open(study)
         _close_generation(study, is_idle)
         if (is_idle or study.row.served) and (shares := _next_shares(study)):
-            first_place = _count(study, units.c.kind == "edit")
+            first_place = _count(study, _EDITS)
             editing.plan_edits(study, shares, design_store.open_problems(study), first_place)
         elif is_idle and study.row.state == "running":
             study.update(state="done")
-
-    def closes_at(self, study: Study) -> float | None:
-        return None
 
     def take_late(self, study: Study, unit: Row[Any], result: Any, attempt: int) -> None:
         if unit.kind == "edit":
@@ -69,15 +63,13 @@ class Design:
 
 
 class ServedDesign(Design):
-    copies_and_slices = True
-
     def suits(self, study: Row[Any], settings: Settings) -> bool:
         return settings.designs and study.served
 
     def is_due(self, study: Study) -> bool:
         if study.row.phase != "edit":
             return False
-        return bool(_ended(study) or super().is_due(study) or _next_shares(study))
+        return bool(unit_store.ended(study) or super().is_due(study) or _next_shares(study))
 
 
 def _begin(study: Study) -> None:
@@ -98,29 +90,19 @@ def _count(study: Study, *conditions: Any) -> int:
     return study.connection.scalar(query) or 0
 
 
-def _open_edits(study: Study) -> Sequence[Row[Any]]:
-    query = select(*units.c["state", "target_env_steps"]).where(_OPEN)
-    return study.connection.execute(query.filter_by(study_id=study.id, kind="edit")).all()
-
-
-def _ended(study: Study) -> Sequence[Row[Any]]:
-    query = select(units).filter_by(study_id=study.id, round=study.row.round).where(~_OPEN)
-    return study.connection.execute(query.order_by(units.c.id)).all()
-
-
 def _extend_open_budget(study: Study) -> None:
     settings = study.settings
-    planned = study.row.env_steps + sum(unit.target_env_steps for unit in _open_edits(study))
+    planned = study.row.env_steps + unit_store.load(study, "edit").steps
     if settings.open_budget and settings.max_seconds and 2 * planned > settings.env_steps:
         study.update(settings=study.row.settings | {"env_steps": min(4 * planned, MAX_ENV_STEPS)})
 
 
 def _next_shares(study: Study) -> list[int]:
     """Return the steps of each unit that should be added now."""
-    settings, edits = study.settings, _open_edits(study)
-    waiting = sum(unit.state == "waiting" for unit in edits)
-    count = max(editing.units_at_once(study), int(_SPARE_SHARE * len(edits))) - waiting
-    left = settings.env_steps - study.row.env_steps - sum(unit.target_env_steps for unit in edits)
+    settings, edits = study.settings, unit_store.load(study, "edit")
+    waiting = _count(study, units.c.round == study.row.round, units.c.state == "waiting", _EDITS)
+    count = max(editing.units_at_once(study), int(_SPARE_SHARE * edits.units)) - waiting
+    left = settings.env_steps - study.row.env_steps - edits.steps
     if count <= 0 or left <= 0 or study.row.state != "running" or _is_over(study):
         return []
     each = editing.unit_steps(study)
@@ -129,7 +111,7 @@ def _next_shares(study: Study) -> list[int]:
 
 
 def _take_results(study: Study) -> None:
-    ended = _ended(study)
+    ended = unit_store.ended(study)
     done = [unit for unit in ended if unit.state == "done"]
     for unit in invalidation.drop_barred(study, done):
         if unit.kind == "edit":
@@ -138,11 +120,9 @@ def _take_results(study: Study) -> None:
             _take_confirmation(study, unit, ConfirmResult(**unit.manifest))
         else:
             _take_survey(study, ConfirmResult(**unit.manifest))
-    taken = units.update().where(units.c.id.in_([unit.id for unit in ended]))
-    study.connection.execute(taken.values(round=_TAKEN))
+    unit_store.mark_taken(study, ended)
     if any(unit.state == "stopped" and unit.kind == "edit" for unit in ended):
-        edits = units.c.kind == "edit"
-        stopped, finished = (_count(study, edits, units.c.state == s) for s in ("stopped", "done"))
+        stopped, finished = (_count(study, _EDITS, units.c.state == s) for s in ("stopped", "done"))
         if stopped > finished + study.settings.population.size:
             study.update(state="failed", error="Most of its units fail. See 'kinlore explain'.")
 
@@ -181,7 +161,7 @@ def _take_confirmation(study: Study, unit: Row[Any], result: ConfirmResult) -> N
         design_store.save_model(study, model)
     elif result.objection and unit.claimed_by and unit.generation != study.row.code_changed_in:
         if study.row.secret:  # It has been served, so the claim may be an untrusted host's.
-            invalidation.note_objection(study, unit.claimed_by, result.objection)
+            audits.note_objection(study, unit.claimed_by, result.objection, unit.task["claims"])
         else:
             study.notify(
                 "replay",
