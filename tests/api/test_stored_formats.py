@@ -111,7 +111,7 @@ def test_an_agent_of_format_1_thinks_as_it_did(format_1, path):
 
 def test_a_study_of_format_1_resumes_to_its_end(format_1):
     before = status_of()
-    bench = Bench("MiniGrid-Empty-6x6-v0", SETTINGS)
+    bench = Bench("MiniGrid-Empty-6x6-v0", SETTINGS | {"corpus.scouts": 4})  # The default.
     bench.run()
     assert (before.generation, before.time_spent) == (2, {})
     assert (bench.status.state, bench.status.generation) == ("done", 3)

@@ -32,7 +32,7 @@ from kinlore.worker.slot import Slot
 from kinlore.worker.supervisor import Listener, Worker
 from kinlore.worker.workdirs import SlotFolders
 
-SCOUTING = {"corpus.scout_share": 1, "population.size": 1, "population.generations": 1}
+SCOUTING = {"corpus.scout_share": 1, "corpus.scouts": 1, "population.generations": 1}
 
 
 class Lent(Listener):
@@ -236,6 +236,9 @@ def test_a_long_attempts_samples_cover_all_of_it_and_its_end_closely():
         ({"env": "mine_too:Maze-v0"}, ["mine"], False),
         ({"env": "CartPole-v1", "env_kwargs.render_mode": "human"}, [], False),
         ({"env": "FrozenLake-v1", "env_kwargs.map_name": "/etc/passwd"}, [], False),
+        ({"env": "CartPole-v1", "corpus.cell": "mine:cell"}, ["mine"], True),
+        ({"env": "CartPole-v1", "corpus.cell": "mine:cell"}, [], False),
+        ({"env": "CartPole-v1", "corpus.cell": "observation"}, [], True),
         ({"env": "Ant-v5"}, [], False),
         ({"env": "CartPole-v1", "wrappers": ["gymnasium.wrappers.RecordVideo"]}, [], False),
         ({"env": "CartPole-v1", "learner.network.encoder": "builtins:eval"}, ["mine"], False),

@@ -10,7 +10,7 @@ from kinlore.base.platform import child
 from kinlore.worker import slot_process
 
 HEAVY = {"torch", "numba", "gymnasium", "minigrid", "pygame", "alembic", "tensorboard", "rich"}
-ONLY_SCOUTS = {"corpus.scout_share": 1, "env_steps": 500, "population.size": 1}
+ONLY_SCOUTS = {"corpus.scout_share": 1, "env_steps": 500, "corpus.scouts": 1}
 
 
 def imported_by(*words):

@@ -18,6 +18,7 @@ _GRIDS = {
     "learner.epochs": 1,
     "learner.minibatch_size": 512,
     "learner.lr": 2e-3,
+    "learner.entropy_coef": 0.04,  # Imitation alone would leave too little chance to get unstuck.
     "learner.scale_rewards": False,
     "learner.network.activation": "relu",
     "learner.network.shared": True,
@@ -141,7 +142,8 @@ def from_other_settings(settings: Settings) -> dict[str, Any]:
         agent_steps, most = _SCOUT_STEPS_PER_GENERATION, _MOST_SCOUTING_GENERATIONS
     elif is_atari(settings):
         agent_steps = max(agent_steps, _ATARI_STEPS_PER_GENERATION)
-    generation_steps = agent_steps * settings.population.size
+    workers = settings.corpus.scouts if settings.only_scouts else settings.population.size
+    generation_steps = agent_steps * workers
     count = settings.env_steps / generation_steps
     if settings.population.size == 1 and not settings.only_scouts:
         count = _lone_generations(settings, count)

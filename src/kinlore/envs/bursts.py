@@ -1,7 +1,7 @@
-"""A back end's way to play a scout's short bursts of actions in one call."""
+"""What a back end may offer scouts: short bursts of actions in one call, and hidden state."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from kinlore.base.tensors import Array
 from kinlore.envs.batch import SavedState
@@ -28,3 +28,20 @@ class PlaysBursts(Protocol):
 
         The starts have snapshots and share a seed. Only `steps_taken` changes, and no row.
         """
+
+
+@runtime_checkable
+class ShowsState(Protocol):
+    """A stage is a number that rises with each step forward that cannot be undone."""
+
+    def stages(self, rows: Array) -> Array: ...
+
+    def stage_of(self, snapshot: bytes) -> int: ...
+
+    def hide_state(self) -> None: ...
+
+
+@runtime_checkable
+class KeepsInfo(Protocol):
+    def latest(self, row: int) -> tuple[Any, dict[str, Any]]:
+        """Return the observation and the `info` that a row's last step or reset gave."""

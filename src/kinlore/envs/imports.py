@@ -22,11 +22,11 @@ def split_name(name: str) -> tuple[str, str]:
 
 
 def named_modules(settings: Settings, source: Source) -> list[str]:
-    """Return every module that making this environment and network imports by name."""
+    """Return every module that the study imports by name."""
     names = [name for wrapper in settings.wrappers for name in wrapper]
     names += [settings.env] if ":" in settings.env else []
     names += [source.registration.entry_point] if source.registration else []
-    names += filter(None, [settings.learner.network.encoder])
+    names += filter(None, [settings.learner.network.encoder, settings.corpus.cell_function])
     return list(dict.fromkeys(split_name(name)[0] for name in names))
 
 

@@ -66,7 +66,7 @@ def test_scouting_doubles_while_nothing_is_found():
 
 def test_scouting_shrinks_as_agents_catch_up_and_stops_when_they_manage_alone():
     bench = Bench("toy_envs:Lock-v0", {"env_steps": 2 * 10**6, "population.generations": 4000})
-    returns, seeds_wanted = {1: 0.0, 2: 0.4, 3: 0.9}, {}
+    returns, seeds_wanted = {1: 0.0, 2: 0.84, 3: 0.9}, {}
     while (lease := bench.claim()) and not learning_in(4)(lease):
         task, generation = lease.conf.task, lease.conf.generation
         if task.kind == "evaluate":

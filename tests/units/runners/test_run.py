@@ -40,7 +40,7 @@ def run_in_pieces(folder, safe_points):
 
 def scouting_unit(env, env_steps):
     """The second round's, so that it goes on from a verified frontier if the first left one."""
-    only = {"corpus.scout_share": 1, "population.size": 1, "population.generations": 2}
+    only = {"corpus.scout_share": 1, "corpus.scouts": 1, "population.generations": 2}
     bench = Bench(env, only | {"env_steps": env_steps, "max_episode_steps": 200})
     lease = bench.run(until=lambda lease: lease.conf.task.kind == "scout" and bench.tasks("verify"))
     return bench.lay_out(lease)

@@ -16,10 +16,13 @@ Finders = Collection[str] | None  # Whose discoveries count. None: everyone's.
 
 _FIRST_STEPS = 10_000  # For each scout.
 _FEWEST_ROUNDS = 8  # No round takes more than this part of the allowance.
-_AGENTS_MANAGE_ALONE = 0.5  # Of the way from random play's return to that of the scouts.
+# Between these parts of the way from random play's return to that of the scouts, search dwindles.
+# Scouts that follow the policy find just what it lacks, and cheaply, so they go on for longer.
+_DWINDLING, _GUIDED_DWINDLING = (0.0, 0.5), (0.6, 0.9)
 _ENOUGH_OWN_SUCCESS = 0.05
 _PATIENCE = 3  # Times the mean cost of a seed.
 _HELPFUL_SEEDS = 8  # Times `corpus.solved_seeds`, for one generation of agents that always fail.
+_FIRST_STOCK, _STOCK_GROWTH = 2, 1.13  # In the same unit, and its growth with each generation.
 _UNLIMITED = 10**9
 
 
@@ -44,7 +47,8 @@ def examples_wanted(study: Study, finders: Finders = None) -> int:
         return _UNLIMITED
     if study.baseline.easy or study.row.scouting_exhausted or not is_worth_imitating(study):
         return 0
-    shortfall = max(0.0, 1 - _agents_skill(study, finders) / _AGENTS_MANAGE_ALONE)
+    begins, ends = _GUIDED_DWINDLING if _follows_policy(study) else _DWINDLING
+    shortfall = min(max(0.0, (ends - _agents_skill(study, finders)) / (ends - begins)), 1.0)
     helpful = math.ceil(_HELPFUL_SEEDS * study.settings.corpus.solved_seeds * shortfall)
     return helpful and helpful - corpus_store.newly_scouted(study, finders, helpful)
 
@@ -73,8 +77,6 @@ def scout_task(study: Study, number: int, *, frontier: str | None, wanted: int |
     mean_cost = study.row.scout_steps / (solved + settings.corpus.scouts)
     patience = max(settings.corpus.steps_per_seed, int(_PATIENCE * mean_cost))
     common_seed = consecutive_seeds(TRAINING, 1, settings.seed, "start", solved)[0]
-    # Scouts do without PyTorch. With one start, they get further by their common frontier.
-    plays = best and not baseline.same_start and not why_not_fused(settings.learner, study.facts)
     return ScoutTask(
         seed=derive_seed(settings.seed, "scout", number),
         baseline=baseline,
@@ -82,7 +84,8 @@ def scout_task(study: Study, number: int, *, frontier: str | None, wanted: int |
         frontier=frontier,
         first_seed=common_seed if baseline.same_start else None,
         steps_per_seed=None if baseline.same_start else patience,
-        policy=best.checkpoint if best and plays else None,
+        policy=best.checkpoint if best and _follows_policy(study) else None,
+        reach=corpus_store.scouted_length(study),
     )
 
 
@@ -125,6 +128,11 @@ def is_worth_imitating(study: Study) -> bool:
     )
 
 
+def _follows_policy(study: Study) -> bool:
+    """Scouts do without PyTorch. With one start, they get further by their common frontier."""
+    return not study.baseline.same_start and not why_not_fused(study.settings.learner, study.facts)
+
+
 def _agents_skill(study: Study, finders: Finders) -> float:
     """Return the best agent's return on a scale from random play's, 0, to the scouts', 1."""
     best, floor = agent_store.best(study), study.baseline.threshold
@@ -143,15 +151,9 @@ class _Team:
 
     def send_if_needed(self, most_steps: int) -> bool:
         study, settings, scouts = self._study, self._settings, len(self._places)
-        # Learners wait for a round, so it takes only a part of what would help them.
-        seeds = examples_wanted(study, self._finders) / _HELPFUL_SEEDS
-        if not seeds or most_steps <= 0:
-            return False
         solved = corpus_store.solved_seeds(study, self._finders)
-        if study.row.phase == "verify":  # This generation has had a round.
-            if not learning_waits(study, self._finders):
-                return False
-            seeds = settings.corpus.solved_seeds - solved
+        if most_steps <= 0 or (seeds := self._seeds_wanted(solved)) <= 0:
+            return False
         teams, first = (
             1 if settings.corpus.share else settings.population.size,
             _FIRST_STEPS * scouts,
@@ -168,6 +170,19 @@ class _Team:
         # Equal steps keep the scouts in time; the count only cuts a lucky one short.
         self.send(math.ceil(steps), wanted=math.ceil(2 * seeds / scouts))
         return True
+
+    def _seeds_wanted(self, solved: int) -> float:
+        """Learners wait for a round, so it takes only a part of what would help them."""
+        study, goal = self._study, self._settings.corpus.solved_seeds
+        if study.row.phase == "verify":  # This generation has had a round.
+            return goal - solved if learning_waits(study, self._finders) else 0
+        seeds = examples_wanted(study, self._finders) / _HELPFUL_SEEDS
+        if not _follows_policy(study) or solved < _FIRST_STOCK * goal:
+            return seeds
+        # Most tasks need only a few dozen. The longer agents go on failing, the more they get.
+        stock = _FIRST_STOCK * goal * _STOCK_GROWTH ** min(study.row.generation, 100)
+        seeds *= min((stock - solved) / goal, _HELPFUL_SEEDS / 2)
+        return seeds if seeds >= goal / 2 else 0
 
     def send(self, steps: int, wanted: int | None) -> None:
         study, shares = self._study, budget.divide(steps, len(self._places))

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Select, bindparam, func, select
+from sqlalchemy import Row, Select, bindparam, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from kinlore.base.files import content_hash
+from kinlore.base.seeds import stream
 from kinlore.coordinator.store.schema import discoveries
 from kinlore.coordinator.store.study import Study
 from kinlore.corpus.discovery import Discovery
@@ -17,6 +18,7 @@ from kinlore.corpus.retention import Entry, within, worth_keeping
 from kinlore.envs.codec import action_dtype, allocate
 
 _MOST_SCOUTED = 1000
+_NEWEST_SHARE = 0.1
 _LATEST = 128
 _ROOM_FOR_SCOUTED_STEPS = 5000
 _MOST_IMITATED_BYTES = 128 * 2**20  # Of observations, for the recent and again for the rest.
@@ -95,6 +97,13 @@ def solved_seeds(study: Study, finders: Collection[str] | None = None) -> int:
     return older + len(scouted_returns(study, finders))
 
 
+def scouted_length(study: Study) -> int:
+    """Return a length that a quarter of the scouts' latest paths do not pass, or 0."""
+    query = _newest(study, None, "scout").with_only_columns(discoveries.c.length)
+    lengths = sorted(study.connection.scalars(query.limit(_LATEST)))
+    return lengths[len(lengths) // 4] if lengths else 0
+
+
 def newly_scouted(study: Study, finders: Collection[str] | None, most: int) -> int:
     """Count the discoveries that scouts have made in the open generation, up to `most`."""
     query = _newest(study, finders, "scout").with_only_columns(discoveries.c.generation)
@@ -132,12 +141,25 @@ def to_imitate(
     imported = _next_imports(study, room, fitting)
     if only_imports:
         return imported
-    newest = _query(study, finders).filter_by(imported=False).order_by(discoveries.c.id.desc())
-    scouted = list(_read(study, newest.filter_by(origin="scout").limit(_MOST_SCOUTED)))
-    played = list(_read(study, newest.filter_by(origin="agent").limit(recent)))
     room = min(room, max(1, fitting - sum(map(len, imported))))
-    scouted = within(scouted, _MOST_SCOUTED, room)
-    return imported + scouted + within(played, recent, min(steps, fitting))
+    latest = _newest(study, finders, "agent").filter_by(imported=False).limit(recent)
+    played = within(list(_read(study, latest)), recent, min(steps, fitting))
+    return imported + _scouted_sample(study, finders, room) + played
+
+
+def _scouted_sample(study: Study, finders: Collection[str] | None, steps: int) -> list[Discovery]:
+    """Return the newest few, and others of any age, which are drawn anew for each generation."""
+    scouted = _newest(study, finders, "scout")
+    # As one value from an index, 100,000 ids take a fraction of the time that rows would.
+    listing = scouted.order_by(None).with_only_columns(func.json_group_array(discoveries.c.id))
+    ids = np.sort(np.fromstring(study.connection.scalar(listing)[1:-1], np.int64, sep=","))[::-1]
+    count = min(len(ids), _MOST_SCOUTED, math.ceil(steps / max(scouted_length(study), 1)))
+    newest = math.ceil(count * _NEWEST_SHARE)
+    rng = stream(study.settings.seed, "examples", study.open_generation)
+    chosen = [*ids[:newest].tolist(), *rng.choice(ids[newest:], count - newest, False).tolist()]
+    wanted = select(discoveries).filter_by(imported=False).where(discoveries.c.id.in_(chosen))
+    rows = {row.id: row for row in study.connection.execute(wanted)}
+    return within((_discovery(study, rows[id_]) for id_ in chosen if id_ in rows), count, steps)
 
 
 def _next_imports(study: Study, steps: int, most_steps: int) -> list[Discovery]:
@@ -210,10 +232,13 @@ def _imports(study: Study) -> Select[Any]:
 
 
 def _read(study: Study, query: Select[Any]) -> Iterator[Discovery]:
-    for row in study.connection.execute(query):
-        actions = np.frombuffer(zlib.decompress(row.actions), _stored_dtype(study))
-        actions = actions.reshape(row.length, -1)
-        yield Discovery(row.seed, actions, row.total, row.finder, row.grew_from, row.env_version)
+    return (_discovery(study, row) for row in study.connection.execute(query))
+
+
+def _discovery(study: Study, row: Row[Any]) -> Discovery:
+    actions = np.frombuffer(zlib.decompress(row.actions), _stored_dtype(study))
+    actions = actions.reshape(row.length, -1)
+    return Discovery(row.seed, actions, row.total, row.finder, row.grew_from, row.env_version)
 
 
 def digest_of(study: Study, found: Discovery) -> str:

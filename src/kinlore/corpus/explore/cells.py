@@ -8,6 +8,7 @@ from pydantic import Field
 from kinlore.base.tensors import Array
 from kinlore.config.environment import Part
 from kinlore.config.record import Record
+from kinlore.corpus.explore.own_cells import own_keys
 from kinlore.envs.batch import BatchEnv, hash_rows
 
 _FEW_VALUES = 32
@@ -97,11 +98,15 @@ class Cells(NamedTuple):
 
 def can_refine(env: BatchEnv) -> bool:
     facts = env.recipe.facts
-    return facts.twin or facts.has("vector") or any(map(_is_frame, facts.parts))
+    if env.recipe.settings.corpus.cell_function:
+        return False
+    return env.exact_state or facts.has("vector") or any(map(_is_frame, facts.parts))
 
 
 def find_cells(env: BatchEnv, rows: Array, sizes: CellSizes, *, fine: bool) -> Cells:
     """Cells are coarse at first, and `fine` for a seed on which those led nowhere."""
+    if function := env.recipe.settings.corpus.cell_function:
+        return Cells(own_keys(env, rows, function))
     if landmarks := env.landmarks(rows, fine=fine):
         return Cells(hash_rows(landmarks).tolist())
     pieces = [_places(vector_values(env, rows), sizes, fine=fine)] if sizes.cell_widths else []

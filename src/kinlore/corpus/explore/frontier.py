@@ -51,7 +51,21 @@ class Frontier:
         self.best: Trajectory | None = None  # The shortest path to the highest return.
         self._totals, self._lengths = array("d"), array("q")  # Of the paths.
         self._details = np.zeros(0, bool)  # Only frames have them.
+        self._stage_of: Callable[[bytes], int] | None = None
+        self._stages = array("d")
+        self.stage = -math.inf  # The furthest, if the environment has stages.
         self._bytes = 0
+
+    def follow_stages(self, stage_of: Callable[[bytes], int]) -> None:
+        """From now on favour the furthest stage's cells. `stage_of` reads a snapshot."""
+        self._stage_of = stage_of
+        for place, path in enumerate(self.paths):
+            self._note_stage(place, path)
+
+    def _note_stage(self, place: int, path: Trajectory | None) -> None:
+        if self._stage_of and path and path.saved_state.snapshot:
+            self._stages[place] = self._stage_of(path.saved_state.snapshot)
+            self.stage = max(self.stage, self._stages[place])
 
     def is_exhausted(self, choices: int) -> bool:
         """Whether each action has had several tries from each cell, with nothing new."""
@@ -82,6 +96,7 @@ class Frontier:
             self.visits.append(0)
             self.paths.append(None)
             self._totals.append(-math.inf)
+            self._stages.append(-math.inf)
             self._lengths.append(0)
         return self.index.get(key)
 
@@ -93,6 +108,7 @@ class Frontier:
             return
         if self.paths[place] is None:
             self._bytes += end.actions.nbytes + len(end.snapshot or b"")
+            self._note_stage(place, path)
         elif end.total > max(before, 0):
             self.visits[place] = 0  # To arrive with a reward is as good as to find a new place.
         self.paths[place] = path
@@ -118,11 +134,12 @@ class Frontier:
                 self.offer(place, path_to(index))
 
     def choose(self, rng: np.random.Generator, count: int) -> list[Trajectory]:
-        """Favour rarely seen cells, and once rewards were earned, those with the most."""
+        """Favour rarely seen cells, and those with the most reward or of the furthest stage."""
         totals = np.frombuffer(self._totals)
         weights = np.isfinite(totals) / (1.0 + np.frombuffer(self.visits, np.int64)) ** 2
-        if (highest := totals.max()) > 0:
-            best = weights * (totals == highest)
+        merits = totals if totals.max() > 0 else np.frombuffer(self._stages)
+        if (highest := merits.max()) > -math.inf:
+            best = weights * (merits == highest)
             weights += _BEST_SHARE * (best * (weights.sum() / best.sum()) - weights)
         bounds = weights.cumsum()
         chosen = (bounds / bounds[-1]).searchsorted(rng.random(count), "right").tolist()

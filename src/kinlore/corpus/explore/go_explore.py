@@ -1,9 +1,12 @@
-"""Scouting: go back to a rarely seen place, and act at random from there (arXiv 1901.10995)."""
+"""Scouting: go back to a rarely seen place, and explore from there (arXiv 1901.10995).
+
+A scout explores at random, and by an agent's policy if it has one.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress, count, repeat
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,8 +15,8 @@ from kinlore.corpus.discovery import Discovery
 from kinlore.corpus.explore.cells import Cells, find_cells
 from kinlore.corpus.explore.frontier import Frontier, Trajectory
 from kinlore.corpus.random_baseline import Baseline
-from kinlore.envs.batch import BatchEnv, hash_rows
-from kinlore.envs.bursts import PlaysBursts
+from kinlore.envs.batch import BatchEnv, SavedState, hash_rows
+from kinlore.envs.bursts import PlaysBursts, ShowsState
 
 _BURST_STEPS = 10
 _REPEAT_CHANCES = (0.0, 0.0, 0.5, 0.9)  # Some tasks need one action held for many steps.
@@ -23,6 +26,15 @@ _ATARI_REPEAT_CHANCES = (0.8, 0.9, 0.95)
 _LONG_BURST_CHANCE = 0.1
 _CONTINUOUS_CHOICES = 8
 _PLANNED_STEPS = 128  # At a time.
+_GUIDED_ROWS = 32
+_GUIDED_STEPS_PER_CELL = 16  # A policy mostly passes known places, and noting one is dear.
+
+
+class Guide(NamedTuple):
+    """An agent's policy."""
+
+    act: Callable[[int], Array]  # Returns what it does in each of the first so many rows.
+    reach: int  # Steps in which a good agent gets somewhere.
 
 
 @dataclass(slots=True)
@@ -32,30 +44,46 @@ class Search:
     began: int  # Both are values of the environment's `steps_taken`.
     limit: int
     found: Discovery | None = None
+    unguided_until: int = 0  # A value of `steps_taken` too.
     # Exhausted: nothing new was turning up. Unfinished: the steps ran out.
     ending: Literal["solved", "exhausted", "unfinished"] = "unfinished"
 
 
 class Scout:
-    def __init__(self, env: BatchEnv, baseline: Baseline, rng: np.random.Generator) -> None:
-        self._env, self._baseline, self._rng = env, baseline, rng
+    def __init__(
+        self, env: BatchEnv, baseline: Baseline, rng: np.random.Generator,
+        guide: Guide | None = None,
+    ) -> None:  # fmt: skip
+        self._env, self._baseline, self._rng, self._guide = env, baseline, rng, guide
+        self._staged = env if isinstance(env, ShowsState) and env.exact_state else None
         self._bursts = env if isinstance(env, PlaysBursts) else None
         atari = env.recipe.facts.atari
         self._burst_steps = _ATARI_BURST_STEPS if atari else _BURST_STEPS
         self._repeat_chances = np.array(_ATARI_REPEAT_CHANCES if atari else _REPEAT_CHANCES)
 
-    def begin(self, frontier: Frontier, steps: int) -> Search:
-        """Start to push a frontier on, for at most this many steps."""
+    def begin(self, frontier: Frontier, steps: int, after: Array | None = None) -> Search:
+        """Start to push a frontier on, for at most this many steps, `after` some first actions."""
         env, began = self._env, self._env.steps_taken
-        env.reset(env.rows[:1], [frontier.seed])
+        if after is not None and len(after) < steps:
+            env.restore(env.rows[:1], [SavedState(frontier.seed, after, 0.0, None)])
+        else:
+            env.reset(env.rows[:1], [frontier.seed])
         self._note(frontier, env.rows[:1], [Trajectory(env.saved_state(0), None)])
         return Search(began, began + steps)
 
     def go_on(self, frontier: Frontier, search: Search, safe_point: Callable[[], None]) -> Search:
         env = self._env
+        if self._staged:
+            frontier.follow_stages(self._staged.stage_of)
         while env.steps_taken < search.limit and search.ending == "unfinished":
             safe_point()
-            found = self._explore(frontier, search.limit)
+            began, stage = env.steps_taken, frontier.stage
+            guide = self._guide if began >= search.unguided_until else None
+            found = self._explore(frontier, search.limit, guide)
+            if frontier.stage > stage:
+                search.unguided_until = 0
+            elif guide:  # The policy is at a loss here, so chance gets as many steps.
+                search.unguided_until = 2 * env.steps_taken - began
             # With one start and rewards on the way, a better ending may lie further on.
             if found and not (self._baseline.same_start and self.earned(frontier)):
                 search.found, search.ending = found, "solved"
@@ -74,24 +102,28 @@ class Scout:
             return None
         return _as_discovery(path)
 
-    def _explore(self, frontier: Frontier, limit: int) -> Discovery | None:
-        """Send every row to a cell, and on from there in a burst of random actions."""
+    def _explore(self, frontier: Frontier, limit: int, guide: Guide | None) -> Discovery | None:
+        """Send rows to cells, and on from there in a burst of actions."""
         env, rng = self._env, self._rng
-        starts = frontier.choose(rng, env.size)
-        chances = self._repeat_chances[rng.integers(len(self._repeat_chances), size=env.size)]
+        rows = env.rows[:_GUIDED_ROWS] if guide else env.rows
+        starts = frontier.choose(rng, len(rows))
+        chances = self._repeat_chances[rng.integers(len(self._repeat_chances), size=len(rows))]
         states = [start.saved_state for start in starts]
-        returning, steps = np.zeros(env.size, int), np.full(env.size, self._burst_steps)
+        returning = np.zeros(len(rows), int)
+        steps = np.full(len(rows), max(self._burst_steps, guide.reach if guide else 0))
         if not all(state.snapshot for state in states):
-            env.reset(env.rows, [state.seed for state in states])
+            env.reset(rows, [state.seed for state in states])
             returning += [len(state.actions) for state in states]
             # Returning by replay is dear, so stay longer; and some rewards come only at the end.
             steps += returning + returning // 2
-            steps[rng.random(env.size) < _LONG_BURST_CHANCE] = env.recipe.settings.max_episode_steps
-        elif self._bursts:
+            steps[rng.random(len(rows)) < _LONG_BURST_CHANCE] = (
+                env.recipe.settings.max_episode_steps
+            )
+        elif self._bursts and not guide:
             return self._play_at_once(self._bursts, frontier, starts, chances, limit)
         else:
-            env.restore(env.rows, states)
-        return self._play_by_steps(frontier, starts, chances, returning, steps, limit)
+            env.restore(rows, states)
+        return self._play_by_steps(frontier, starts, chances, returning, steps, limit, guide)
 
     def _plan(self, steps: int, chances: Array, returning: Array | int) -> tuple[Array, Array]:
         """Return random actions, and which of them each row takes at each step: [rows, steps]."""
@@ -128,10 +160,10 @@ class Scout:
 
     def _play_by_steps(
         self, frontier: Frontier, starts: Sequence[Trajectory], chances: Array, returning: Array,
-        steps: Array, limit: int,
+        steps: Array, limit: int, guide: Guide | None,
     ) -> Discovery | None:  # fmt: skip
         """Each row takes at most `steps`, of which the first `returning` replay its start."""
-        env, rows, step = self._env, self._env.rows, 0
+        env, rows, step = self._env, self._env.rows[: len(starts)], 0
         while len(rows := rows[: limit - env.steps_taken]):
             if not (moment := step % _PLANNED_STEPS):
                 planned = min(_PLANNED_STEPS, steps.max() - step)
@@ -140,6 +172,8 @@ class Scout:
                     known = starts[row].saved_state.actions[step : step + planned]
                     actions[taken[row, : len(known)]] = known
             now = taken[rows, moment]
+            if guide and (led := returning[rows] <= step).any():
+                actions[now[led]] = guide.act(len(starts))[rows[led]]
             if (masks := env.masks_of(rows)) is not None:
                 illegal = ~env.actions.legal(actions[now], masks)
                 actions[now[illegal]] = env.actions.random(self._rng, illegal.sum(), masks[illegal])
@@ -150,9 +184,23 @@ class Scout:
                     return _as_discovery(Trajectory(env.saved_state(row), starts[row].root))
             if (exploring := returning[rows] < step).any():
                 stopped |= env.setbacks[rows] & exploring
-                self._note(frontier, rows[exploring & ~stopped], starts)
+                arrived = rows[exploring & ~stopped]
+                if guide and len(ahead := self._ahead(frontier, arrived, step)):
+                    self._note(frontier, ahead, starts)
+                    return None
+                if not guide or not step % _GUIDED_STEPS_PER_CELL:
+                    self._note(frontier, arrived, starts)
             rows = rows[~stopped & (steps[rows] > step)]
         return None
+
+    def _ahead(self, frontier: Frontier, rows: Array, step: int) -> Array:
+        """Return those of a new stage. The search goes on from the first to reach one.
+
+        Its path then does the nearest thing next, as an agent must that cannot see the goal.
+        """
+        if not self._staged or step % 2:
+            return rows[:0]
+        return rows[self._staged.stages(rows) > frontier.stage]
 
     def _is_success(self, frontier: Frontier, total: float) -> bool:
         """An ending counts only if it adds to what the frontier has earned on the way."""

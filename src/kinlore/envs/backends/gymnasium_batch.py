@@ -65,7 +65,7 @@ class GymnasiumBatch(BatchEnv):
         making += repr((recipe.source, recipe.raised_limit))
         reusable = recipe.replays and not recipe.facts.new_copies
         self._spares = _spare_copies[making] if reusable else None
-        self._infos: list[Any] = [{}] * size
+        self._latest: list[tuple[Any, Any]] = [(None, {})] * size
 
     def _reset(self, rows: Array) -> None:
         for row in rows.tolist():
@@ -112,7 +112,7 @@ class GymnasiumBatch(BatchEnv):
         return Outcome(*map(np.array, zip(*outcomes, strict=True)))
 
     def measures(self, row: int) -> dict[str, float]:
-        measures, info = super().measures(row), self._infos[row] or {}
+        measures, info = super().measures(row), self.latest(row)[1]
         if self.recipe.facts.minigrid:
             measures["success"] = float(was_solved(self._envs[row]))
         names = {"is_success": "success"} | {key: key for key in self.recipe.settings.info_keys}
@@ -125,6 +125,10 @@ class GymnasiumBatch(BatchEnv):
                 if not math.isfinite(measures[name]):
                     raise self._fault(row, f"info['{key}'] is {brief(info[key])}, not a number")
         return measures
+
+    def latest(self, row: int) -> tuple[Any, dict[str, Any]]:
+        observation, info = self._latest[row]
+        return observation, info or {}
 
     def instance(self, row: int) -> Env:
         return self._envs[row]
@@ -148,7 +152,7 @@ class GymnasiumBatch(BatchEnv):
         return result
 
     def _keep(self, row: int, observation: Any, info: Any, *, ended: bool) -> None:
-        self._infos[row] = info
+        self._latest[row] = observation, info
         try:
             store(self._parts, self.observations, row, observation)
             if self.masks is not None and not ended:

@@ -12,8 +12,8 @@ from kinlore.envs.batch import BatchEnv, EnvRecipe
 from kinlore.envs.registry import open_for_episodes
 
 Replays = list[tuple[Discovery, Trace]]  # Discoveries, with the observations that replay gave.
-# From one unit to the next the corpus changes little, so a slot keeps the last one's traces.
-_last_traces: dict[tuple[str, int, bytes], Trace] = {}
+# From one unit to the next the corpus changes little, so a slot keeps the traces that it used last.
+_traces: dict[tuple[str, int, bytes], Trace] = {}
 _MOST_KEPT_BYTES = 64 * 2**20
 
 
@@ -21,17 +21,24 @@ def replay_corpus(recipe: EnvRecipe, discoveries: Sequence[Discovery]) -> tuple[
     """Replay discoveries for their observations. Also return the steps that this took."""
     problem = repr((recipe.settings, recipe.source, recipe.facts))
     keys = [(problem, each.seed, each.actions.tobytes()) for each in discoveries]
-    traces = {key: _last_traces[key] for key in keys if key in _last_traces}
+    traces = {key: _traces.pop(key) for key in keys if key in _traces}
     new = {key: each for key, each in zip(keys, discoveries, strict=True) if key not in traces}
-    _last_traces.clear()
     with open_for_episodes(recipe, len(new)) as env:
         traces.update(zip(new, replay(env, list(new.values()), _watch), strict=True))
-    if sum(array.nbytes for each in traces.values() for array in each.watched) <= _MOST_KEPT_BYTES:
+    room = _MOST_KEPT_BYTES - sum(map(_size, traces.values()))
+    for key in reversed(list(_traces)):
+        if (room := room - _size(_traces[key])) < 0:
+            del _traces[key]
+    if sum(map(_size, traces.values())) <= _MOST_KEPT_BYTES:
         for key in new:  # Copies, since a view would keep its whole batch alive.
             traces[key].watched = [array.copy() for array in traces[key].watched]
-        _last_traces.update(traces)
+        _traces.update(traces)
     pairs = zip(discoveries, map(traces.__getitem__, keys), strict=True)
     return [(d, trace) for d, trace in pairs if not trace.objection(d, env)], env.steps_taken
+
+
+def _size(trace: Trace) -> int:
+    return sum(array.nbytes for array in trace.watched)
 
 
 class Demonstrations:

@@ -11,6 +11,7 @@ import numpy as np
 from kinlore.base.tensors import Array, padded
 from kinlore.envs.batch import BatchEnv, Outcome
 from kinlore.envs.sticky import as_played
+from kinlore.learn.collect.backward import BackwardStarts
 
 
 class RandomDraws(NamedTuple):
@@ -61,8 +62,10 @@ OnEnd = Callable[[Array], None]  # Given rows whose episodes have ended, before 
 class HostStepper:
     """For any environment. Its arrays are [agents, copies, ...]."""
 
-    def __init__(self, env: BatchEnv, agents: int, on_end: OnEnd) -> None:
-        self._env, self._agents, self._on_end = env, agents, on_end
+    def __init__(
+        self, env: BatchEnv, agents: int, on_end: OnEnd, backward: Sequence[BackwardStarts] = ()
+    ) -> None:
+        self._env, self._agents, self._on_end, self._backward = env, agents, on_end, backward
         self._lives_end = env.recipe.settings.atari.episodic_life
         self.observations = [self._by_agent(part) for part in env.observations]
         self.masks = None if env.masks is None else self._by_agent(env.masks)
@@ -78,6 +81,8 @@ class HostStepper:
         env, draws, step = self._env, self._draws, self._step
         executed = env.actions.to_executed(actions.reshape(env.size, -1))
         outcome = env.step(env.rows, as_played(env, env.rows, executed, draws.sticky[step]))
+        for starts in self._backward:
+            outcome.truncated[starts.rows] |= starts.is_over()
         self._rewards[step], self._terminated[step], self._truncated[step] = outcome
         if self._lives_end:
             self._lost[step] = env.setbacks
@@ -92,7 +97,12 @@ class HostStepper:
             self._last.append([part[broken] for part in env.observations])
         if len(ended):
             self._on_end(ended)
+            moved = [(each, row) for each in self._backward for row in each.rows[flags[each.rows]]]
+            for starts, row in moved:
+                starts.note_end(row)
             env.reset(ended, seeds[self._step - 1, ended])
+            for starts, row in moved:
+                starts.begin(row)
 
     def finish(self) -> Transitions:
         outcome = Outcome(self._rewards, self._terminated, self._truncated)

@@ -29,6 +29,7 @@ class ScoutResult(Manifest):
     tried: int = 0
     solved_by_policy: int = 0
     trail: tuple[int, ...] = ()
+    lacked_kernels: bool = False
     exhausted: bool = False
     left_off: tuple[int, bool] | None = None  # The frontier's seed, and whether its cells are fine.
 
@@ -44,6 +45,7 @@ class ScoutTask(Task):
     first_seed: int | None = None  # Without a frontier, the episode that it searches first.
     steps_per_seed: int | None = None  # It moves on from a seed that has had this many.
     policy: Hash | None = None  # The checkpoint of the agent that it starts from.
+    reach: int = 0  # The usual length of the paths that scouts have found.
 
     def inputs(self) -> list[str]:
         return [blob for blob in (self.frontier, self.policy) if blob]
@@ -88,7 +90,7 @@ class ScoutTask(Task):
             kept[FRONTIER_FILE] = pack(arrays, header)
         counted = 0 <= result.solved_by_policy <= result.tried <= result.env_steps + 1
         require(counted, "it claims more seeds than it can have tried")
-        fields = {"solved", "tried", "solved_by_policy", "exhausted", "left_off"}
+        fields = {"solved", "tried", "solved_by_policy", "exhausted", "left_off", "lacked_kernels"}
         return ScoutResult(
             **result.model_dump(include=fields), trail=result.trail[:MOST_MARKS]
         ), kept

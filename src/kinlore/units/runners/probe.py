@@ -10,6 +10,7 @@ from kinlore.config.environment import EnvFacts, Source, Trial
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
 from kinlore.corpus.discovery import Discovery, unpack_discoveries
+from kinlore.corpus.explore.own_cells import check_cell_function
 from kinlore.corpus.replay import replay_in_place
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.describe import describe, refuse_shared_instance
@@ -79,6 +80,8 @@ def probe(settings: Settings, source: Source, control: Control | None = None) ->
         facts = facts.model_copy(update={"twin": False})
     with user_code("The environment's close()"):
         env.close()
+    if settings.corpus.cell_function:
+        check_cell_function(EnvRecipe(settings, source, facts))
     if settings.learner.network.encoder:
         with (control or Control()).loading():
             from kinlore.learn.networks.actor_critic import build_network

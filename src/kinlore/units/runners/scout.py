@@ -1,9 +1,10 @@
 """The `scout` unit: survey an environment, or search its seeds for successes."""
 
 from kinlore.base.seeds import stream
+from kinlore.corpus.explore.own_cells import open_for_cells
 from kinlore.corpus.random_baseline import play_randomly
 from kinlore.corpus.replay_check import check_replay, with_new_copies
-from kinlore.envs.registry import open_batch, open_for_search
+from kinlore.envs.registry import open_batch
 from kinlore.units.kinds.scout import ScoutResult, ScoutTask
 from kinlore.units.runners.job import Job
 from kinlore.units.runners.scout_loop import ScoutLoop
@@ -15,7 +16,7 @@ def run_scout(job: Job, task: ScoutTask) -> ScoutResult:
     job.control.watch.switch("searching")
     if task.baseline is None:
         return _survey(job, task)
-    with open_for_search(job.recipe) as env:
+    with open_for_cells(job.recipe) as env:
         job.control.count_steps = lambda: env.steps_taken
         return ScoutLoop(job, task, task.baseline, env).run()
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discoveries
 from kinlore.corpus.explore.frontier_merge import take_reports
+from kinlore.corpus.explore.own_cells import open_for_cells, open_for_paths
 from kinlore.corpus.verify import verify
-from kinlore.envs.registry import for_proof, open_for_episodes, open_for_search
 from kinlore.units.kinds.base import DISCOVERIES_FILE, FRONTIER_FILE
 from kinlore.units.kinds.verify import VerifyResult, VerifyTask
 from kinlore.units.runners.job import Job
@@ -16,7 +16,7 @@ def run_verify(job: Job, task: VerifyTask) -> VerifyResult:
     if task.claims is None:
         return _verify_reports(job, task)
     claims = unpack_discoveries(job.folder.read_input(task.claims))
-    with open_for_episodes(for_proof(job.recipe), len(claims)) as env:
+    with open_for_paths(job.recipe, len(claims)) as env:
         verdicts = verify(
             env, claims, tighten=task.tighten != "no", thorough=task.tighten == "thoroughly"
         )
@@ -36,7 +36,7 @@ def _verify_reports(job: Job, task: VerifyTask) -> VerifyResult:
     folder = job.folder
     known = folder.read_input(task.frontier) if task.frontier else None
     reports = {name: folder.read_input(blob) for name, blob in task.reports.items()}
-    with open_for_search(job.recipe) as env:
+    with open_for_cells(job.recipe) as env:
         frontier, best, objection = take_reports(env, known, reports, task.baseline)
         files = folder.write_output(FRONTIER_FILE, frontier.to_bytes(env))
         # What joins the corpus is replayed from its seed, in case a cached state misleads.

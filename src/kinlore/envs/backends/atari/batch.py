@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from ale_py import ALEState
@@ -29,6 +30,10 @@ class AtariBatch(BatchEnv):
     def measures(self, row: int) -> dict[str, float]:
         wanted = "lives" in self.recipe.settings.info_keys
         return super().measures(row) | ({"lives": self._console(row).ale.lives()} if wanted else {})
+
+    def latest(self, row: int) -> tuple[Array, dict[str, Any]]:
+        ale = self._console(row).ale
+        return self._frames[row].copy(), {"lives": ale.lives(), "ram": ale.getRAM()}
 
     def close(self) -> None:
         self._spares += self._consoles.values()
