@@ -29,7 +29,7 @@ _FEWEST_SCOUT_STEPS, _FEWEST_SCOUT_UNITS = 10_000, 16
 _FEWEST_GENERATIONS = 10
 _UNTIMED_SHARE = 0.25  # Of a usual host's longest unit, for a host that may be slower.
 _FIRST_ROLLOUTS = 64  # While no host has been timed.
-_LEARNING_SHARE = 0.25  # Of all hosts' time, while examples are wanted.
+_FIRST_LEARNER_SHARE, _LEARNING_SHARE = 0.5, 0.25  # Of hosts' time, while examples are wanted.
 _SLOW = 0.7  # Times the usual speed.
 _MOST_UNVERIFIED = 64
 
@@ -161,8 +161,10 @@ def _should_learn(
     if scouting.units and not learning.units:
         return True
     spent = {kind: sum(study.row.time_spent.get(kind, {}).values()) for kind in ("learn", "scout")}
-    is_short = spent["learn"] < _LEARNING_SHARE * sum(spent.values())
-    return is_short and (not learning.units or _relative_speed(study, asker, unknown=0) >= _SLOW)
+    share = spent["learn"] / (sum(spent.values()) or 1)
+    if not learning.units:
+        return share < _FIRST_LEARNER_SHARE
+    return share < _LEARNING_SHARE and _relative_speed(study, asker, unknown=0) >= _SLOW
 
 
 def _relative_speed(study: Study, asker: Asker, unknown: float = 1) -> float:
