@@ -35,6 +35,7 @@ from kinlore.worker.supervisor import POLL_SECONDS
 
 EXCHANGE_SECONDS, TRUSTED_SLOTS = 0.2, 2
 LENT = {"memory": 16 * GB, "disk": GB, "packages": package_versions()}
+ALLOWED = ("gymnasium", "sample_envs")
 Process = Iterator[float]  # It yields the seconds until it next acts.
 
 
@@ -94,7 +95,7 @@ class Fleet:
             self.clock.start(self._work(server, slot, self.slot(f"server-{slot}"), 1, 0))
         for number, (owner, speed) in enumerate(zip(owners, speeds, strict=True)):
             host = WorkspaceCoordinator(self.workspace, Caller(f"host-{number}", owner))
-            host.register(Profile(name="host", slots=1, allowed_modules=["sample_envs"], **LENT))
+            host.register(Profile(name="host", slots=1, allowed_modules=ALLOWED, **LENT))
             work = self._work(host, 0, self.slot(f"host-{number}"), speed, EXCHANGE_SECONDS)
             self.clock.start(work, EXCHANGE_SECONDS * number / len(speeds))
         self.clock.start(self._ticks())

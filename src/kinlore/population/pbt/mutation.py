@@ -7,6 +7,7 @@ import numpy as np
 from kinlore.config.settings import Choices, Hyperparameters, Mutation, Range
 
 _FACTORS = (0.8, 1.25)
+_RATE_FACTORS = (1 / 2.5, 1 / 1.5, 1.5, 2.5)  # A rate can be wrong by orders of magnitude.
 _NEAR_ONE = ("gamma", "gae_lambda")  # What matters in these is their distance from 1.
 
 
@@ -19,14 +20,24 @@ def mutate(
         if isinstance(rule, Choices):
             values[name] = rule.choices[rng.integers(len(rule.choices))]
         elif isinstance(rule, Range):
-            values[name] = _nudge(values[name], rule, name in _NEAR_ONE, rng)
+            values[name] = _nudge(values[name], rule, name, rng)
     return Hyperparameters(**values)
 
 
-def _nudge(value: float, rule: Range, near_one: bool, rng: np.random.Generator) -> float:
+def with_rate(
+    given: Hyperparameters, rules: Mapping[str, Mutation], rate: float
+) -> Hyperparameters:
+    if not isinstance(rule := rules.get("lr"), Range):
+        return given
     low, high = rule.range
-    factor = _FACTORS[rng.integers(len(_FACTORS))]
-    moved = 1 - (1 - value) * factor if near_one else value * factor
+    return given.model_copy(update={"lr": min(max(float(f"{rate:.6g}"), low), high)})
+
+
+def _nudge(value: float, rule: Range, name: str, rng: np.random.Generator) -> float:
+    low, high = rule.range
+    factors = _RATE_FACTORS if name == "lr" else _FACTORS
+    factor = factors[rng.integers(len(factors))]
+    moved = 1 - (1 - value) * factor if name in _NEAR_ONE else value * factor
     if moved == value:  # Scaling cannot move it from 0, or from 1.
         moved = rng.uniform(low, high)
     return min(max(float(f"{moved:.6g}"), low), high)

@@ -1,5 +1,6 @@
 """Decide whose weights and hyperparameters each agent of the next generation starts from."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinlore.config.settings import Hyperparameters, Population
-from kinlore.population.pbt.mutation import mutate
+from kinlore.population.pbt.mutation import mutate, with_rate
+
+_FIRST_RATES = (4, 1 / 4, 2, 1 / 2, 8, 1 / 8)  # Times the given one, for the second agent and on.
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,12 @@ def first_generation(founder: Birth, settings: Population, rng: np.random.Genera
     """The first agent has the settings exactly, and with selection the others vary them."""
     births = [founder] * settings.size
     if settings.selection:
-        births[1:] = [_mutant(founder, settings, rng) for _ in births[1:]]
+        for place, factor in zip(
+            range(1, settings.size), itertools.cycle(_FIRST_RATES), strict=False
+        ):
+            varied = _mutant(founder, settings, rng).hyperparameters
+            rate = founder.hyperparameters.lr * factor
+            births[place] = Birth(founder.parent, with_rate(varied, settings.mutate, rate))
     return births
 
 
