@@ -4,17 +4,21 @@ Seconds are of CPU time, summed over every process, so other work on the machine
 """
 
 import argparse
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import torch
 from scoring import describe_machine
 from stable_baselines3 import SAC, HerReplayBuffer
-from timed_runs import ROOT, generations, run
+from timed_runs import generations
 
 import kinlore
 
@@ -43,13 +47,16 @@ def score(env: gymnasium.Env, act: Callable[[Any], Any], episodes: int) -> float
 def train(env: str, workspace: str, settings: list[str]) -> float:
     """Return the CPU seconds of the whole command."""
     words = [word for each in ("learner.algorithm=sac", *settings) for word in ("--set", each)]
-    return run(ROOT / "src", "train", env, "-w", workspace, "--workers", 1, *words).cpu_seconds
+    command = [sys.executable, "-m", "kinlore", "train", env, "-w", workspace, "--workers", "1"]
+    before = os.times()
+    subprocess.run(command + words, check=True, stdout=subprocess.DEVNULL)
+    return sum(os.times()[2:4]) - sum(before[2:4])
 
 
 def run_kinlore(env: str, settings: list[str], episodes: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as workspace:
         seconds, agent = train(env, workspace, settings), kinlore.load_agent(workspace)
-        curve = [round(each.scalars["best/return"], 1) for each in generations(ROOT / workspace)]
+        curve = [round(each.scalars["best/return"], 1) for each in generations(Path(workspace))]
     mean = score(agent.make_env(), lambda seen: agent.act(seen, deterministic=True), episodes)
     print(f"{env} {' '.join(settings)}: {mean:.5g} in {seconds:.0f} s", flush=True)
     print(f"  the best agent's sampled return, by generation: {curve}", flush=True)
