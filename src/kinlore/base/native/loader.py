@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from filelock import FileLock, Timeout
 
 from kinlore.base.errors import WorkError
 from kinlore.base.files import write_atomically
@@ -117,6 +116,8 @@ def cached(files: list[Path], sources: Sequence[Path], make: Callable[[], bytes]
 @contextlib.contextmanager
 def _turn(files: list[Path]) -> Iterator[None]:
     """Slots that start together wait for one compiler. It only saves work, so it may fail."""
+    from filelock import FileLock, Timeout  # Slow to import, and needed once in an install.
+
     with contextlib.ExitStack() as held:
         for file in files:
             with contextlib.suppress(OSError, NotImplementedError):

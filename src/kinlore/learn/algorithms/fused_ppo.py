@@ -24,7 +24,7 @@ class FusedPPO(Trainer):
         super().__init__(env, configs, backend)
         agents, hyper = len(configs), [config.hyperparameters for config in configs]
         self.network = network = FusedNetwork(env.recipe, agents)
-        network.weights[:, network.layout.flat] = first_weights(env.recipe)
+        network.weights[:, network.layout.flat] = first_weights(env.recipe.settings, network.layout)
         self.optimiser = FusedAdam(network, hyper)
         self._gamma = np.array([own.gamma for own in hyper], np.float32).reshape(-1, 1, 1)
         self._lambda = np.array([own.gae_lambda for own in hyper], np.float32).reshape(-1, 1, 1)
@@ -111,8 +111,7 @@ class FusedPPO(Trainer):
         if settings.scale_rewards:
             self._update_reward_scale(rewards, goes_on)
         if not settings.network.shared:
-            seen = [part.reshape(agents, -1, *part.shape[3:]) for part in rollout.observations]
-            values = network.values(seen).reshape(rewards.shape)
+            rollout.value_all()
         last = network.values([p[transitions.last_rows] for p in transitions.last_observations])
         following = np.concatenate([values[:, 1:], values[:, :1]], axis=1)
         following.reshape(agents, -1)[np.arange(agents)[:, None], transitions.last_places] = last
@@ -121,17 +120,13 @@ class FusedPPO(Trainer):
             errors += self._gamma * following * ~transitions.terminated
             decays = self._gamma * self._lambda * goes_on
             advantages = discounted_sums(errors, decays, backward=True)
-            returns = (advantages + values).astype(np.float32)
+            np.add(advantages, values, out=rollout.returns)
             if not settings.traits.single_step:
-                advantages -= advantages.mean((1, 2), keepdims=True)
-                advantages /= np.sqrt(np.square(advantages).mean((1, 2), keepdims=True)) + 1e-8
-            advantages = advantages.astype(np.float32)
-        return [
-            as_steps(rollout.observations, rollout.masks, rollout.actions, a)._replace(
-                log_probs=rollout.log_probs[a], advantages=advantages[a], returns=returns[a]
-            )
-            for a in range(agents)
-        ]
+                flat = advantages.reshape(agents, -1)
+                flat -= flat.sum(1, keepdims=True) / flat.shape[1]
+                flat /= np.sqrt(np.square(flat).sum(1, keepdims=True) / flat.shape[1]) + 1e-8
+            rollout.advantages[:] = advantages
+        return rollout.samples
 
     def _examples(self) -> list[Steps | None]:
         """Return the steps to imitate, with returns scaled as each agent now scales its rewards."""

@@ -49,7 +49,7 @@ class Transitions(NamedTuple):
         breaks, terminated = outcome.ended, outcome.terminated | lost_lives
         breaks[-1] = True
         own_breaks, orders = by_agent(breaks), by_agent(breaks.cumsum() - 1).reshape(agents, -1)
-        places = padded([np.flatnonzero(own) for own in own_breaks])
+        places = padded([own.ravel().nonzero()[0] for own in own_breaks])
         return cls(
             by_agent(outcome.rewards), by_agent(terminated), by_agent(outcome.ended | lost_lives),
             own_breaks, places, orders[np.arange(agents)[:, None], places], last,

@@ -1,5 +1,6 @@
 """Where the kernels keep each weight and each unit of a network."""
 
+import functools
 import math
 
 import numpy as np
@@ -8,6 +9,7 @@ from kinlore.base.native.records import ABSENT
 from kinlore.base.seeds import stream
 from kinlore.base.tensors import Array
 from kinlore.config.environment import Part
+from kinlore.config.settings import Settings
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.codec import allocate
 from kinlore.learn.constants import (
@@ -129,19 +131,26 @@ class Layout:
         return self._rows - count
 
 
-def first_weights(recipe: EnvRecipe) -> Array:
+def first_weights(settings: Settings, layout: Layout) -> Array:
     """Return them end to end, in the order of PyTorch's path and from its distributions."""
-    rng, pieces = stream(recipe.settings.seed, "first weights"), []
-    learner = recipe.settings.learner
-    gains = {"policy": POLICY_GAIN, "value": VALUE_GAINS[learner.scale_rewards]}
-    for name, places in Layout(recipe).places.items():
+    shapes, learner = tuple((n, own.shape) for n, own in layout.places.items()), settings.learner
+    return _drawn(settings.seed, shapes, learner.scale_rewards, learner.log_std)
+
+
+@functools.lru_cache(maxsize=1)  # Each unit of a study asks for the same.
+def _drawn(
+    seed: int, shapes: tuple[tuple[str, tuple[int, ...]], ...], scales_rewards: bool, log_std: float
+) -> Array:
+    rng, pieces = stream(seed, "first weights"), []
+    gains = {"policy": POLICY_GAIN, "value": VALUE_GAINS[scales_rewards]}
+    for name, shape in shapes:
         layer, _, kind = name.rpartition(".")
         if kind == "weight":
-            pieces.append(gains.get(layer, HIDDEN_GAIN) * orthogonal(rng, *places.shape))
+            pieces.append(gains.get(layer, HIDDEN_GAIN) * orthogonal(rng, *shape))
         elif kind == "objects":
-            pieces.append(rng.standard_normal(places.shape))
+            pieces.append(rng.standard_normal(shape))
         else:
-            pieces.append(np.full(places.shape, learner.log_std if kind == "log_std" else 0))
+            pieces.append(np.full(shape, log_std if kind == "log_std" else 0))
     return np.concatenate(pieces, axis=None, dtype=np.float32)
 
 

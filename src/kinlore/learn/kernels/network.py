@@ -1,5 +1,6 @@
 """The networks of a group of agents, as NumPy arrays under the names that PyTorch gives them."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -136,13 +137,32 @@ class Acting:
         dtype = np.float32 if facts.action.continuous else np.int64
         self.actions = np.empty((*shape, facts.action.width), dtype)
         self.noise = np.empty((*shape, width), np.float32)
-        self.log_probs, self.values = np.empty((2, *shape), np.float32)
+        self.log_probs, self.values, self.advantages, self.returns = np.empty(
+            (4, *shape), np.float32
+        )
         taken = as_steps(self.observations, self.masks, self.actions)
         taken = taken._replace(log_probs=self.log_probs, values=self.values)
         self.job = Inference(
             network.nets, network.agents, steps * copies, taken, wanted, self.noise
         )
         self._packed = Packed(self.job)
+
+    @functools.cached_property
+    def samples(self) -> list[Steps]:
+        """Each agent's steps, for learning."""
+        return [
+            as_steps(self.observations, self.masks, self.actions, a)._replace(
+                log_probs=self.log_probs[a], advantages=self.advantages[a], returns=self.returns[a]
+            )
+            for a in range(self._network.agents)
+        ]
+
+    @functools.cached_property
+    def _valuing(self) -> Packed:
+        return Packed(self.job._replace(wanted=VALUE))
+
+    def value_all(self) -> None:
+        self._network.infer(self._valuing, 0, self.steps * self.copies)
 
     def act(self, step: int, observations: Observations, masks: Array | None) -> Array:
         """Each is [agents, copies, ...], and so is the result."""

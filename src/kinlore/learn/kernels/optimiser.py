@@ -1,5 +1,6 @@
 """PPO's minibatches, with imitation and Adam: one compiled call for each agent and epoch."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 
@@ -22,6 +23,8 @@ from kinlore.learn.kernels.records import (
 )
 from kinlore.learn.policy import SharedAdam, diverged, epochs_and_minibatches
 
+_NONE = Steps(ABSENT)
+
 
 class FusedAdam:
     def __init__(self, network: FusedNetwork, agents: Sequence[Hyperparameters]) -> None:
@@ -29,6 +32,7 @@ class FusedAdam:
         self.gradients, self.mean, self.square = (aligned(len(agents), size) for _ in range(3))
         self.steps = np.zeros((len(agents), 1), np.int64)
         self.shared: SharedAdam | None = None
+        self._jobs: dict[int, tuple[object, Epoch, Packed]] = {}
 
     def memory(self) -> list[Array]:
         """Return the weights, the two moments and the step counts themselves."""
@@ -56,17 +60,11 @@ class FusedAdam:
         network, count = self._network, own.returns.size
         learner = network.recipe.settings.learner
         epochs, minibatches = epochs_and_minibatches(learner, count)
-        sizes = count // minibatches + (np.arange(minibatches) < count % minibatches)
-        rollout = _dealt(own, sizes)
-        corpus = _dealt(shown or Steps(ABSENT), (sizes + 1) // 2 * bool(shown))
-        rates = Rates(*(getattr(self.hyperparameters[agent], name) for name in Rates._fields))
-        adam, sums = self._adam(agent, self.memory()), np.zeros(len(METRICS))
-        job = Packed(
-            Epoch(network.nets, agent, rates, rollout, corpus, adam, not self.shared, sums)
-        )
-        most = max(1, MOST_MULTIPLICATIONS // (4 * int(sizes[0]) * network.layout.size))
-        for epoch in range(epochs):
-            if minibatches > 1 or not epoch:  # A single minibatch is the same in any order.
+        epoch, job = self._job(agent, own, shown, minibatches)
+        rollout, corpus, sums = epoch.own, epoch.shown, epoch.sums
+        most = max(1, MOST_MULTIPLICATIONS // (4 * int(rollout.bounds[1]) * network.layout.size))
+        for number in range(epochs):
+            if minibatches > 1 or not number:  # A single minibatch is the same in any order.
                 rollout.order[:] = rng.permutation(count)
             if shown:
                 corpus.order[:] = rng.integers(shown.returns.size, size=len(corpus.order))
@@ -78,6 +76,26 @@ class FusedAdam:
             if learner.target_kl and sums[METRICS.index("approx_kl")] > learner.target_kl * count:
                 break
         return sums / [minibatches if name == "imitated" else count for name in METRICS]
+
+    def _job(
+        self, agent: int, own: Steps, shown: Steps | None, minibatches: int
+    ) -> tuple[Epoch, Packed]:
+        """The last one serves again for the same arrays, since packing is slow."""
+        given = self.hyperparameters[agent], self.shared
+        if agent in self._jobs:
+            before, epoch, job = self._jobs[agent]
+            if before == given and epoch.own.steps is own and epoch.shown.steps is (shown or _NONE):
+                return epoch, job
+        count = own.returns.size
+        sizes = count // minibatches + (np.arange(minibatches) < count % minibatches)
+        rates = Rates(*(getattr(self.hyperparameters[agent], name) for name in Rates._fields))
+        epoch = Epoch(
+            self._network.nets, agent, rates, _dealt(own, sizes),
+            _dealt(shown or _NONE, (sizes + 1) // 2 * bool(shown)),
+            self._adam(agent, self.memory()), not self.shared, np.zeros(len(METRICS)),
+        )  # fmt: skip
+        self._jobs[agent] = given, epoch, (job := Packed(epoch))
+        return epoch, job
 
     def check(self) -> None:
         if not np.isfinite(self._network.weights).all():
@@ -107,7 +125,14 @@ def _dealt(steps: Steps, sizes: Array) -> Minibatches:
 
 def discounted_sums(values: Array, decays: Array, *, backward: bool) -> Array:
     """Add to each of [agents, steps, copies] its decay times the sum one step before, or after."""
-    sums, decays = np.array(values, np.float64, order="C"), np.ascontiguousarray(decays, np.float64)
-    job = Packed(Recurrence(sums, decays, len(sums), sums.shape[2]))
-    kernels()["accumulate"](job.address, sums.shape[1], -1 if backward else 1)
-    return sums
+    recurrence, job = _recurrence(*values.shape)
+    recurrence.values[:], recurrence.decays[:] = values, decays
+    kernels()["accumulate"](job.address, values.shape[1], -1 if backward else 1)
+    return recurrence.values.copy()
+
+
+@functools.lru_cache(maxsize=2)
+def _recurrence(agents: int, steps: int, copies: int) -> tuple[Recurrence, Packed]:
+    values, decays = np.empty((2, agents, steps, copies))
+    recurrence = Recurrence(values, decays, agents, copies)
+    return recurrence, Packed(recurrence)

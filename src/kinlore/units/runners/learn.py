@@ -6,7 +6,6 @@ from kinlore.base.errors import WorkError
 from kinlore.envs.registry import open_batch
 from kinlore.learn.backend import Backend, for_learning, memory_errors, on_cpu
 from kinlore.units.kinds.learn import AgentSpec, LearnResult, LearnTask
-from kinlore.units.runners.a3c import lead
 from kinlore.units.runners.job import Job
 from kinlore.units.runners.learn_group import LearnGroup
 from kinlore.units.runners.subproc_env import open_subproc_batch
@@ -46,6 +45,8 @@ def _train_group(
         trainer = group.trainer
         control.count_steps = lambda: before.env_steps + len(specs) * trainer.steps_taken
         if runs_copies and group.steps_left > 0:
+            from kinlore.units.runners.a3c import lead  # Its lock is slow to import.
+
             lead(job, group)
         while group.steps_left > 0:
             trainer.learn_once(trainer.next_rollout(group.steps_left))
