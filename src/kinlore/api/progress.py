@@ -83,6 +83,7 @@ class Monitor:
         self._workspace, self._view = workspace, view
         self._logs: dict[int, TensorBoardLog] = {}
         self._shown: dict[int, int] = {}  # The last generation of each study.
+        self._statuses: dict[int, tuple[object, Status]] = {}  # With the rows that they are of.
         self._speeds: dict[int, _Speeds] = {}
         self._warned: set[str] = set()
         with workspace.database.reading() as connection:
@@ -101,16 +102,25 @@ class Monitor:
                 self._view.warn(warning)
         self._view.show(studies)
 
+    def _status_of(self, study: Study) -> Status:
+        """Each result changes the study's row. A served study's hosts come and go without that."""
+        row = dict(study.row._mapping) | {"seconds": None, "active_at": None}
+        known_row, status = self._statuses.get(study.id, (None, None))
+        if status is None or row != known_row or study.row.served:
+            self._statuses[study.id] = row, (status := read_status(study))
+        return status.model_copy(update={"seconds": round(study.row.seconds, 2)})
+
     def _log_of(self, study: Study) -> TensorBoardLog:
         if study.id not in self._logs:
             self._logs[study.id] = TensorBoardLog(study_path(self._workspace.logs, study.name))
         return self._logs[study.id]
 
     def _progress(self, study: Study) -> Progress:
-        status, closed = read_status(study), read_generations(study, after=self._shown[study.id])
+        status, shown, log = self._status_of(study), self._shown[study.id], self._log_of(study)
+        closed = read_generations(study, after=shown) if status.generation > shown else []
         self._shown[study.id] = status.generation
-        log = self._log_of(study)
-        log.add(read_generations(study, after=log.written))
+        if status.generation > log.written:
+            log.add(read_generations(study, after=log.written))
         steps = status.env_steps + steps_under_way(study)
         searching = study.row.phase in ("survey", "scout", "verify")
         speeds = self._speeds[study.id]

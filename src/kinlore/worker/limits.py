@@ -21,6 +21,7 @@ from kinlore.worker.gpus import sample_gpu
 from kinlore.worker.slot import Slot
 
 _LIMITED_SECONDS, _UNLIMITED_SECONDS = 0.1, 0.5  # Between looks.
+_SEARCH_SECONDS = 3.0  # Between searches for helpers, if unlimited: each reads every process.
 _LATEST_SAMPLES = 8
 _CPU_SLACK_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 1.0
 _BURST = 1.25  # Times the lent cores.
@@ -106,11 +107,13 @@ class ResourceMonitor:
         self._thread.join()
 
     def _watch(self) -> None:
-        limits, looked_at = self._limits, time.monotonic()
+        limits, looked_at, search_at = self._limits, time.monotonic(), 0.0
         while not self._closed.wait(_LIMITED_SECONDS if limits else _UNLIMITED_SECONDS):
             if self._paused:
                 continue
-            families = self._find_families()
+            families, pids = self._families, {slot.pid for slot in self._slots if slot.pid}
+            if limits or looked_at >= search_at or pids != families.keys():
+                families, search_at = self._find_families(), looked_at + _SEARCH_SECONDS
             self._disk_used = resources.folder_size(self._workdir) if limits else 0
             with self._lock:
                 self._families = families
