@@ -43,12 +43,12 @@ def test_a_reader_of_a_blob_or_a_log_stops_nothing():
     TensorBoardLog(Path("log"))
     with (blobs.path / blob).open(), next(Path("log").iterdir()).open():
         assert blobs.put(b"weights") == blob
-        blobs.keep_only(())
+        blobs.remove()
         log = TensorBoardLog(Path("log"))
         log.add([SimpleNamespace(number=1, scalars={"return": 1}, closed_at=0, env_steps=9)])
     assert log.written == 1
-    blobs.keep_only(())
-    assert not list(blobs.path.iterdir())
+    blobs.remove()
+    assert not list(blobs.path.glob("*"))
 
 
 def test_two_suspends_need_one_resume():

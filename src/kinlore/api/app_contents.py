@@ -24,7 +24,8 @@ _DISTRIBUTIONS |= {"numba": "numba", "llvmlite": "llvmlite", "RNA": "ViennaRNA"}
 _UNNEEDED = (
     *("tensorboard", "ray", "sqlalchemy", "fastapi", "IPython", "tkinter", "cryptography"),
     *("pytest", "_pytest", "hypothesis", "mypy", "rich", "pygments", "pygame", "pydoc_data"),
-    *("matplotlib", "pandas", "scipy", "sklearn", "cv2", "jax", "readline"),
+    *("matplotlib", "pandas", "scipy", "sklearn", "cv2", "jax", "readline", "tqdm"),
+    *("imageio_ffmpeg", "av", "moviepy", "mujoco", "h5py", "onnx", "onnxscript", "onnxruntime"),
 )
 _ONLY_FOR_TORCH = ("torch", "setuptools", "networkx", "ssl", "sqlite3")
 _COMPILER = ("numba", "llvmlite")
@@ -34,7 +35,7 @@ _LIBRARIES = {*_UNNEEDED, *_ONLY_FOR_TORCH, *_COMPILER, "PIL"} - {"torch"}
 _LEFT_OUT = ("rapidfuzz/**/*.so", "rapidfuzz/**/*.pyd")
 _LEFT_OUT_OF_TORCH = ("torch/test", "torch/include", "torch/bin")
 # Not a wheel's other libraries: `strip` can break what auditwheel has patched.
-_WITH_DEBUGGING_DATA = ("libpython*", "python3*/lib-dynload/*.so", "RNA/*.so")
+_WITH_DEBUGGING_DATA = ("libpython*", "python3*/lib-dynload/*.so", "RNA/*.so", "yaml/*.so")
 
 # A service may have no writable temporary folder, so the launcher unpacks itself in the slot.
 LAUNCHER_OPTIONS = ["--onefile", "--runtime-tmpdir=.", *["--strip"] * (sys.platform == "linux")]
@@ -47,15 +48,15 @@ LAUNCHER_OPTIONS += [
 def worker_options(modules: Modules, needed: Collection[str], *, torch: bool) -> list[str]:
     """Return PyInstaller's. `needed` are all the modules that the user's own import."""
     needed = set(needed)
-    if None in modules.values():  # Such as Gymnasium's own Box2D, which loads only when it is made.
+    if None in modules.values():  # What an installed library imports later cannot be seen.
         needed |= {"pygame", "PIL"}
-    if importlib.util.find_spec("imageio"):  # With these, MiniGrid has its WFC mazes.
-        needed |= {"networkx", "PIL"}
     unneeded = {*_UNNEEDED, "kinlore.api"} | set(_COMPILER if machine_code.IS_SUPPORTED else ())
     unneeded |= set(() if torch else _ONLY_FOR_TORCH)
-    if "PIL" not in needed:  # Atari's screens are scaled with it.
-        unused = [f"PIL.{name}" for name in _PICTURE_FORMATS]
-        unneeded |= set(unused if importlib.util.find_spec("ale_py") else ["PIL"])
+    if importlib.util.find_spec("imageio"):  # Then MiniGrid has its WFC mazes, which need this.
+        needed.add("networkx")
+    if "PIL" not in needed:  # It scales Atari's screens, and reads those mazes' patterns.
+        is_used = any(map(importlib.util.find_spec, ("ale_py", "imageio")))
+        unneeded |= {f"PIL.{name}" for name in _PICTURE_FORMATS} if is_used else {"PIL"}
     unneeded -= needed
     installed = [n for n in _DISTRIBUTIONS if n not in unneeded and importlib.util.find_spec(n)]
     hidden = [*frozen.CHILDREN, *_own_modules(), *installed, *modules]

@@ -10,6 +10,7 @@ import re
 import sqlite3
 import sys
 import tempfile
+import zipfile
 from contextlib import closing
 from pathlib import Path
 from xml.etree import ElementTree
@@ -37,6 +38,10 @@ def test_a_stock_client_attaches_works_survives_and_earns_credit():
     )
     (launcher,) = Path("runs/boinc/apps").glob("*launcher*")
     assert launcher.stat().st_size < TASK_DISK / 3  # It unpacks itself in every slot.
+    (archive,) = Path("runs/boinc/apps").glob("*archive*")
+    with zipfile.ZipFile(archive) as contents:
+        held = {name.split("/")[1] for name in contents.namelist() if "/" in name}
+    assert not held & {"torch", "llvmlite", "pygame", "matplotlib", "imageio_ffmpeg"}
     with tempfile.TemporaryDirectory() as home:
         Path(home).chmod(0o755)
         script = Path(__file__).with_name("with_client.py")
