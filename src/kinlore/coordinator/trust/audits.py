@@ -188,9 +188,9 @@ def _fails_for_all(study: Study, account: int) -> bool:
         hosts, hosts.c.id == attempts.c.host_id
     )
     query = select(hosts.c.account_id, units.c.study_id, units.c.manifest).select_from(claimants)
-    query = query.where(_latest(_RECENT_UNITS), units.c.kind == "verify")
+    query = query.where(_latest(_RECENT_UNITS), units.c.kind.in_(["verify", "confirm"]))
     others = [
-        (other, any(manifest["objections"]))
+        (other, any(manifest.get("objections", [manifest.get("objection")])))
         for other, study_id, manifest in study.connection.execute(query)
         if study_id == study.id and manifest and other not in (account, None)
     ]
