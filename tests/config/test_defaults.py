@@ -1,11 +1,16 @@
 """Defaults follow from the spaces and a trial, and leave stored studies theirs."""
 
+from pathlib import Path
+
 import pytest
-from support import SOURCE, status_of
+from support import SOURCE
 
 import kinlore
 from kinlore.api import training
-from kinlore.config.resolve import check, resolve
+from kinlore.config.request import read_request
+from kinlore.config.resolve import check, identity, resolve
+from kinlore.coordinator.dispatch.submission import submit_study
+from kinlore.coordinator.store.workspace import Workspace
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.trial import take_trial
 from kinlore.units.runners.probe import probe
@@ -61,17 +66,32 @@ def test_a_search_space_gets_a_population():
     assert defaults_of("CartPole-v1", given).population.size == 4
 
 
-def test_a_study_that_began_without_a_trial_resumes_with_its_own_defaults(monkeypatch, tmp_path):
-    def request(settings):
-        return training.read_request("Pendulum-v1", settings)
+@pytest.mark.parametrize("began_with", [{}, {"learner.gamma": 0.975, "population.size": 4}])
+def test_a_study_keeps_its_name_and_settings_when_defaults_change(began_with, monkeypatch):
+    def applied(settings):
+        return training.apply(read_request("Pendulum-v1", settings), Path("runs"))[0]
 
-    departing = {"learner.gamma": 0.975, "population.size": 1}  # What a trial would choose.
+    def store(submission):
+        with Workspace(Path("runs"), create=True) as runs, runs.database.writing() as connection:
+            submit_study(runs, connection, submission)
+
     with monkeypatch.context() as earlier:
         earlier.setattr(Prober, "tried", lambda self, probe, *_: probe)
-        kinlore.train("Pendulum-v1", settings={"env_steps": 64}, workers=1, quiet=True)
-    (same,), (other,) = (training.apply(request(s), tmp_path / "runs") for s in ({}, departing))
-    assert (same.name, same.settings.population.size) == (status_of().name, 4)
-    assert other.name != same.name and other.settings.learner.lr_schedule == "linear"
+        store(first := applied(began_with))
+    again = applied(began_with)
+    assert (again.name, again.settings) == (first.name, first.settings)
+    if not began_with:  # Today's default is not what that study has.
+        store(other := applied({"population.size": 1}))
+        assert other.name != first.name and other.settings.learner.lr_schedule == "linear"
+        assert applied({"population.size": 1}).name == other.name
+
+
+def test_goals_get_sac_unless_the_settings_are_ppos():
+    facts = facts_of("gymnasium_robotics:FetchReach-v4")
+    asked = [{}, {"plain_ppo": True}, {"learner.clip_range": 0.1}, {"learner.algorithm": "ppo"}]
+    chosen = [resolve({"env": "any"} | given, facts).learner.algorithm for given in asked]
+    assert chosen == ["sac", "ppo", "ppo", "ppo"]
+    assert "learner.algorithm" in identity({"env": "any"} | asked[-1], facts)
 
 
 def test_a_weak_agent_with_no_memory_gets_a_hint(capsys):

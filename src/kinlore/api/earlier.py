@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Row, select
 
 from kinlore.api.warm_start import WarmStart
 from kinlore.config.environment import EnvFacts
+from kinlore.config.keys import flatten
 from kinlore.config.request import Request
-from kinlore.config.resolve import check, default_name, identity
+from kinlore.config.resolve import ADJUSTABLE, check, default_name, identity, resolve
+from kinlore.config.settings import Settings
+from kinlore.config.values import untagged
 from kinlore.coordinator.dispatch.submission import Problem
 from kinlore.coordinator.store.schema import studies
 from kinlore.coordinator.store.workspace import Workspace
@@ -36,22 +39,39 @@ def given_for(
 def as_begun(
     probe: Probe, given: dict[str, Any], label: str, name: str | None, problem: Problem,
     path: Path | None,
-) -> Probe:  # fmt: skip
-    """Give a request that resumes a study the trial, and so the defaults, that it began with."""
+) -> tuple[Probe, dict[str, Any]]:  # fmt: skip
+    """Return a request's probe and identity: a stored study's, if the request resumes that.
+
+    So a study keeps the defaults of its trial, and its name when a release changes a default.
+    """
+    departures = identity(given, probe.facts)
     if path is None or not problem.same:
-        return probe
+        return probe, departures
     with Workspace(path) as workspace, workspace.database.reading() as connection:
         rows = connection.execute(select(studies).where(studies.c.id.in_(problem.same))).all()
     stem = default_name(label, check(given).seed, {}).rpartition("-")[0]
     for row in rows:
-        begun = probe.having(EnvFacts.model_validate(row.facts).trial)
-        if row.name == name or (
-            name is None
-            and row.name.rpartition("-")[0] == stem
-            and _fixed(row.identity) == _fixed(identity(given, begun.facts))
-        ):
-            return begun
-    return probe
+        if row.name == name or (name is None and row.name.rpartition("-")[0] == stem):
+            begun = probe.having(EnvFacts.model_validate(row.facts).trial)
+            own = _identity_beside(row, given, begun.facts)
+            if name or own == row.identity:
+                return begun, own
+            if departures == row.identity:  # It restates a default that this study did not have.
+                departures = departures | own
+    return probe, departures
+
+
+def _identity_beside(row: Row[Any], given: dict[str, Any], facts: EnvFacts) -> dict[str, Any]:
+    """Return the given settings that depart from the defaults that a stored study had."""
+    stored = flatten(Settings(**row.settings).plain())
+    asked = flatten(resolve(given, facts).plain())
+    if row.served and "population.size" not in identity(given, facts):  # Its server may widen it.
+        stored["population.size"] = asked["population.size"]
+    return {
+        key: untagged(asked[key])
+        for key in sorted(given)
+        if key not in ADJUSTABLE and (key in row.identity or stored.get(key, ...) != asked[key])
+    }
 
 
 def _is_stored(

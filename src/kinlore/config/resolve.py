@@ -64,11 +64,7 @@ def identity(given: Mapping[str, Any], facts: EnvFacts) -> dict[str, Any]:
     values = flatten(settings.plain())
     suited = defaults.for_environment(facts, given)
     usual = flatten(check(suited | {"env": settings.env}).plain())
-    # A study that has no trial may have the same name, and the general value.
-    general = defaults.for_environment(facts.model_copy(update={"trial": None}), given)
-    general = flatten(check(general | {"env": settings.env}).plain())
     always = {"env", *defaults.from_other_settings(settings)}
-    always |= {key for key, value in usual.items() if value != general[key]}
     return {
         key: untagged(values[key])
         for key in sorted(given)
