@@ -12,6 +12,9 @@ from kinlore.config.environment import Leaf
 from kinlore.envs.actions import Actions
 from kinlore.envs.batch import BatchEnv, SavedState
 
+# Kept beside an agent's open episodes: how far from a discovery's end its new ones start.
+DISTANCE = "backward_distance"
+
 
 def saved_states_to_arrays(env: BatchEnv, saved_states: Sequence[SavedState]) -> dict[str, Array]:
     snapshots = [saved_state.snapshot or b"" for saved_state in saved_states]
@@ -55,7 +58,13 @@ def without_snapshots(
         np.frombuffer(data, actions.dtype).reshape(-1, action.width)
     ):
         raise ValueError("an open episode has an action outside its space")
-    return {name: arrays[name] for name in ("seeds", "returns", "lengths")} | {
+    names = ["seeds", "returns", "lengths"]
+    if DISTANCE in arrays:
+        check_columns(arrays, 1, **{DISTANCE: np.float64})
+        if not 0 <= arrays[DISTANCE][0] <= 2 * longest:
+            raise ValueError("its episodes start outside an episode")
+        names.append(DISTANCE)
+    return {name: arrays[name] for name in names} | {
         "actions": _compress(data),
         "snapshot_format": np.zeros(0, np.uint8),
         "snapshot_sizes": np.zeros(count, np.int64),

@@ -82,7 +82,7 @@ class PPO(Trainer):
             if self._compute.hosts_twin and isinstance(env, TwinBatch):
                 self._collector = DeviceCollector(env, self.stats, *common)
             else:
-                stepper = HostStepper(env, agents, self._note_episodes)
+                stepper = HostStepper(env, agents, self._note_episodes, self.backward)
                 self._collector = HostCollector(stepper, *common)
         return self._collector.collect(steps // self._settings.num_envs, rngs)
 

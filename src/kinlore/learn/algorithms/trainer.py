@@ -14,8 +14,10 @@ from kinlore.config.settings import Hyperparameters
 from kinlore.corpus.discovery import from_arrays, to_arrays
 from kinlore.corpus.random_baseline import Baseline
 from kinlore.envs.batch import BatchEnv, EnvRecipe
+from kinlore.envs.saved_states import DISTANCE
 from kinlore.learn.algorithms.demonstrations import Demonstrations, Replays
 from kinlore.learn.backend import Backend, Fused
+from kinlore.learn.collect.backward import BackwardStarts, path_to_follow
 from kinlore.learn.collect.episode_stats import EpisodeStats, Sums
 from kinlore.learn.collect.episodes import resume_episodes, save_episodes
 from kinlore.learn.policy import Policy
@@ -48,6 +50,8 @@ class Trainer(ABC):
         self.stats = [EpisodeStats(config.baseline, config.most_reported) for config in configs]
         self.steps_taken = self.replay_steps = 0  # The first is each agent's.
         self.open_episodes: list[dict[str, Array]] = [{} for _ in configs]
+        self.backward: list[BackwardStarts] = []
+        self._distances = np.zeros(len(configs))  # Of those starts, from their path's end.
         self.seeds = twin_seeds(settings.seed) if env.recipe.facts.twin else TRAINING
 
     @staticmethod
@@ -76,6 +80,10 @@ class Trainer(ABC):
         if any(replays):
             gammas = [config.hyperparameters.gamma for config in self._configs]
             self._imitate(Demonstrations(self.env.recipe, replays, gammas))
+        for agent, (config, shown) in enumerate(zip(self._configs, replays, strict=True)):
+            if path := path_to_follow(self.env.recipe, config.baseline, shown):
+                distance = self._distances[agent : agent + 1]
+                self.backward.append(BackwardStarts(self.env, self._rows[agent], distance, *path))
 
     def next_rollout(self, steps_left: int) -> int:
         """Return each agent's steps in its next rollout. A tiny last one would only add noise."""
@@ -101,12 +109,16 @@ class Trainer(ABC):
         for agent, stats in enumerate(self.stats):
             stats.count({name: float(values[agent]) for name, values in metrics.items()})
         self.steps_taken += steps
+        for starts in self.backward:
+            self.replay_steps, starts.replay_steps = self.replay_steps + starts.replay_steps, 0
 
     def states(self) -> list[dict[str, Array]]:
         """Return each agent's checkpoint."""
         own = self._arrays()
         if self.env.steps_taken and self.env.recipe.replays:
             self.open_episodes = [save_episodes(self.env, rows) for rows in self._rows]
+        for episodes, distance in zip(self.open_episodes, self._distances, strict=True):
+            episodes |= {DISTANCE: np.array([distance])} if episodes and distance else {}
         returns = [np.array(stats.judge.recent_returns, np.float64) for stats in self.stats]
         return [
             {**arrays, **prefixed("episodes", episodes), "history/recent_returns": recent}
@@ -117,6 +129,7 @@ class Trainer(ABC):
         self._load_arrays(states)
         if self.env.recipe.replays:
             self.open_episodes = [section("episodes", arrays) for arrays in states]
+            self._distances[:] = [own.get(DISTANCE, [0])[0] for own in self.open_episodes]
         for stats, arrays in zip(self.stats, states, strict=True):
             stats.judge.recent_returns.clear()
             stats.judge.recent_returns.extend(arrays["history/recent_returns"].tolist())
@@ -146,8 +159,10 @@ class Trainer(ABC):
         return is_new
 
     def _note_episodes(self, rows: Array) -> None:
+        helped = {row for starts in self.backward for row in starts.rows.tolist()}
         for row in rows.tolist():
-            self.stats[row // self._settings.num_envs].note_episode(self.env, row)
+            if row not in helped:
+                self.stats[row // self._settings.num_envs].note_episode(self.env, row)
 
 
 def trainer_class(recipe: EnvRecipe, backend: Backend) -> type[Trainer]:

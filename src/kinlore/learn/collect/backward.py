@@ -23,7 +23,8 @@ def path_to_follow(
     recipe: EnvRecipe, baseline: Baseline, shown: Sequence[tuple[Discovery, Trace]]
 ) -> tuple[Discovery, Trace] | None:
     """Return the best of them, if the task is long, its rewards sparse, and its start the same."""
-    if not shown or not baseline.same_start or baseline.easy or recipe.facts.twin:
+    suits = baseline.same_start and not baseline.easy and not recipe.facts.twin
+    if not (shown and suits and recipe.settings.learner.num_envs * _SHARE_BY_REPLAY >= 1):
         return None
     best = max(shown, key=lambda pair: (pair[0].total, -len(pair[0])))
     return best if len(best[0]) >= _SHORTEST_PATH else None
@@ -32,11 +33,14 @@ def path_to_follow(
 class BackwardStarts:
     """One agent's. Its other copies play whole episodes, and only those count in its metrics."""
 
-    def __init__(self, env: BatchEnv, rows: Array, path: Discovery, trace: Trace) -> None:
+    def __init__(
+        self, env: BatchEnv, rows: Array, distance: Array, path: Discovery, trace: Trace
+    ) -> None:
+        """`distance` holds one number, the steps from the path's end, and is updated in place."""
         self._env, self._path, self._seen = env, path, trace.watched
         share = _SHARE_BY_SNAPSHOT if env.snapshot_format else _SHARE_BY_REPLAY
         self.rows = rows[: int(share * len(rows))]
-        self.distance = _FIRST_DISTANCE  # In steps from the path's end.
+        self.distance = distance
         self.replay_steps = 0
         self._totals = np.concatenate([[0], trace.rewards.cumsum()])
         self._bars = _bars(trace.rewards, max(_LEAST_SLACK, int(_SLACK_SHARE * len(path))))
@@ -51,12 +55,12 @@ class BackwardStarts:
     def note_end(self, row: int) -> None:
         factor = _GROWTH if self._env.returns[row] > self._bars[-1] else _DECAY
         # From twice the path's length on, every episode is a whole one.
-        self.distance = float(np.clip(self.distance * factor, _FIRST_DISTANCE, 2 * len(self._path)))
+        self.distance[:] = np.clip(self.distance * factor, _FIRST_DISTANCE, 2 * len(self._path))
 
     def begin(self, row: int) -> None:
         """Move a row that was just reset, to between half the distance and all of it."""
         env, rows, seed = self._env, np.array([row]), int(self._env.seeds[row])
-        step = len(self._path) - int(self.distance * (1 - seed % 64 / 128))
+        step = len(self._path) - int(self.distance[0] * (1 - seed % 64 / 128))
         if step <= 0:
             return
         snapshot = self._snapshots[step] if self._snapshots else None
