@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -48,6 +49,12 @@ def test_every_kind_of_space_trains_exports_and_acts(observation, action):
     agent = kinlore.load_agent(exported("toy_envs:AnySpaces-v0", settings))
     env = toy_envs.AnySpaces(observation, action)
     assert env.action_space.contains(agent.act(env.reset(seed=1)[0]))
+    assert agent.action_space == env.action_space
+    assert observation == "nested" or agent.observation_space == env.observation_space
+    many = gymnasium.vector.SyncVectorEnv([lambda: toy_envs.AnySpaces(observation, action)] * 2)
+    actions = agent.act(many.reset(seed=1)[0], deterministic=True)
+    assert many.action_space.contains(actions)
+    assert np.allclose(actions[1], agent.act(env.reset(seed=2)[0], deterministic=True), atol=1e-4)
     assert export_corpus(Path("runs"), None, Path("corpus.jsonl"))
     recipe = from_workspace(Path("runs"), None).header.recipe
     assert not any(
@@ -190,3 +197,17 @@ for module in pkgutil.walk_packages(kinlore.__path__, "kinlore."):
     importlib.import_module(module.name)
 print(psutil.Process().children(), threading.active_count())"""
     assert python(program).stdout.endswith("[] 1\n")
+
+
+def test_each_row_of_a_batch_has_its_own_memory():
+    agent = kinlore.load_agent(
+        exported("Pendulum-v1", {"learner.network.memory": 8, "env_steps": 600})
+    )
+    seen = np.ones((3, 3))
+    first = agent.act(seen, deterministic=True)
+    agent.reset(rows=[False, True, False])
+    assert (agent.act(seen, deterministic=True) == first).ravel().tolist() == [False, True, False]
+    with pytest.raises(kinlore.InputError, match="remembers 3 episodes, but got 2"):
+        agent.act(seen[:2])
+    with pytest.raises(kinlore.InputError, match="rows must"):
+        agent.reset(rows=[3])

@@ -1,5 +1,6 @@
 """Groups of seeds scored afresh, on held-out instances and against the user's own policy."""
 
+import base64
 import csv
 import json
 import sys
@@ -16,6 +17,10 @@ from kinlore.api.demonstrations import read_demonstrations
 from kinlore.api.evaluation import Evaluator
 from kinlore.api.results import evaluate_named
 from kinlore.cli.results_text import describe_evaluation
+from kinlore.corpus.discovery import unpack_discoveries
+from kinlore.corpus.verify import verify
+from kinlore.envs.registry import open_real
+from kinlore.envs.standalone import as_recorded
 from kinlore.units.runners.baseline import answer_baseline
 
 GUESS = "rule_envs:Guess"
@@ -91,6 +96,31 @@ def test_a_policy_that_draws_random_numbers_plays_an_episode_the_same_way_each_t
 def test_a_faulty_policy_is_named(name, kind, message):
     with pytest.raises(kind, match=message):
         play(name)
+
+
+def played(env, name, settings=None):
+    recipe = as_recorded(recipe_for(env, {"max_episode_steps": 5} | (settings or {})))
+    job = {"policy": f"rule_envs:{name}", "folders": [], "seeds": [0, 2], "most_steps": 100}
+    episodes = unpack_discoveries(base64.b64decode(answer_baseline(recipe, job)["played"]))
+    with open_real(recipe, 2) as again:
+        assert [each.total for each in verify(again, episodes, tighten=False)] == [
+            each.total for each in episodes
+        ]
+    return episodes[0].actions
+
+
+def test_a_policy_s_continuous_actions_are_clipped():
+    assert played("Pendulum-v1", "far_too_hard").tolist() == [[2]] * 5
+
+
+def test_a_policy_gets_the_mask_and_must_keep_to_it():
+    assert played("toy_envs:Masked-v0", "first_legal").max() == 1
+    with pytest.raises(InputError, match="which the mask forbids"):
+        played("toy_envs:Masked-v0", "forbidden")
+
+
+def test_a_policy_plays_atari():
+    assert played("ALE/Pong-v5", "paddle_up").tolist() == [[2]] * 5
 
 
 @pytest.mark.parametrize(("text", "message"), [("act", "module:function"), ("a.py:f", "no file")])

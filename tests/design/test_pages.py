@@ -16,6 +16,7 @@ def test_each_problem_has_a_page_that_names_no_private_host_or_account():
         served.run(served.host("private@example.org"))
         paths = ("", "/problems/0", "/problems/1")
         study, solved, unsolved = (get(f"{url}studies/1{path}").text for path in paths)
+        overview = get(f"{url}studies").text
         listed = get(f"{url}api/studies/1/problems").json()["items"]
         history = get(f"{url}api/studies/1/problems/0").json()["history"]["items"]
         assert get(f"{url}studies/1/problems/{2**64}").status_code == 404
@@ -23,6 +24,7 @@ def test_each_problem_has_a_page_that_names_no_private_host_or_account():
         ("<b>easy", True),
         ("target-1", False),
     ]
+    assert "1 of 2 solved" in overview and "solved, of 2" in overview
     assert history[0]["host"] == "host 2"
     assert "&lt;b&gt;easy" in study
     assert "data:image/svg+xml" in solved

@@ -54,3 +54,20 @@ def needy(observation, state):
 
 def broken(observation):
     return observation["bid"]
+
+
+def far_too_hard(observation):
+    return [100.0]
+
+
+def first_legal(observation, mask):
+    return [mask[:3].argmax(), mask[3:].argmax()]
+
+
+def forbidden(observation):
+    return observation
+
+
+def paddle_up(observation, env):
+    assert env.observation_space.contains(observation)
+    return 2

@@ -11,7 +11,7 @@ from support import CORRIDOR, Bench
 from sweep import copy_study
 
 from kinlore.coordinator.store.maintenance import delete_study, drop_unused_blobs
-from kinlore.coordinator.store.schema import discoveries, studies
+from kinlore.coordinator.store.schema import discoveries, generations, studies
 from kinlore.coordinator.store.study import Study
 from kinlore.web.dashboard import groups, replays
 from kinlore.web.server import create_dashboard
@@ -70,6 +70,23 @@ def test_the_studies_page_says_which_rate_won(site, page):
         ("0.0001", "11.5", "-10.0"),
         ("0.003", "21.5", ""),
     ]
+
+
+def test_of_two_settings_that_tie_the_one_that_got_there_first_is_named(site):
+    bench, url = site
+    early, _ = (
+        copy_study(bench.workspace, f"tied-{n}", 1, {"learner.lr": n}, 5) for n in (0.1, 0.2)
+    )
+    with bench.workspace.database.writing() as connection:
+        connection.execute(
+            generations.update()
+            .filter_by(study_id=early, number=2)
+            .values(scalars={"best/return": 5})
+        )
+    text = get(f"{url}studies?q=tied").text
+    assert "learner.lr=0.1 got there first" in text and text.count(">best<") == 2
+    for name in ("tied-0.1", "tied-0.2"):
+        delete_study(bench.workspace, name)
 
 
 def test_a_group_keeps_its_colour_and_is_never_split_between_pages(site, monkeypatch):

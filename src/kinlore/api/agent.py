@@ -1,7 +1,7 @@
 """A trained agent, for use in the caller's own program."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from kinlore.api.agent_file import SavedAgent, from_file, from_workspace
-from kinlore.base.errors import InputError
+from kinlore.api.agent_inputs import input_names, read_inputs
+from kinlore.base.errors import InputError, brief
+from kinlore.base.tensors import Array
 from kinlore.config import sharing, values
-from kinlore.envs import codec
+from kinlore.config.settings import Corpus
+from kinlore.envs import codec, spaces
 from kinlore.envs.actions import Actions
 from kinlore.envs.imports import named_modules, split_name
 from kinlore.envs.make import Env, own_registration
@@ -34,43 +37,61 @@ class Agent:
             self._permit([split_name(encoder)[0]])
         self._policy = trainer_class(self._recipe, CPU).policy(self._recipe, [saved.network])
         self._actions = Actions(self._recipe.facts.action)
+        self.observation_space = spaces.observation_space(self._recipe.facts.parts)
+        self.action_space = spaces.leaf_space(self._recipe.facts.action)
         self._rng = np.random.default_rng()
-        self.reset()
+        self._memory: Array | None = None  # [1, batch, width], once the batch's size is known.
 
-    def reset(self, seed: int | None = None) -> None:
-        """Call at the start of each episode. A seed makes the sampled actions repeatable."""
-        self._memory = np.zeros((1, 1, self._recipe.settings.learner.network.memory), np.float32)
+    def reset(self, seed: int | None = None, *, rows: Any = None) -> None:
+        """Call at the start of each episode. A seed makes the sampled actions repeatable.
+
+        For a batch, `rows` flags or numbers the copies whose episodes start.
+        """
+        if rows is None:
+            self._memory = None
+        elif self._memory is not None and len(rows := np.atleast_1d(rows)):
+            try:
+                self._memory[0, rows] = 0
+            except IndexError:
+                raise InputError(
+                    f"rows must flag or number some of the batch's {self._memory.shape[1]} "
+                    f"copies, but is {brief(rows.tolist())}."
+                ) from None
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
     def act(self, observation: Any, *, mask: Any = None, deterministic: bool = False) -> Any:
-        """Take what the environment gave, and return what its `step` takes.
+        """Take what an environment or a vector environment gave, and return what its `step` takes.
 
         The action is sampled, unless `deterministic`. It is never one that `mask` forbids, and an
         agent that learned with masks needs one.
         """
-        facts, actions = self._recipe.facts, self._actions
-        batch = codec.allocate(facts.parts, 1)
-        if mask is not None and facts.action.continuous:
-            raise InputError("A mask applies to discrete actions only.")
-        if mask is None and facts.masks:
-            mask = _mask_within(observation, facts.masks)
-        try:
-            codec.store(facts.parts, batch, 0, observation)
-            codec.check_values(facts.parts, batch)
-            masks = (
-                None
-                if mask is None
-                else codec.read_mask(facts.action, actions.choices, mask)[None, None]
+        space, given = self._recipe.facts.action, read_inputs(self._recipe.facts, observation, mask)
+        size, width = len(given.parts[0]), self._recipe.settings.learner.network.memory
+        if self._memory is None or not width:
+            self._memory = np.zeros((1, size, width), np.float32)
+        if self._memory.shape[1] != size:
+            raise InputError(
+                f"The agent remembers {self._memory.shape[1]} episodes, but got {size} "
+                "observations. Call reset() before changing the size of the batch."
             )
-        except ValueError as error:
-            raise InputError(f"The agent cannot act: {error}.") from None
+        masks = None if given.masks is None else given.masks[None]
         rng = None if deterministic else self._rng
         with on_one_thread():
             chosen, self._memory = self._policy.act(
-                [part[None] for part in batch], masks, self._memory, rng
+                [part[None] for part in given.parts], masks, self._memory, rng
             )
-        return codec.to_env_action(facts.action, actions.to_executed(chosen[0])[0])
+        executed = self._actions.to_executed(chosen[0])
+        if given.is_batch:
+            return executed.astype(space.dtype).reshape(size, *space.shape)
+        return codec.to_env_action(space, executed[0])
+
+    def onnx_inputs(self, observation: Any, *, mask: Any = None) -> dict[str, Array]:
+        """Take what `act` takes, and return it as the agent's ONNX file does, but for `memory`."""
+        facts = self._recipe.facts
+        given = read_inputs(facts, observation, mask)
+        inputs = dict(zip(input_names(facts.parts), given.parts, strict=True))
+        return inputs | ({"mask": given.masks} if facts.masks and given.masks is not None else {})
 
     def make_env(self, render_mode: str | None = None, **arguments: Any) -> Env:
         """Make the real environment that the agent was trained on, with its wrappers.
@@ -80,7 +101,7 @@ class Agent:
         """
         settings, source = self._recipe.settings, self._recipe.source
         source = source.model_copy(update={"registration": own_registration(settings.env, source)})
-        modules = named_modules(settings, source)
+        modules = named_modules(settings.model_copy(update={"corpus": Corpus()}), source)
         self._permit(module for module in modules if module not in _STOCK_WRAPPERS)
         given = {name: values.encode(value, name) for name, value in arguments.items()}
         needed = sharing.left_out(settings, source)
@@ -108,16 +129,6 @@ class Agent:
         return (
             f"<Agent {self.name} for {self._recipe.settings.env}, {self.steps_lived:,} steps lived>"
         )
-
-
-def _mask_within(observation: Any, masks: str) -> Any:
-    if masks == "observation":
-        return observation.get(codec.MASK_KEY) if isinstance(observation, Mapping) else None
-    place = 'info["action_mask"]' if masks == "info" else 'env.get_wrapper_attr("action_masks")()'
-    raise InputError(
-        "This agent learned with action masks, and would play illegal actions without one. "
-        f"Call act(observation, mask={place})."
-    )
 
 
 def _as_keyword(name: str) -> str:

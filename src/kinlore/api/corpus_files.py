@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kinlore.api.agent_file import open_study
+from kinlore.api.minari_files import names_a_data_set, read_data_set, write_data_set
 from kinlore.api.standalone_units import standalone_unit
 from kinlore.base.errors import InputError
 from kinlore.base.files import content_hash
@@ -31,13 +32,14 @@ _LARGEST_BATCH = 32_000
 class Verdicts:
     """What replay made of a file's lines."""
 
+    entry: str = "line"  # A data set has episodes instead.
     proved: list[Discovery] = field(default_factory=list)
     reasons: dict[int, str] = field(default_factory=dict)  # For each rejected line, by number.
     mismatches: list[int] = field(default_factory=list)  # Lines with another env_version.
 
     def first_rejection(self) -> str:
         number = min(self.reasons)
-        return f"The first is line {number}: {self.reasons[number]}."
+        return f"The first is {self.entry} {number}: {self.reasons[number]}."
 
 
 def export_corpus(
@@ -52,6 +54,13 @@ def export_corpus(
     # A line has none of the arguments that an id was registered with.
     unregistered = shared.source.model_copy(update={"registration": None})
     return len(lines), sharing.left_out(shared.settings, unregistered)
+
+
+def export_data_set(workspace: Path, study_name: str | None, name: str) -> tuple[int, Path]:
+    """Return the number of discoveries, and the Minari data set's folder."""
+    with open_study(workspace, study_name) as study:
+        recipe, discoveries = study.recipe, list(corpus_store.everything(study))
+    return len(discoveries), write_data_set(name, recipe, discoveries)
 
 
 def import_corpus(workspace: Path, study_name: str | None, file: Path) -> dict[str, Any]:
@@ -69,7 +78,9 @@ def import_corpus(workspace: Path, study_name: str | None, file: Path) -> dict[s
     return {
         "accepted": len(verdicts.proved),
         "new": new,
-        "rejected": [{"line": n, "reason": why} for n, why in sorted(verdicts.reasons.items())],
+        "rejected": [
+            {verdicts.entry: n, "reason": why} for n, why in sorted(verdicts.reasons.items())
+        ],
         "version_mismatches": verdicts.mismatches,
     }
 
@@ -84,14 +95,18 @@ def _update_records(workspace: Path, name: str, recipe: EnvRecipe, claims: bytes
 def verify_file(file: Path, study: str, recipe: EnvRecipe) -> Verdicts:
     """Batches grow, so a wrong file is refused soon and a long one starts few processes."""
     shared = replace(recipe, settings=sharing.shared(recipe.settings, recipe.source).settings)
-    lines = parse_lines(read_text(file, MAX_FILE_BYTES), shared)
-    verdicts, size = Verdicts(), _ALWAYS_READ
+    if names_a_data_set(file):
+        lines, verdicts = read_data_set(file, shared), Verdicts("episode")
+    else:
+        lines, verdicts = parse_lines(read_text(file, MAX_FILE_BYTES), shared), Verdicts()
+    size = _ALWAYS_READ
     while batch := list(itertools.islice(lines, size)):
         accepted, rejected = len(verdicts.proved), len(verdicts.reasons)
         if rejected > min(accepted * _REJECTED_FOR_EACH_ACCEPTED, MOST_REJECTED):
             raise InputError(
                 f"Nothing was imported from {file}, since {rejected:,} of its first "
-                f"{accepted + rejected:,} lines were rejected. {verdicts.first_rejection()}"
+                f"{accepted + rejected:,} {verdicts.entry}s were rejected. "
+                f"{verdicts.first_rejection()}"
             )
         _verify_batch(batch, study, recipe, verdicts)
         size = min(4 * size, _LARGEST_BATCH)

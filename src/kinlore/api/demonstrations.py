@@ -40,14 +40,16 @@ def read_demonstrations(file: Path, recipe: EnvRecipe) -> Demonstrations:
     proved, rejected = verdicts.proved, len(verdicts.reasons)
     if not proved:
         why = (
-            f"Every line was rejected. {verdicts.first_rejection()}" if rejected else "It is empty."
+            f"Every {verdicts.entry} was rejected. {verdicts.first_rejection()}"
+            if rejected
+            else "It is empty."
         )
         raise InputError(f"{file} has no demonstration. {why}")
     warnings = []
     if rejected:
         warnings.append(
-            f"{rejected:,} of the {rejected + len(proved):,} lines of {file} were rejected. "
-            f"{verdicts.first_rejection()} 'kinlore corpus import' lists them all."
+            f"{rejected:,} of the {rejected + len(proved):,} {verdicts.entry}s of {file} were "
+            f"rejected. {verdicts.first_rejection()} 'kinlore corpus import' lists them all."
         )
     return Demonstrations(tuple(proved), _digest(proved), tuple(warnings))
 

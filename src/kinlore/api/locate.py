@@ -20,6 +20,7 @@ from kinlore.coordinator.store.schema import studies
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.envs.fingerprint import is_library
 from kinlore.envs.imports import named_modules, split_name
+from kinlore.envs.make import VECTOR_ONLY
 from kinlore.units.allowlist import is_built_in
 
 _LOADERS: Any = [
@@ -90,7 +91,7 @@ def _registration(env: str) -> Registration | None:
     spec = gymnasium.registry.get(env)
     if spec is None or env == RNA_DESIGN:
         return None
-    entry_point: Any = spec.entry_point
+    entry_point: Any = spec.entry_point or spec.vector_entry_point
     if not isinstance(entry_point, str):
         name = getattr(entry_point, "__qualname__", "<unnamed>")
         entry_point = f"{getattr(entry_point, '__module__', '')}:{name}"
@@ -99,6 +100,7 @@ def _registration(env: str) -> Registration | None:
     if name.isidentifier() and not spec.additional_wrappers:
         with contextlib.suppress(*[InputError] * is_stock):
             kwargs = {k: encode(v, f"The argument {k} of {env}") for k, v in spec.kwargs.items()}
+            kwargs |= {} if spec.entry_point else {"num_envs": VECTOR_ONLY}
             return Registration(
                 entry_point=entry_point, kwargs=kwargs, max_episode_steps=spec.max_episode_steps
             )

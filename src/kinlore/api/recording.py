@@ -1,15 +1,13 @@
-"""Record an agent or a discovery as an animated GIF."""
+"""Play an agent or a discovery before a camera."""
 
-import io
 import os
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from kinlore.api.agent_file import SavedAgent
+from kinlore.api.films import Gif, Video
 from kinlore.base.errors import InputError
 from kinlore.base.seeds import EVALUATION, consecutive_seeds
 from kinlore.corpus.discovery import Discovery
@@ -22,19 +20,14 @@ from kinlore.envs.standalone import as_recorded, make_standalone
 
 Policy = Callable[[Any, Any], Any]  # From an observation and a mask to an action, or None to stop.
 
-_MOST_FRAMES = 600
-_LONGEST_SIDE, _SHORTEST_SIDE = 480, 160
-_END_PAUSE_MS = 800
-_SHORTEST_FRAME_MS = 20  # Browsers slow a shorter one to 100 ms.
-
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    gif: bytes
+    data: bytes
     returns: list[float]
 
 
-def record(saved: SavedAgent, episodes: int, seed: int | None) -> Recording:
+def record(saved: SavedAgent, episodes: int, seed: int | None, *, video: bool) -> Recording:
     from kinlore.api.agent import Agent  # A discovery needs no PyTorch.
 
     agent, recipe = Agent(saved, allowed=None), saved.header.recipe
@@ -46,11 +39,11 @@ def record(saved: SavedAgent, episodes: int, seed: int | None) -> Recording:
         return lambda observation, mask: agent.act(observation, mask=mask)
 
     return _record(
-        recipe, lambda: agent.make_env("rgb_array"), range(seed, seed + episodes), policy
+        recipe, lambda: agent.make_env("rgb_array"), range(seed, seed + episodes), policy, video
     )
 
 
-def record_discovery(recipe: EnvRecipe, discovery: Discovery) -> Recording:
+def record_discovery(recipe: EnvRecipe, discovery: Discovery, *, video: bool) -> Recording:
     """Its actions are those that were executed, so none may stick again."""
     actions = iter(discovery.actions)
 
@@ -61,7 +54,7 @@ def record_discovery(recipe: EnvRecipe, discovery: Discovery) -> Recording:
     def make() -> Env:
         return make_standalone(as_recorded(recipe), "rgb_array")
 
-    return _record(recipe, make, [discovery.seed], lambda _: play)
+    return _record(recipe, make, [discovery.seed], lambda _: play, video)
 
 
 def _record(
@@ -69,12 +62,11 @@ def _record(
     make: Callable[[], Env],
     seeds: Sequence[int],
     policy: Callable[[int], Policy],
+    video: bool,
 ) -> Recording:
     # Frames are drawn in memory, so pygame needs neither a screen nor a sound card.
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    frames: list[Image.Image] = []
-    delays, returns = [], []
     with user_code(f"Recording {recipe.settings.env}"), make() as env:
         if env.render_mode != "rgb_array":
             raise InputError(
@@ -82,43 +74,24 @@ def _record(
                 "metadata['render_modes'], keep a render_mode argument, and return an image "
                 "from render()."
             )
-        delay_ms = max(1000 / (env.metadata.get("render_fps") or 10), _SHORTEST_FRAME_MS)
-        for seed in seeds:
-            shots, total = _episode_frames(
-                policy(seed), env, recipe, seed, _MOST_FRAMES // len(seeds)
-            )
-            frames += shots
-            delays += [delay_ms] * (len(shots) - 1) + [_END_PAUSE_MS]
-            returns.append(total)
-    gif = io.BytesIO()
-    frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=delays, loop=0)
-    return Recording(gif.getvalue(), returns)
+        fps = env.metadata.get("render_fps") or 10
+        with closing(Video(fps) if video else Gif(fps, len(seeds))) as film:
+            returns = [_episode(policy(seed), env, recipe, seed, film) for seed in seeds]
+            return Recording(film.finish(), returns)
 
 
-def _episode_frames(
-    policy: Policy, env: Env, recipe: EnvRecipe, seed: int, most_frames: int
-) -> tuple[list[Image.Image], float]:
+def _episode(policy: Policy, env: Env, recipe: EnvRecipe, seed: int, film: Gif | Video) -> float:
     observation, info = env.reset(seed=seed)
-    shots, stride, total = [_frame(env.render())], 1, 0.0
+    film.add(env.render())
+    total = 0.0
     for step in range(1, recipe.settings.max_episode_steps + 1):
         if (action := policy(observation, current_mask(env, info, recipe.facts))) is None:
             break
         observation, reward, terminated, truncated, info = env.step(action)
         total += float(reward)
-        if step % stride == 0 or terminated or truncated:
-            shots.append(_frame(env.render()))
+        if step % film.stride == 0 or terminated or truncated:
+            film.add(env.render())
         if terminated or truncated:
             break
-        if len(shots) > most_frames:  # Speed a long episode up.
-            shots, stride = shots[::2], stride * 2
-    return shots, total
-
-
-def _frame(pixels: Any) -> Image.Image:
-    if np.ndim(pixels) not in (2, 3):
-        raise InputError("For watch, the environment's render() must return an RGB image.")
-    image = Image.fromarray(np.asarray(pixels).astype(np.uint8)).convert("RGB")
-    if (zoom := _SHORTEST_SIDE // max(image.size)) > 1:
-        image = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    return image.quantize(method=Image.Quantize.FASTOCTREE)
+    film.end_episode()
+    return total

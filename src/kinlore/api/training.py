@@ -36,6 +36,11 @@ from kinlore.worker.standalone import Prober, check_device_alone, probe_alone
 
 MAX_WORKERS = 1024
 MAX_TAGS = 100
+_APART = (
+    "Each copy of the vector environment is stepped in an instance of its own, which is slower. "
+    "To be stepped together, it must take num_envs, keep its state in NumPy arrays, draw at random "
+    "only to reset, and have no wrappers."
+)
 
 _Run = Callable[[Workspace, Sequence[int]], None]
 
@@ -155,7 +160,7 @@ def apply(
             versions=versions,
             start=start,
             demonstrations=shown.discoveries if shown else (),
-            remarks=shown.warnings if shown else (),
+            remarks=(shown.warnings if shown else ()) + (_APART,) * (probe.facts.vector == "apart"),
             preset_stop=request.preset_stop,
         )
         submissions.append(

@@ -9,6 +9,9 @@ from kinlore.base.errors import InputError
 # Each module, and what pip calls it.
 _EXTRAS = {
     "ray": {"ray": "'ray>=2.40'", "grpc": "grpcio"},
+    "onnx": {"onnx": "onnx", "onnxscript": "'onnxscript>=0.6'"},
+    "minari": {"minari": "'minari>=0.6'", "h5py": "h5py"},
+    "video": {"imageio_ffmpeg": "imageio-ffmpeg"},
     "rna": {"RNA": "'ViennaRNA>=2.7'"},
     "boinc": {
         "cryptography": "'cryptography>=47'",

@@ -10,8 +10,9 @@ from kinlore.base.errors import InputError
 from kinlore.base.files import write_atomically
 
 Kind = Literal[
-    "agent", "app", "bench", "best", "corpus", "key", "plot", "recording", "results", "schedule"
-]
+    "agent", "app", "bench", "best", "corpus", "key", "onnx", "plot", "recording", "results",
+    "schedule", "video",
+]  # fmt: skip
 
 DATABASE_FILE = "kinlore.db"
 _WORKSPACE_FOLDERS = ("blobs", "boinc", "locks", "machines", "units", "uploads")
@@ -27,10 +28,12 @@ _KINDS: dict[Kind, tuple[str, bytes]] = {
     ),
     "corpus": ("an exported corpus", rb'\{"[^\n]*"grew_from": '),
     "key": ("empty", rb"(?!)"),
+    "onnx": ("an agent exported as ONNX", rb"(?s)\x08.\x12\x07kinlore"),
     "plot": ("a plot", rb"(?s)(\x89PNG|%PDF|<\?xml).*Matplotlib"),
     "recording": ("a GIF", rb"GIF8[79]a"),
     "results": ("a table of results", rb"group,env,study,seed,"),
     "schedule": ("a schedule", rb"generation,agent,start_env_steps,"),
+    "video": ("a video that watch recorded", rb"(?s).{4}ftyp.*kinlore watch"),
 }
 
 

@@ -25,7 +25,10 @@ def describe_results(groups: Sequence[Group], metric: str = "return") -> str:
         spent = count(group.env_steps), number(group.seconds)
         seeds = describe_seeds([study.state for study in group.studies])
         row = [group.label if group.settings else "-", group.name, group.env, seeds]
-        rows.append([*row, *spent, *(describe_estimate(m, group.scores.get(m)) for m in metrics)])
+        scores = [
+            describe_estimate(m, group.scores.get(m), problems=group.problem_count) for m in metrics
+        ]
+        rows.append([*row, *spent, *scores])
     if not any(group.settings for group in groups):
         rows = [row[1:] for row in rows]
     versions = dict.fromkeys(

@@ -1,11 +1,13 @@
 """`status`, `delete`, `backup`, `restore`, `corpus` and `unit`."""
 
+import contextlib
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from kinlore.base.errors import WorkError
+from kinlore.base.errors import InputError, WorkError
 from kinlore.base.tables import table
 from kinlore.cli.options import DEFAULT_WORKSPACE, AsJson, File, StudyName, WorkspaceDir
 from kinlore.cli.output import emit, say
@@ -93,15 +95,28 @@ def corpus_export(
     best: Annotated[
         bool, Option("--best", help="Write each problem's best, as .jsonl, .csv or .fasta.")
     ] = False,
+    minari: Annotated[
+        bool, Option("--minari", help="Write a Minari data set. FILE is its id: task/name-v0.")
+    ] = False,
     study: StudyName = None,
     workspace: WorkspaceDir = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
 ) -> None:
-    """Write a study's discoveries as JSON Lines."""
-    from kinlore.api.corpus_files import export_corpus
+    """Write a study's discoveries as JSON Lines, or as a Minari data set."""
+    from kinlore.api.corpus_files import export_corpus, export_data_set
     from kinlore.api.design_files import export_best
     from kinlore.config.sharing import describe_left_out
 
+    if minari and best:
+        raise InputError("Give --minari or --best, not both.")
+    if minari:
+        with contextlib.redirect_stdout(sys.stderr):  # The environment may print.
+            count, folder = export_data_set(workspace, study, name := file.as_posix())
+        text = (
+            f"Wrote {count:,} episodes to {folder}. Load them with minari.load_dataset({name!r})."
+        )
+        emit({"file": str(folder), "discoveries": count}, text, as_json)
+        return
     if best:
         total, solved = export_best(workspace, study, file)
         text = f"Wrote the best of {total:,} problems to {file}. {solved:,} are solved."
@@ -121,7 +136,7 @@ def corpus_import(
     workspace: WorkspaceDir = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
 ) -> None:
-    """Replay each line of a file, and add those that hold to a study's corpus."""
+    """Replay a corpus file or a Minari data set, and add what holds to a study's corpus."""
     from kinlore.api.corpus_files import import_corpus
 
     report = import_corpus(workspace, study, file)
@@ -129,9 +144,9 @@ def corpus_import(
     lines = [
         f"Accepted {report['accepted']:,} ({report['new']:,} new), rejected {len(rejected):,}."
     ]
-    lines += [
-        f"  line {entry['line']}: {entry['reason']}" for entry in rejected[:_MOST_REJECTIONS_SHOWN]
-    ]
+    for entry in rejected[:_MOST_REJECTIONS_SHOWN]:
+        place = "line" if "line" in entry else "episode"
+        lines.append(f"  {place} {entry[place]}: {entry['reason']}")
     lines += ["  ... --json lists them all."] if len(rejected) > _MOST_REJECTIONS_SHOWN else []
     if others := len(report["version_mismatches"]):
         lines.append(f"{others:,} lines were recorded with another version of the environment.")

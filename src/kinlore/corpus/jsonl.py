@@ -64,7 +64,7 @@ def parse_lines(text: str, recipe: EnvRecipe) -> Iterator[Line]:
             if match.end() - match.start() > longest:
                 raise ValueError(f"it is longer than {longest:,} characters")
             fields = json.loads(match[0].rstrip(), object_pairs_hook=_unique_keys)
-            discovery = _discovery(fields, recipe)
+            discovery = read_discovery(fields, recipe)
             yield Line(number, discovery, str(fields.get("env_version") or "")[:80] or None)
         except json.JSONDecodeError as error:
             why = f"{error.msg}, at column {error.colno}"
@@ -86,7 +86,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _discovery(fields: Any, recipe: EnvRecipe) -> Discovery:
+def read_discovery(fields: Any, recipe: EnvRecipe) -> Discovery:
     if not isinstance(fields, dict):
         raise ValueError("it is not a JSON object")
     if missing := [key for key in ("env", "seed", "actions", "return") if key not in fields]:

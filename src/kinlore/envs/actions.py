@@ -24,19 +24,19 @@ class Actions:
             span = self._high - self._low
             bounded = (span > 0) & (span < _WIDEST_REAL_RANGE)
             unbounded_centre = np.clip(0, self._low, self._high)
-            self._centre = np.where(bounded, self._low + span / 2, unbounded_centre)
-        self._radius = np.where(bounded, span / 2, 1.0)
+            self.centre = np.where(bounded, self._low + span / 2, unbounded_centre)
+        self.radius = np.where(bounded, span / 2, 1.0)
 
     def to_executed(self, actions: Array) -> Array:
         if not self.space.continuous:
             return actions + self._first
-        values = np.clip(self._centre + self._radius * actions, self._low, self._high)
+        values = np.clip(self.centre + self.radius * actions, self._low, self._high)
         return (values if self.dtype.kind == "f" else np.rint(values)).astype(self.dtype)
 
     def to_policy(self, executed: Array) -> Array:
         if not self.space.continuous:
             return executed - self._first
-        return ((executed - self._centre) / self._radius).astype(np.float32)
+        return ((executed - self.centre) / self.radius).astype(np.float32)
 
     def best(self, scores: Array, masks: Array | None) -> Array:
         """Return each discrete action's legal choice with the highest score."""

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -10,20 +9,24 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import TimeLimit
 
 from kinlore.base.errors import InputError, brief, suggestion
 from kinlore.base.extras import require_extra
 from kinlore.config.atari import is_atari
 from kinlore.config.design import RNA_DESIGN
 from kinlore.config.environment import Registration, Source
-from kinlore.config.presets import PRESETS
 from kinlore.config.settings import EnvSettings
 from kinlore.config.values import decode
 from kinlore.envs import bundled  # noqa: F401 (registers its environments)
 from kinlore.envs.imports import import_callable, import_module, split_name, user_code
 from kinlore.envs.time_limit import raise_limit
+from kinlore.envs.unknown_ids import explain_unknown
+from kinlore.envs.vector import as_plain, takes_num_envs
 
 Env = gymnasium.Env[Any, Any]
+VECTOR_ONLY = -1  # As `num_envs`, it marks a registration whose entry point is a vector one.
 _STOCK_PACKAGES = ("gymnasium.", "minigrid.", "ale_py.", "kinlore.")
 
 
@@ -36,7 +39,7 @@ def make_env(
         from kinlore.envs.backends.atari.game import AtariGame
 
         return AtariGame(settings, render_mode, limit)
-    env = _make_unwrapped(settings, source, render_mode)
+    env = _make_unwrapped(settings, source, render_mode, limit)
     for wrapper in settings.wrappers:
         for name, kwargs in wrapper.items():
             wrap = import_callable(name, source)
@@ -45,7 +48,9 @@ def make_env(
     return raise_limit(env, limit) if limit else env
 
 
-def _make_unwrapped(settings: EnvSettings, source: Source, render_mode: str | None) -> Env:
+def _make_unwrapped(
+    settings: EnvSettings, source: Source, render_mode: str | None, limit: int | None
+) -> Env:
     module_name, _, name = settings.env.rpartition(":")
     if name == RNA_DESIGN:
         require_extra("rna", name)
@@ -59,21 +64,51 @@ def _make_unwrapped(settings: EnvSettings, source: Source, render_mode: str | No
         if render_mode and "render_mode" in inspect.signature(factory).parameters:
             kwargs["render_mode"] = render_mode
         with _calling(factory, settings.env, kwargs):
-            return _checked(factory(**kwargs), settings.env)
+            return _from_factory(factory, kwargs, settings.env)
 
     if registration:
         spec = EnvSpec(name, **decode(registration.plain()))
     else:
         spec = _find_spec(name, module_name)
-    creator: Any = spec.entry_point
+    creator: Any = spec.entry_point or spec.vector_entry_point
     with user_code(f"Importing {settings.env}"):
         creator = load_env_creator(creator) if isinstance(creator, str) else creator
     if render_mode and _can_render(creator, render_mode):
         kwargs["render_mode"] = render_mode
     with _calling(creator, settings.env, kwargs), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*is out of date")
+        is_vector = inspect.isclass(creator) and issubclass(creator, VectorEnv)
+        if is_vector or spec.entry_point is None or spec.kwargs.get("num_envs") == VECTOR_ONLY:
+            return _from_vector_entry_point(creator, spec, kwargs, limit)
         # The adapter makes its own checks, on every step and with clearer messages.
         return gymnasium.make(spec, **kwargs | {"disable_env_checker": True})
+
+
+def _from_factory(factory: Any, kwargs: dict[str, Any], name: str) -> Env:
+    def make(copies: int) -> Any:
+        return factory(**kwargs | {"num_envs": copies})
+
+    if takes_num_envs(factory) and isinstance(vector := make(1), VectorEnv):
+        return as_plain(vector, make)
+    env = factory(**kwargs)
+    return as_plain(env, None) if isinstance(env, VectorEnv) else _checked(env, name)
+
+
+def _from_vector_entry_point(
+    creator: Any, spec: EnvSpec, kwargs: dict[str, Any], raised: int | None
+) -> Env:
+    """It is called as `gymnasium.make_vec` calls it."""
+    kwargs = spec.kwargs | kwargs
+    if limit := kwargs.get("max_episode_steps", spec.max_episode_steps):
+        kwargs["max_episode_steps"] = limit = max(limit, raised or 0)
+
+    def make(copies: int) -> Any:
+        return creator(**kwargs | {"num_envs": copies})
+
+    if not isinstance(vector := make(1), VectorEnv):
+        raise InputError(f"{spec.id} made {brief(vector)}, which is not a gymnasium VectorEnv.")
+    env = as_plain(vector, make)
+    return TimeLimit(env, limit) if limit else env
 
 
 def _can_render(creator: Any, mode: str) -> bool:
@@ -109,21 +144,7 @@ def _is_registered(name: str) -> bool:
 def _find_spec(name: str, module_name: str) -> EnvSpec:
     if _is_registered(name):
         return gymnasium.registry[name]
-    versions = [spec for spec in gymnasium.registry.values() if spec.id.startswith(f"{name}-v")]
-    if versions:
-        newest = max(versions, key=lambda spec: spec.version or 0)
-        raise InputError(f"The id {brief(name)} lacks its version. Did you mean '{newest.id}'?")
-    if module_name:
-        own = [key for key, value in vars(sys.modules[module_name]).items() if callable(value)]
-        raise InputError(
-            f"The module '{module_name}' neither registers nor defines {brief(name)}."
-            f"{suggestion(name, [*gymnasium.registry, *own])}"
-        )
-    raise InputError(
-        f"Unknown preset or environment {brief(name)}."
-        f"{suggestion(name, [*gymnasium.registry, *PRESETS])} "
-        "If a module registers it, write module:Id."
-    )
+    raise InputError(explain_unknown(name, module_name))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kinlore.config.environment import EnvFacts
-from kinlore.envs.backends import atari, cartpole, gymnasium_batch, minigrid
+from kinlore.envs.backends import atari, cartpole, gymnasium_batch, minigrid, vector_batch
 from kinlore.envs.backends.base import Backend
 from kinlore.envs.batch import BatchEnv, EnvRecipe
 
@@ -12,6 +12,7 @@ BACKENDS: tuple[Backend, ...] = (
     atari.AtariBackend(),
     minigrid.MiniGridBackend(),
     cartpole.CartPoleBackend(),
+    vector_batch.VectorBackend(),
     gymnasium_batch.GymnasiumBackend(),
 )
 _TWIN_COPIES, _REAL_COPIES = 256, 16
@@ -33,7 +34,7 @@ def open_real(recipe: EnvRecipe, size: int) -> BatchEnv:
 
 def open_for_episodes(recipe: EnvRecipe, episodes: int, agents: int = 1) -> BatchEnv:
     """Open as many copies as pay for each agent to play this many separate episodes."""
-    most = _TWIN_COPIES if recipe.facts.twin else _REAL_COPIES
+    most = _TWIN_COPIES if recipe.facts.twin or recipe.facts.vector == "together" else _REAL_COPIES
     return open_batch(recipe, agents * max(1, min(episodes, most)))
 
 
@@ -49,4 +50,4 @@ def for_proof(recipe: EnvRecipe) -> EnvRecipe:
 
 
 def without_twin(recipe: EnvRecipe) -> EnvRecipe:
-    return replace(recipe, facts=recipe.facts.model_copy(update={"twin": False}))
+    return replace(recipe, facts=recipe.facts.model_copy(update={"twin": False, "vector": None}))

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import CORRIDOR, recipe_for
@@ -58,6 +60,8 @@ def test_a_factory_and_wrappers_take_their_arguments():
         ("CartPole", {}, "Did you mean 'CartPole-v1'"),
         ("keycoridor", {}, "Did you mean 'keycorridor'"),
         ("MiniGrid-KeyCorridorS6R4-v0", {}, "Did you mean 'MiniGrid-KeyCorridorS6R3-v0'"),
+        ("MinAtar/Breakout-v1", {}, "v1'. No loaded package registers it. Install the package"),
+        ("ale/Pong-v5", {}, "Did you mean 'ALE/Pong-v5'"),
         ("toy_env:Corridor-v0", {}, "There is no module 'toy_env'"),
         ("toy_envs.py:Corridor-v0", {}, "write my_env:Name"),
         ("toy_envs:Coridor-v0", {}, "Did you mean 'Corridor-v0'"),
@@ -84,3 +88,13 @@ def test_a_wrong_request_names_its_cause(env, settings, message):
 
 def test_a_constructor_may_take_its_arguments_as_keywords_of_its_own():
     assert recipe_for("toy_envs:Configured", {"env_kwargs.size": 4}).facts.parts
+
+
+def test_an_installed_package_that_would_register_an_id_is_named(monkeypatch):
+    Path("mazes-1.dist-info").mkdir()
+    Path("mazes-1.dist-info/METADATA").write_text("Name: mazes\nRequires-Dist: gymnasium>=1\n")
+    Path("mazes-1.dist-info/RECORD").write_text("my_mazes.py,,\n")
+    Path("my_mazes.py").write_text('register(f"Hedge/{name}-v0")')
+    monkeypatch.syspath_prepend(Path.cwd())
+    with pytest.raises(InputError, match="write my_mazes:Hedge/Pong-v5"):
+        recipe_for("Hedge/Pong-v5")

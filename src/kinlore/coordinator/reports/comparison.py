@@ -59,7 +59,9 @@ class Group(Record):
     scores: dict[str, Estimate]
     rank: int | None = None  # By the objective, among the finished groups of its problem.
     gap: Estimate | None = None  # Its objective minus that of the first.
+    problem_count: int | None  # A design study's.
     metrics: tuple[str, ...]  # That it has a curve of.
+    plotted: str  # The metric of `curve`.
     curve: tuple[tuple[int | float, Estimate], ...]
     studies: tuple[StudyResult, ...]
 
@@ -85,9 +87,16 @@ def compare(
     differing = labels.differences(firsts, [configurations[s.id] for s in firsts], screen)
     texts = labels.as_text(differing, names, [study.settings.env for study in firsts])
     problem_keys = [_problem(study, configurations[study.id]) for study in firsts]
+    everyone = [study for same in members.values() for study in same]
+    histories = {study.id: curves.read_history(study, axes.most_points) for study in everyone}
+    of_env: dict[str, list[curves.History]] = {}
+    for study in everyone:
+        of_env.setdefault(study.settings.env, []).append(histories[study.id])
+    plotted = {env: axes.metric or curves.usual_metric(own) for env, own in of_env.items()}
     return ranked([
-        _group(same, axes, name=names[n], label=texts[n], settings=differing[n],
-               problem=problem_keys.index(problem_keys[n]))
+        _group(same, [histories[study.id] for study in same],
+               axes._replace(metric=plotted[same[0].settings.env]), name=names[n], label=texts[n],
+               settings=differing[n], problem=problem_keys.index(problem_keys[n]))
         for n, same in enumerate(members.values())
     ])  # fmt: skip
 
@@ -135,8 +144,9 @@ def _counted(studies: Sequence[StudyResult]) -> list[StudyResult]:
     return done or [study for study in studies if study.scores] or list(studies)
 
 
-def _group(studies: Sequence[Study], axes: Axes, **told: object) -> Group:
-    histories = [curves.read_history(study, axes.most_points) for study in studies]
+def _group(
+    studies: Sequence[Study], histories: Sequence[curves.History], axes: Axes, **told: object
+) -> Group:
     metrics = curves.metrics_of(histories)
     results = [
         _result(study, history, curves.curve_of(history, axes) if axes.metric in metrics else ())
@@ -154,7 +164,9 @@ def _group(studies: Sequence[Study], axes: Axes, **told: object) -> Group:
         env_steps=round(fmean(study.env_steps for study in counted)),
         seconds=round(fmean(study.seconds for study in counted), 2),
         scores={metric: curves.estimate(metric, values) for metric, values in scores.items()},
+        problem_count=next((h[-1].scalars.get("problems/total") for h in histories if h), None),
         metrics=metrics,
+        plotted=axes.metric,
         curve=curves.mean_curve([(s.curve, s.state == "done") for s in results], axes),
         studies=tuple(results),
         **told,

@@ -28,7 +28,7 @@ _SOME = _ALL.where(generations.c.number.in_(bindparam("numbers", expanding=True)
 
 
 class Axes(NamedTuple):
-    metric: str = "return"
+    metric: str = "return"  # If empty, each environment gets its `usual_metric`.
     against: Literal["steps", "seconds"] = "steps"
     most_points: int | None = None
 
@@ -63,6 +63,12 @@ def metrics_of(histories: Sequence[History]) -> tuple[str, ...]:
     own = [key.removeprefix(_BEST) for key in keys if key.startswith(_BEST)]
     own += [name for name, key in _OF_DESIGNS.items() if key in keys]
     return (*own, *(key for key in keys if not key.startswith(_BEST)))
+
+
+def usual_metric(histories: Sequence[History]) -> str:
+    """Design studies count their solved problems, unless theirs have no such state."""
+    ends = [design_scores(history) for history in histories if history]
+    return "solved" if all(ends) and any(end.get("solved") for end in ends) else "return"
 
 
 def design_scores(history: History) -> dict[str, float]:

@@ -108,10 +108,8 @@ class FrameEncoder(ImageEncoder):
         self.range = RunningRange(_channels(part)) if part.scale_free else None
 
     def forward(self, batch: Tensor) -> Tensor:
-        pieces, scales = (
-            batch.split(_FRAMES_IN_CACHE, 1) if batch.is_cpu else [batch],
-            self._scales(),
-        )
+        in_pieces = batch.is_cpu and not torch.compiler.is_exporting()
+        pieces, scales = batch.split(_FRAMES_IN_CACHE, 1) if in_pieces else [batch], self._scales()
         return torch.cat([self._encode(some, self.moments.mean, scales) for some in pieces], dim=1)
 
     def update_statistics(self, batch: Tensor) -> None:

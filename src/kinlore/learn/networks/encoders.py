@@ -12,6 +12,7 @@ from kinlore.base.errors import InputError
 from kinlore.config.environment import Part, Source
 from kinlore.envs.codec import allocate
 from kinlore.envs.imports import import_callable, user_code
+from kinlore.envs.spaces import leaf_space, nest
 from kinlore.learn.constants import COLOURS, KINDS, LOOKS, SQUARE_WIDTH, STATES
 from kinlore.learn.networks.cnn import ImageEncoder, image_encoder
 from kinlore.learn.networks.layers import as_rows
@@ -130,7 +131,7 @@ class UserEncoder(nn.Module):
         super().__init__()
         self._parts, self._name = parts, name
         build = import_callable(name, source)
-        space = _nest(parts, [_space(part) for part in parts], spaces.Dict, spaces.Tuple)
+        space = nest(parts, [leaf_space(part) for part in parts], spaces.Dict, spaces.Tuple)
         with user_code(f"Building the encoder {name}(observation_space)"):
             self.module = build(space)
         if not isinstance(self.module, nn.Module):
@@ -141,7 +142,7 @@ class UserEncoder(nn.Module):
         leaves = [batch if part.kind == "discrete" else batch.float() for part, batch in pairs]
         shapes = ", ".join(str(list(leaf.shape)) for leaf in leaves)
         with user_code(f"Given observations of shape {shapes}, the encoder {self._name}"):
-            features = self.module(_nest(self._parts, leaves, dict, tuple))
+            features = self.module(nest(self._parts, leaves))
         found = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
         if isinstance(found, str) or len(found) != 2 or found[0] != len(leaves[0]):
             raise InputError(
@@ -155,30 +156,3 @@ class UserEncoder(nn.Module):
 
     def lacks_statistics(self) -> bool:
         return False
-
-
-def _space(part: Part) -> spaces.Space[Any]:
-    low, high = (bound.reshape(part.shape) for bound in part.bounds())
-    if part.space == "Discrete":
-        return spaces.Discrete(int(high - low) + 1, start=int(low))
-    if part.space == "MultiDiscrete":
-        return spaces.MultiDiscrete((high - low + 1).astype(int), start=low.astype(int))
-    if part.space == "MultiBinary":
-        return spaces.MultiBinary(part.shape[0] if len(part.shape) == 1 else part.shape)
-    dtype = np.dtype(part.dtype)
-    return spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype.type)
-
-
-def _nest(parts: Sequence[Part], leaves: Sequence[Any], as_dict: Any, as_tuple: Any) -> Any:
-    def build(entries: list[tuple[tuple[str | int, ...], Any]]) -> Any:
-        if not entries[0][0]:
-            return entries[0][1]
-        keys = list(dict.fromkeys(path[0] for path, _ in entries))
-        children = [
-            build([(path[1:], leaf) for path, leaf in entries if path[0] == k]) for k in keys
-        ]
-        if keys == list(range(len(keys))):
-            return as_tuple(children)
-        return as_dict(list(zip(keys, children, strict=True)))
-
-    return build([(part.path, leaf) for part, leaf in zip(parts, leaves, strict=True)])

@@ -42,7 +42,8 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(1, outputs, 1))
 
     def forward(self, batch: Tensor) -> Tensor:
-        if batch.shape[2] * _THIN < batch.shape[1]:  # Twice as fast this way round, on a CPU.
+        # A thin batch is twice as fast this way round, on a CPU. An export's has no fixed size.
+        if type(size := batch.shape[2]) is int and size * _THIN < batch.shape[1]:
             return torch.baddbmm(self.bias.mT, batch.mT, self.weight.mT).mT
         return torch.baddbmm(self.bias, self.weight, batch)
 

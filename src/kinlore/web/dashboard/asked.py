@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from fastapi import Request
 
 from kinlore.coordinator.reports.curves import Axes
-from kinlore.web.dashboard.paging import PAGE_SIZE, View
+from kinlore.web.dashboard.paging import PAGE_SIZE, Document, View
 from kinlore.web.guards import Refusal
 
 _LAST_PAGE, _CURVE_POINTS = 1_000_000, 50
@@ -28,8 +28,9 @@ class Asked:
     def axes(self) -> Axes:
         if (against := self.text("against") or "steps") not in ("steps", "seconds"):
             raise Refusal(400, "against must be steps or seconds.")
-        metric = self.text("metric") or "return"
-        return Axes(metric, "steps" if against == "steps" else "seconds", _CURVE_POINTS)
+        return Axes(
+            self.text("metric"), "steps" if against == "steps" else "seconds", _CURVE_POINTS
+        )
 
     def text(self, name: str) -> str:
         return self._values.get(name, "")
@@ -47,3 +48,9 @@ class Asked:
     def link(self, changes: dict[str, object]) -> str:
         """Return this page's query string with these values. An empty one is left out."""
         return "?" + urlencode({k: v for k, v in (self.parameters | changes).items() if v})
+
+    def sorting(self, listing: Document, field: str, is_number: bool, prefix: str) -> str:
+        """Return a heading's link. Numbers descend first, and a second click reverses."""
+        descends = listing["sort"] == field or (is_number and listing["sort"] != f"-{field}")
+        page = None if "total" in listing else listing["page"]  # Groups are sorted within theirs.
+        return self.link({f"{prefix}sort": "-" * descends + field, f"{prefix}page": page})

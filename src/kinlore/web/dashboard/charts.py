@@ -12,13 +12,25 @@ _COLOURS = ("#1f9d7a", "#e07b1a", "#4a80e8", "#c94fae", "#a88a2a", "#16a5c0", "#
 COLOUR_COUNT = len(_COLOURS)
 _DASHES = ("solid", "dash", "dashdot", "longdash")
 _MOST_IN_LEGEND, _MOST_SINGLE_CURVES = 8, 24
+_AXIS = {"gridcolor": "#8882", "zeroline": False, "automargin": True}
+_LOOK = {
+    "colorway": _COLOURS,
+    "font": {"family": "system-ui, sans-serif", "size": 12},
+    "paper_bgcolor": "#0000",
+    "plot_bgcolor": "#0000",
+    "margin": dict.fromkeys("lrtb", 8),
+    "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+}
 
 
 def _figure(traces: list[Figure], x: str, y: str, **layout: Any) -> Figure | None:
-    axes = {"xaxis": {"title": {"text": x}}, "yaxis": {"title": {"text": y}}}
-    axes = {name: axis | layout.pop(name, {}) for name, axis in axes.items()}
+    """The style sheet colours the text, so one figure serves both themes."""
+    for name, title in (("xaxis", x), ("yaxis", y)):
+        layout[name] = _AXIS | {"title": {"text": title}} | layout.get(name, {})
+    # A reader's zoom lasts until the chart shows something else.
+    layout |= _LOOK | {"uirevision": x + y}
     filled = [trace for trace in traces if len(trace["x"])]
-    return {"data": filled, "layout": axes | {"colorway": _COLOURS} | layout} if filled else None
+    return {"data": filled, "layout": layout} if filled else None
 
 
 def _line(name: str, points: Sequence[tuple[float, float]], **style: Any) -> Figure:
@@ -34,6 +46,10 @@ def _scalar(generations: Items, x: str, name: str) -> list[tuple[float, float]]:
 
 def colour(style: int) -> str:
     return _COLOURS[style % COLOUR_COUNT]
+
+
+def swatch(style: int) -> str:
+    return f"border-top: 4px {'dotted' if style >= COLOUR_COUNT else 'solid'} {colour(style)}"
 
 
 def comparison(groups: Items, metric: str, against: str) -> Figure | None:
@@ -60,10 +76,17 @@ def comparison(groups: Items, metric: str, against: str) -> Figure | None:
         values += [value for study in group["studies"] for _, value in study["curve"]]
     # The band of a few seeds is so wide that it would flatten the lines.
     margin = (max(values, default=0) - min(values, default=0)) / 8
-    y = {"range": [min(values) - margin, max(values) + margin]} if margin else {}
-    legend = {"showlegend": len(groups) <= _MOST_IN_LEGEND, "legend": {"traceorder": "normal"}}
+    y: Figure = {"range": [min(values) - margin, max(values) + margin]} if margin else {}
+    legend = {"showlegend": len(groups) <= _MOST_IN_LEGEND}
     title = html.escape(metric, quote=False)
+    if metric == "solved" and (totals := {g["problem_count"] for g in groups} - {None}):
+        title += f", of {max(totals):,}" * (len(totals) == 1)
+        y = solved_axis(max(totals))
     return _figure(traces, against, title, yaxis=y, hoverlabel={"namelength": -1}, **legend)
+
+
+def solved_axis(total: int) -> Figure:
+    return {"range": [-total / 20, total * 1.05]} | _whole(total)
 
 
 def returns(generations: Items, x: str) -> Figure | None:
@@ -98,9 +121,7 @@ def time_spent(spent: Mapping[str, Mapping[str, float]]) -> Figure | None:
     )
     bar = {"type": "bar", "orientation": "h", "y": kinds}
     traces = [bar | {"name": p, "x": [spent[kind].get(p, 0) for kind in kinds]} for p in phases]
-    return _figure(
-        traces, "seconds of all units", "", barmode="stack", legend={"traceorder": "normal"}
-    )
+    return _figure(traces, "seconds of all units", "", barmode="stack")
 
 
 def models(trained: Items) -> Figure | None:

@@ -75,8 +75,8 @@ def study_page(reader: Reader, asked: Asked) -> Document:
     solved = [(seconds, count) for count, seconds in enumerate(times, 1)]
     solved = solved[:: len(solved) // _MOST_POINTS + 1]
     points = [(0, 0), *solved, (max([study["seconds"], *times]), len(times))] if times else []
-    if figure := charts.staircase(points, "problems solved"):
-        figure["layout"]["yaxis"]["dtick"] = len(times) // 6 + 1
+    if figure := charts.staircase(points, f"solved, of {study['problems']['total']:,}"):
+        figure["layout"]["yaxis"] |= charts.solved_axis(study["problems"]["total"])
     means = [(g["seconds"], g["scalars"].get("problems/mean_return")) for g in closed]
     return {
         "study": study,

@@ -45,7 +45,8 @@ def family(study: Study, page: int) -> Document:
     scores = func.json_each(agents.c.scores).table_valued("key", "value")
     score = select(scores.c.value).where(scores.c.key == population.metric).scalar_subquery()
     order = score.asc().nulls_last() if population.minimize else score.desc()
-    query = select(agents).filter_by(study_id=study.id).order_by(order, agents.c.place)
+    query = select(agents).filter_by(study_id=study.id)
+    query = query.order_by(~agents.c.name.endswith(MERGED), order, agents.c.place)
     rows = {
         row.id: row
         for number in range(first, last + 1)
@@ -54,6 +55,8 @@ def family(study: Study, page: int) -> Document:
     best = agent_store.best(study)
     line = provenance.line_since(study, best, first) if best else []
     on_line = {row.id: row for row in line if row.generation <= last}
+    parents = _by_id(study, best.parents[:_AGENTS_SHOWN] if best and best.id in on_line else [])
+    rows |= {id_: row for id_, row in parents.items() if row.generation >= first}
     shown = sorted((rows | on_line).values(), key=lambda row: (row.generation, row.place))
     items = [
         item | {"on_best_line": row.id in on_line}
@@ -96,3 +99,18 @@ def _by_id(study: Study, ids: Iterable[int]) -> dict[int, AgentRow]:
 
 def _changes(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, list[float]]:
     return {name: [before[name], value] for name, value in after.items() if before[name] != value}
+
+
+def describe_changes(agent: Document) -> list[str]:
+    return [f"{name} {old:g} → {new:g}" for name, (old, new) in agent["mutations"].items()]
+
+
+def by_finder(finds: Iterable[Document]) -> list[Document]:
+    """A scout goes by one name in all of its attempts."""
+    merged: dict[object, Document] = {}
+    for find in finds:
+        key = find["finder"], find["origin"], find["host"], find["host_id"]
+        own = merged.setdefault(key, find | {"discoveries": 0})
+        own["discoveries"] += find["discoveries"]
+        own["best_return"] = max(own["best_return"], find["best_return"])
+    return list(merged.values())

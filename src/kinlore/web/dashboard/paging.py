@@ -50,6 +50,12 @@ class View:
         return self.listing(items, total) | {"sort": sort}
 
 
+def describe_page(listing: Document) -> str:
+    first, shown, total = listing["first"], len(listing["items"]), listing["total"]
+    part = f"{first:,} to {first + shown - 1:,} of" if 0 < shown < total else "Total:"
+    return f"{part} {'' if listing['total_is_exact'] else 'at least '}{total:,}"
+
+
 def page_of(items: Sequence[Document], view: View) -> Document:
     return view.listing(in_order(items, view.sort)[view.offset :][: view.size], len(items))
 

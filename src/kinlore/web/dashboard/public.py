@@ -28,7 +28,8 @@ _PUBLIC_SETTINGS = (*_SETTINGS, *_GOALS, *(key for key in KEYS if key.startswith
 _OF_STUDY = "id study study_id generation"
 _FIELDS = {
     "studies": "id name state env seed tags created generation generations steps_taken budget "
-    f"return success outdated properties.title properties.timestamp {' '.join(_PUBLIC_SETTINGS)}",
+    "return success solved problem_count outdated properties.title properties.timestamp "
+    + " ".join(_PUBLIC_SETTINGS),
     "agents": f"{_OF_STUDY} name steps_lived return success "
     + " ".join(Hyperparameters.model_fields),
     "discoveries": f"{_OF_STUDY} seed length return origin finder grew_from host attempt",
@@ -44,7 +45,7 @@ _STATUS = (
 _FLEET = "can_keep_busy needs hosts_online hosts_that_fit server_running"
 _GROUP = (
     "name label settings env older_environment problem objective minimize seeds finished "
-    "env_steps seconds scores rank gap metrics curve style"
+    "env_steps seconds scores rank gap metrics plotted curve style problem_count"
 )
 _RESULT = "id name seed state env_steps seconds scores curve curve_runs_high"
 _AGENT = (

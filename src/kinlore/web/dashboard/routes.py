@@ -14,19 +14,20 @@ from fastapi.responses import FileResponse, JSONResponse
 
 from kinlore.base.files import PACKAGE_ROOT
 from kinlore.base.formatting import percent
-from kinlore.coordinator.reports import labels, verdicts
+from kinlore.coordinator.reports import verdicts
 from kinlore.coordinator.reports.csv_files import comparison_csv
 from kinlore.coordinator.reports.search.fields import TARGETS
 from kinlore.coordinator.reports.search.query import QueryError
 from kinlore.coordinator.store.workspace import Workspace
 from kinlore.web.dashboard import charts, designs, family_tree, lineage
 from kinlore.web.dashboard.asked import Asked
-from kinlore.web.dashboard.paging import Document, View, page_of
+from kinlore.web.dashboard.group_tables import tables_of
+from kinlore.web.dashboard.paging import Document, View, describe_page, page_of
 from kinlore.web.dashboard.public import PublicReader
 from kinlore.web.dashboard.reader import Reader
 from kinlore.web.dashboard.replays import Replays
 from kinlore.web.guards import RateLimit, Refusal, caller_address
-from kinlore.web.templating import page
+from kinlore.web.templating import page, root_of
 
 _STATIC = PACKAGE_ROOT / "web" / "static"
 _PAGES_PER_SECOND, _BURST, _MOST_WAITING = 20, 200, 64
@@ -62,10 +63,9 @@ _DOCUMENTS: dict[str, Read] = {
 
 
 def _studies(reader: Reader, asked: Asked) -> Document:
-    return {
-        "found": reader.listing("studies", asked.query, asked.view()),
-        "groups": reader.comparison(asked.query, asked.view("groups_"), asked.axes),
-    }
+    found = reader.listing("studies", asked.query, asked.view())
+    groups = reader.comparison(asked.query, asked.view("groups_"), asked.axes)
+    return {"found": found, "groups": groups, "tables": tables_of(groups, asked.axes.against)}
 
 
 def _study(reader: Reader, asked: Asked) -> Document:
@@ -91,7 +91,9 @@ def _agent(reader: Reader, asked: Asked) -> Document:
         "agent": agent,
         "parents": page_of(agent["parents"], asked.view("parents_", size=8)),
         "line": page_of(agent["line"], asked.view("line_")),
-        "finders": page_of(agent["finders"], asked.view("finders_", "-discoveries", size=12)),
+        "finders": page_of(
+            lineage.by_finder(agent["finders"]), asked.view("finders_", "-discoveries", size=12)
+        ),
         "found": reader.listing("discoveries", "", asked.view(sort="-return", size=12), **own),
     }
 
@@ -134,7 +136,13 @@ _PAGES: dict[str, tuple[str, Read]] = {
     "/attempts/{id}": ("attempt", lambda reader, asked: {"attempt": reader.attempt(asked.id)}),
     "/search": ("search", _search),
 }
-_TOOLS = {"charts": charts, "percent": percent, "verdicts": verdicts, "labels": labels}
+_TOOLS: dict[str, object] = {
+    "charts": charts,
+    "percent": percent,
+    "verdicts": verdicts,
+    "changes": lineage.describe_changes,
+}
+_TOOLS |= {"describe_page": describe_page}
 
 
 class _BadQuery(Refusal):
@@ -206,9 +214,12 @@ class Dashboard:
         return Response(table, headers=saved_as, media_type="text/csv")
 
     def _page(self, request: Request, template: str, read: Read) -> Response:
-        # Links are relative, so that the pages work under a proxy's path too.
-        root = "../" * (request.scope["path"].count("/") - 1) or "./"
-        frame = {"root": root, "section": template, "has_home": self._has_home, **_TOOLS}
+        frame = {
+            "root": root_of(request),
+            "section": template,
+            "has_home": self._has_home,
+            **_TOOLS,
+        }
         frame |= {"public": self._public, "asked": (asked := Asked(request))}
         try:
             document = self._read(read, asked)

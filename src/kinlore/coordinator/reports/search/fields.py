@@ -17,6 +17,7 @@ from kinlore.coordinator.store.schema import (
     attempts,
     discoveries,
     evidence,
+    generations,
     hosts,
     speeds,
     studies,
@@ -100,6 +101,10 @@ def _studies(abandoned: Collection[int]) -> Target:
     shown |= {"generations": settings["population.generations"], "budget": settings["env_steps"]}
     shown["return"] = Field("number", _inside(agents.c.scores, "return"))
     shown["success"] = Field("number", _inside(agents.c.scores, "success"))
+    last = select(generations).filter_by(study_id=studies.c.id, number=studies.c.generation)
+    for name, key in (("solved", '"problems/solved"'), ("problem_count", '"problems/total"')):
+        value = last.with_only_columns(_inside(generations.c.scalars, key)).scalar_subquery()
+        shown[name] = Field("number", value)
     shown |= _of_kind("flag", studies, "outdated")
     return Target(
         studies,
