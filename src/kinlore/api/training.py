@@ -21,7 +21,7 @@ from kinlore.base.extras import require_extra
 from kinlore.base.platform import system
 from kinlore.config.design import problem_seeds
 from kinlore.config.request import Request, read_request
-from kinlore.config.resolve import check, identity, resolve
+from kinlore.config.resolve import check, resolve
 from kinlore.config.settings import Settings
 from kinlore.coordinator.dispatch.submission import Submission, check_label, submit_study
 from kinlore.coordinator.reports.status import Status, read_status
@@ -147,12 +147,11 @@ def apply(
     submissions = []
     for given in variants:
         own_name = f"{name}-s{check(given).seed}" if name and seeds else name
-        begun = as_begun(probe, given, request.label, own_name, problem, workspace)
-        settings, departures = resolve(given, begun.facts), identity(given, begun.facts)
+        begun, departures = as_begun(probe, given, request.label, own_name, problem, workspace)
         submission = Submission(
             name=own_name or "",
             tags=tags,
-            settings=settings,
+            settings=resolve(given, begun.facts),
             identity=departures,
             source=source,
             probe=begun,

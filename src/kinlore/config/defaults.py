@@ -53,6 +53,11 @@ _BUDGETS = ((9, 10_000_000), (_FEWEST_JOINTS, 2_000_000), (0, 1_000_000))  # By 
 _MOST_CALLS, _LEAST_BUDGET = 3_000_000_000, 50_000
 # Each of these means nothing to a single agent.
 _OF_SEVERAL = ("population.mutate", "population.replace_fraction", "population.group_size")
+_OF_PPO = (
+    *(f"learner.{key}" for key in ("clip_", "entropy_coef", "value_coef", "gae_", "target_kl")),
+    *(f"learner.{key}" for key in ("log_std", "novelty", "precision", "imitation")),
+    *(f"learner.network.{key}" for key in ("activation", "encoder", "memory", "shared")),
+)
 
 _GRADIENT_STEPS_PER_GENERATION = 160
 _MOST_GENERATIONS = 200
@@ -71,8 +76,8 @@ def is_tried(settings: Settings, facts: EnvFacts) -> bool:
 
 def for_environment(facts: EnvFacts, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return dotted settings that suit these spaces and their trial, beside those given."""
-    algorithm = given.get("learner.algorithm", "ppo")
-    defaults: dict[str, Any] = {}
+    defaults: dict[str, Any] = {"learner.algorithm": _algorithm(facts, given)}
+    algorithm = given.get("learner.algorithm", defaults["learner.algorithm"])
     if facts.has("image"):
         defaults |= _IMAGES
     elif facts.has("grid"):
@@ -95,6 +100,14 @@ def for_environment(facts: EnvFacts, given: Mapping[str, Any]) -> dict[str, Any]
     if facts.episode_limit:
         defaults["max_episode_steps"] = facts.episode_limit
     return defaults
+
+
+def _algorithm(facts: EnvFacts, given: Mapping[str, Any]) -> str:
+    """Hindsight finds goals that PPO would never see, unless the user's settings are for PPO."""
+    suits = facts.trial and facts.action.continuous and sac.goal_parts(facts)
+    has_pictures = facts.has("image") or facts.has("grid")
+    is_ppos = given.get("plain_ppo") or any(key.startswith(_OF_PPO) for key in given)
+    return "sac" if suits and not (has_pictures or is_ppos) else "ppo"
 
 
 def _needs_several(given: Mapping[str, Any]) -> bool:
