@@ -39,7 +39,7 @@ _LENGTHS = (_EARLY_STEPS, 200, *[_EARLY_STEPS] * 14, 200, 200, 1000, 1000, 200, 
 _STOCK_EPISODES = 2  # A package's version says the rest.
 _SECONDS = 1.0
 _MOST_FILES = 200
-_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib")
+_SYSTEM_FOLDERS = ("/proc", "/sys", "/etc", "/usr/share", "/usr/lib")
 
 
 _opened: dict[str, bool] = {}  # Whether each file was written.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kinlore.base.errors import InputError
-from kinlore.base.tensors import Array, section
+from kinlore.base.tensors import Array
 from kinlore.envs.actions import Actions
 from kinlore.envs.batch import EnvRecipe
 from kinlore.learn.algorithms import torch_sac
@@ -40,8 +40,8 @@ class _SacActor(nn.Module):
     def __init__(self, recipe: EnvRecipe, arrays: Mapping[str, Array]) -> None:
         super().__init__()
         self.encoder = BuiltInEncoder(recipe.facts.parts)
-        statistics = section("encoder", arrays).items()
-        self.encoder.load_state_dict({name: torch.tensor(own[None]) for name, own in statistics})
+        own = {name: arrays[f"encoder.{name}"] for name in self.encoder.state_dict()}
+        self.encoder.load_state_dict({name: torch.tensor(a[None]) for name, a in own.items()})
         self._weights = {n: torch.tensor(a) for n, a in arrays.items() if n.startswith("actor.")}
         self._depth = len(recipe.settings.learner.network.hidden) + 1
 

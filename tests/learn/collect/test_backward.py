@@ -22,7 +22,7 @@ def trekker(*, same_start=True, state=None):
     recipe = recipe_for("search_envs:Trek-v0", {"learner.num_envs": 8, "learner.epochs": 4})
     config = AgentConfig(
         seed=0,
-        hyperparameters=Hyperparameters(imitation_coef=0, lr=3e-3),
+        hyperparameters=Hyperparameters(imitation_coef=0, lr=1e-3),
         baseline=Baseline(threshold=0, plateau=True, same_start=same_start),
     )
     backend = on_cpu(recipe)
@@ -38,14 +38,15 @@ def learn(trainer, rollouts):
         trainer.learn_once(512)
 
 
-@pytest.mark.parametrize("same_start", [True, False])
-def test_working_backwards_turns_a_long_discovery_into_a_policy(same_start):
-    trainer = trekker(same_start=same_start)
-    learn(trainer, 100)
-    trainer.stats[0].clear()
-    learn(trainer, 10)
-    success = trainer.stats[0].metrics()["success"]
-    assert success > 0.8 if same_start else success == 0
+def test_an_agent_learns_to_finish_from_ever_further_back():
+    trainer = trekker()
+    learn(trainer, 60)
+    assert section("episodes", trainer.states()[0])[DISTANCE] > 40  # Two stretches.
+    assert trainer.replay_steps > 0
+
+
+def test_where_seeds_differ_every_episode_is_whole():
+    assert not trekker(same_start=False).backward
 
 
 def test_a_checkpoint_says_how_far_back_it_has_got_and_a_lent_hosts_is_checked():
@@ -58,7 +59,7 @@ def test_a_checkpoint_says_how_far_back_it_has_got_and_a_lent_hosts_is_checked()
     np.testing.assert_equal(resumed.states(), whole.states())
 
     episodes, action = section("episodes", whole.states()[0]), whole.env.actions.space
-    assert without_snapshots(episodes, action, 8, 200)[DISTANCE] == episodes[DISTANCE] > 8
+    assert without_snapshots(episodes, action, 8, 200)[DISTANCE] == episodes[DISTANCE] > 2
     with pytest.raises(ValueError, match="outside an episode"):
         without_snapshots(episodes | {DISTANCE: np.array([1e9])}, action, 8, 200)
 

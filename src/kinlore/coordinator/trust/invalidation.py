@@ -10,12 +10,6 @@ from kinlore.coordinator.store.credit import Credit
 from kinlore.coordinator.store.host_store import HostRow
 from kinlore.coordinator.store.schema import attempts, hosts, units
 from kinlore.coordinator.store.study import Study
-from kinlore.coordinator.trust import exactness
-
-
-def note_objection(study: Study, attempt_id: int, objection: str) -> None:
-    if (host := lent_host(study, attempt_id)) and exactness.replays_alike(study, host):
-        convict(study, attempt_id, f"A discovery was false: {objection}.")
 
 
 def lent_host(study: Study, attempt_id: int | None) -> HostRow | None:

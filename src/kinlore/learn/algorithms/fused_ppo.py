@@ -102,7 +102,7 @@ class FusedPPO(Trainer):
     def _stepper_for(self, acting: Acting) -> HostStepper:
         if isinstance(self.env, CompiledTwinBatch) and self.network.steps_per_call(acting.copies):
             return CompiledStepper(self.env, self.network, acting, self._note_episodes)
-        return HostStepper(self.env, self.network.agents, self._note_episodes)
+        return HostStepper(self.env, self.network.agents, self._note_episodes, self.backward)
 
     def _samples(self, rollout: Acting, transitions: Transitions) -> list[Steps]:
         network, settings, agents = self.network, self._settings, self.network.agents

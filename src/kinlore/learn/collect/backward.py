@@ -8,11 +8,11 @@ from kinlore.base.tensors import Array
 from kinlore.corpus.discovery import Discovery
 from kinlore.corpus.random_baseline import Baseline
 from kinlore.corpus.replay import Trace, replay
-from kinlore.envs.batch import BatchEnv, EnvRecipe, SavedState
+from kinlore.envs.batch import BatchEnv, EnvRecipe, Outcome, SavedState
 from kinlore.envs.registry import open_for_episodes
 
 _SHORTEST_PATH = 100  # Imitation alone manages shorter ones.
-_FIRST_DISTANCE = 8.0
+_FIRST_DISTANCE = 2.0
 # The distance holds still where a fifth of the episodes succeed, as in the paper.
 _GROWTH, _DECAY = 1.08, 1.08**-0.25
 _LEAST_SLACK, _SLACK_SHARE = 30, 0.05
@@ -46,11 +46,12 @@ class BackwardStarts:
         self._bars = _bars(trace.rewards, max(_LEAST_SLACK, int(_SLACK_SHARE * len(path))))
         self._snapshots = self._take_snapshots() if env.snapshot_format else None
 
-    def is_over(self) -> Array:
-        """Flag those of `rows` that lag behind the path, or have gone on well past its end."""
+    def cut_short(self, outcome: Outcome) -> None:
+        """An episode that lags behind the path has failed. One well past its end is only cut."""
         lengths, last = self._env.lengths[self.rows], len(self._bars) - 1
         lags = self._env.returns[self.rows] <= self._bars[np.minimum(lengths, last)]
-        return lags | (lengths >= last)
+        outcome.terminated[self.rows] |= lags
+        outcome.truncated[self.rows] |= lengths >= last
 
     def note_end(self, row: int) -> None:
         factor = _GROWTH if self._env.returns[row] > self._bars[-1] else _DECAY

@@ -82,7 +82,7 @@ class HostStepper:
         executed = env.actions.to_executed(actions.reshape(env.size, -1))
         outcome = env.step(env.rows, as_played(env, env.rows, executed, draws.sticky[step]))
         for starts in self._backward:
-            outcome.truncated[starts.rows] |= starts.is_over()
+            starts.cut_short(outcome)
         self._rewards[step], self._terminated[step], self._truncated[step] = outcome
         if self._lives_end:
             self._lost[step] = env.setbacks
