@@ -86,7 +86,10 @@ bench-learning: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/keycorridor.py
 	$(BIN)/python benchmarks/defaults.py
 	$(BIN)/python benchmarks/hard_tasks.py
-	$(BIN)/python benchmarks/sharing.py
+	$(BIN)/python benchmarks/mechanisms.py
+	$(BIN)/python benchmarks/hosts.py
+	$(BIN)/python benchmarks/zoo.py
+	$(BIN)/python benchmarks/sac.py
 
 $(BIN)/python:
 	@PYTHON='$(PYTHON)' sh scripts/system_packages.sh python

@@ -171,7 +171,7 @@ def test_import_rejects_false_lines_by_number_and_keeps_the_good(runs):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("MiniGrid-KeyCorridorS3R2-v0", {"env_steps": 40_000, "learner.num_envs": 32}),
+        ("MiniGrid-KeyCorridorS3R2-v0", {"env_steps": 150_000, "learner.num_envs": 32}),
         ("Pendulum-v1", {"env_steps": 12_000, "env_kwargs.g": 5.0}),
         ("FrozenLake-v1", {"env_steps": 12_000}),
     ],

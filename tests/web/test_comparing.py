@@ -80,7 +80,8 @@ def test_of_two_settings_that_tie_the_one_that_got_there_first_is_named(site):
     with bench.workspace.database.writing() as connection:
         connection.execute(
             generations.update()
-            .filter_by(study_id=early, number=2)
+            .filter_by(study_id=early)
+            .where(generations.c.number > 2)
             .values(scalars={"best/return": 5})
         )
     text = get(f"{url}studies?q=tied").text

@@ -14,7 +14,7 @@ from kinlore.config.fingerprint import File, Fingerprint
 from kinlore.coordinator.dispatch.submission import submit_study
 from kinlore.coordinator.reports.search.fields import TARGETS, target_named
 from kinlore.coordinator.store import accounts
-from kinlore.coordinator.store.schema import attempts
+from kinlore.coordinator.store.schema import agents, attempts
 from kinlore.coordinator.store.study import Study
 from kinlore.units.protocol import Evidence, Failure, Sample
 from kinlore.web.dashboard import replays, routes
@@ -43,7 +43,7 @@ def served(tmp_path_factory):
     record = Evidence(log="canary obs[::2, ::2]", samples=[Sample(seconds=1, **sizes)])
     served.failed = host.claim().attempt
     host.coordinator.fail(served.failed, Failure.of("out_of_memory", CANARY), record)
-    served.run(host, until=lambda lease: lease.conf.generation == 2)
+    served.run(host, until=lambda lease: served.rows(agents, name="g2-a0"))
     served.host("ada")
     served.token = served.write(lambda study: accounts.invite(study.connection, "ada", 0))
 

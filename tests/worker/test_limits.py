@@ -174,7 +174,7 @@ def test_a_result_waits_on_disk_for_the_server_and_outlasts_its_worker():
 
 def test_eight_slots_on_four_gpus_each_have_their_own_card_and_folder():
     cards = [Gpu(index=index, name="card", memory=8 * GB, capability=8.6) for index in range(4)]
-    lent = Lent("slow", SCOUTING | {"population.size": 8}, slots=8, gpus=cards).start(cpus=2)
+    lent = Lent("slow", SCOUTING | {"env_steps": 10**6}, slots=8, gpus=cards).start(cpus=2)
     lent.worker.work()
     pids = [assignment.slot.pid for assignment in lent.worker.assignments.values()]
     variables = [family[0].environ() for family in resources.families(pids).values()]

@@ -17,7 +17,7 @@ from kinlore.coordinator.reports.status import (
     steps_under_way,
 )
 from kinlore.coordinator.reports.tensorboard_log import TensorBoardLog
-from kinlore.coordinator.store import corpus_store
+from kinlore.coordinator.store import corpus_store, unit_store
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.store.workspace import Workspace
 
@@ -31,6 +31,7 @@ _ACTIVITIES = {
     "survey": "surveying random play",
     "learn": "learning",
     "screen": "evaluating",
+    "merge": "merging",
     "evaluate": "evaluating",
     "rescore": "scoring the best agent",
     "score": "scoring the best agent",
@@ -141,10 +142,15 @@ def _activity(study: Study) -> str:
         return study.row.state
     if study.settings.designs:
         return "editing" if study.row.phase == "edit" else "checking that it replays"
-    if study.row.phase in _ACTIVITIES:
+    awaits_examples = study.row.asynchronous and study.row.phase == "learn" and not _learns(study)
+    if study.row.phase in _ACTIVITIES and not awaits_examples:
         return _ACTIVITIES[study.row.phase]
     solved = corpus_store.solved_seeds(study)
     return f"scouting, {solved} seeds solved" if solved > 1 else "scouting"
+
+
+def _learns(study: Study) -> bool:
+    return unit_store.any_open(study, "learn") or not unit_store.any_open(study, "scout", "verify")
 
 
 class PlainLines:

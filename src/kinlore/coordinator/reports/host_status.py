@@ -13,7 +13,7 @@ from kinlore.coordinator.schedules import placement
 from kinlore.coordinator.store import accounts, host_store
 from kinlore.coordinator.store.host_store import HostRow
 from kinlore.coordinator.store.schema import accounts as account_table
-from kinlore.coordinator.store.schema import attempts, hosts, speeds, studies, tokens
+from kinlore.coordinator.store.schema import attempts, hosts, speeds, studies, tokens, units
 from kinlore.coordinator.store.study import Study
 from kinlore.units.kinds.base import Needs
 from kinlore.units.protocol import Profile
@@ -84,6 +84,17 @@ def read_fleet(study: Study) -> FleetStatus:
         why_none_fits=() if fitting else tuple(why),
         server_running=study.workspace.is_served(),
     )
+
+
+def units_on_offer(study: Study) -> int:
+    """Most served units are made only when a host asks, so they count before they exist."""
+    own = select(func.count()).select_from(units).filter_by(study_id=study.id, shared=True)
+    waiting, running = (
+        study.connection.scalar(own.filter_by(state=state)) or 0 for state in ("waiting", "running")
+    )
+    if not (study.row.asynchronous and study.row.baseline):
+        return waiting
+    return max(waiting, placement.outlook(study).slots - running)
 
 
 def read_hosts(connection: Connection, now: float, account: int | None = None) -> list[HostStatus]:

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 from sqlalchemy import func, select
 
+from kinlore.coordinator.reports.host_status import units_on_offer
 from kinlore.coordinator.store.credit import DAY
-from kinlore.coordinator.store.schema import attempts, hosts, studies, units
+from kinlore.coordinator.store.schema import attempts, hosts, studies
+from kinlore.coordinator.store.study import Study
 from kinlore.web.boinc.export import APP_NAME
 from kinlore.web.boinc.markup import Markup, tag
 from kinlore.web.boinc.project import Project
@@ -16,16 +18,16 @@ _DAEMONS = ("scheduler", "validator", "assimilator")  # All are in the process t
 
 def read(project: Project) -> dict[str, float]:
     standings = project.standings.get()
-    waiting = select(func.count()).select_from(units.join(studies)).where(units.c.shared)
-    waiting = waiting.where(units.c.state == "waiting", studies.c.served)
     running = select(func.count()).select_from(attempts).where(attempts.c.state == "running")
     running = running.join(hosts, hosts.c.id == attempts.c.host_id)
-    queries = {
-        "results_ready_to_send": waiting.where(studies.c.state == "running"),
-        "results_in_progress": running.where(hosts.c.account_id.is_not(None)),
-    }
+    running = running.where(hosts.c.account_id.is_not(None))
+    served = select(studies.c.id).filter_by(state="running", served=True)
     with project.workspace.database.reading() as connection:
-        counts: dict[str, float] = {n: connection.scalar(q) or 0 for n, q in queries.items()}
+        own = [Study.by_id(project.workspace, connection, n) for n in connection.scalars(served)]
+        counts: dict[str, float] = {
+            "results_ready_to_send": sum(map(units_on_offer, own)),
+            "results_in_progress": connection.scalar(running) or 0,
+        }
     for kind, entries in (("users", list(standings.accounts.values())), ("hosts", standings.hosts)):
         credit = [entry.credit.as_of(standings.at) for entry in entries]
         counts[f"{kind}_with_credit"] = sum(each.total > 0 for each in credit)

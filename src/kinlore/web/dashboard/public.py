@@ -42,7 +42,7 @@ _STATUS = (
     "replay_steps eval_steps late_steps seconds time_spent a3c best population corpus units "
     "served problems"
 )
-_FLEET = "can_keep_busy needs hosts_online hosts_that_fit server_running"
+_FLEET = "can_keep_busy why_no_more needs hosts_online hosts_that_fit server_running"
 _GROUP = (
     "name label settings env older_environment problem objective minimize seeds finished "
     "env_steps seconds scores rank gap metrics plotted curve style problem_count"
