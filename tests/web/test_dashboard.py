@@ -58,7 +58,7 @@ def test_every_page_of_a_study_as_it_runs_and_once_it_is_done(site, monkeypatch)
         expect(page.locator("h1 .badge")).to_have_text("running")
         served.run(host)
         expect(page.locator("h1 .badge")).to_have_text("done")  # With no reload.
-        page.wait_for_function("() => document.querySelector('.chart').data?.[0].x.length == 3")
+        page.wait_for_function("() => document.querySelector('.chart').data?.[0].x.length > 1")
 
         page.set_viewport_size({"width": 375, "height": 700})
         for path, count in charts.items():

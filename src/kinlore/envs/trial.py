@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinlore.base.seeds import TRAINING, stream
+from kinlore.base.seeds import RANKING, stream
 from kinlore.base.tensors import Array
 from kinlore.config.environment import Trial
 from kinlore.envs.backends.gymnasium_batch import GymnasiumBatch
@@ -57,7 +57,7 @@ def _play(env: GymnasiumBatch, recipe: EnvRecipe, chance: list[bool]) -> Iterato
     """Take each action twice. Note in `chance` whether each step drew random numbers."""
     rng = stream("trial")
     while True:
-        env.reset(env.rows, rng.integers(TRAINING.start, TRAINING.stop, 1))
+        env.reset(env.rows, rng.integers(RANKING.start, RANKING.stop, 1))
         ended, generators = False, _generator_states(env)
         while not ended:
             if not env.lengths[0] % 2:

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from fleet import NO_CORPUS, Served, altered
 
+from kinlore.base.seeds import stream
 from kinlore.base.tensors import unpack
 from kinlore.coordinator.store.schema import accounts, attempts, units
 from kinlore.corpus.discovery import Discovery, pack_discoveries
 from kinlore.units.kinds.base import DISCOVERIES_FILE, checkpoint_file
 from kinlore.units.kinds.scout import ScoutResult
+from kinlore.units.runners import scout_loop
 
 LEARNS = NO_CORPUS | {"env_steps": 40_000, "population.generations": 40}
 SCOUTS = {"corpus.scout_share": 1, "env_steps": 80_000, "population.generations": 10}
@@ -75,10 +77,11 @@ def on_another_processor(host, lease):
     task = lease.conf.task
     if task.kind == "learn":
         other = {"agents": tuple(spec.model_copy(update={"seed": 1}) for spec in task.agents)}
-    else:
-        other = {"seed": 1}
-    conf = lease.conf.model_copy(update={"task": task.model_copy(update=other)})
-    return host.compute(lease.model_copy(update={"conf": conf}))
+        conf = lease.conf.model_copy(update={"task": task.model_copy(update=other)})
+        return host.compute(lease.model_copy(update={"conf": conf}))
+    with pytest.MonkeyPatch.context() as patch:  # Its seeds have a stream of their own.
+        patch.setattr(scout_loop, "stream", lambda seed, *use: stream(seed, *use or ["other"]))
+        return host.compute(lease)
 
 
 @pytest.mark.parametrize(
@@ -151,9 +154,10 @@ def test_an_environment_that_stops_replaying_is_the_studys_fault(name, fault):
         send(served, host)
 
     def then_the_fault(host, lease):
-        result = host.compute(lease)
-        Path("fault").write_text(fault)
-        return result
+        manifest, files = host.compute(lease)
+        if any(name.endswith(DISCOVERIES_FILE) for name in files):
+            Path("fault").write_text(fault)
+        return manifest, files
 
     for _ in range(10):
         assert send(served, host, then_the_fault).credit
@@ -164,7 +168,8 @@ def test_an_environment_that_stops_replaying_is_the_studys_fault(name, fault):
 
 
 def test_a_proven_account_is_seldom_checked_and_loses_the_unchecked_credit_if_it_cheats():
-    served = Served("CartPole-v1", LEARNS | {"env_steps": 100_000, "population.generations": 400})
+    settings = LEARNS | {"env_steps": 100_000, "population.generations": 400}
+    served = Served("CartPole-v1", settings, secret="another")
     host = served.host()
     while len(audits(served)) < 3:
         send(served, host)

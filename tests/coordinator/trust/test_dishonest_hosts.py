@@ -289,7 +289,8 @@ def test_any_damage_to_a_file_is_refused_in_order_or_harmless(honest_results, da
     ],
 )
 def test_no_honest_result_is_refused(env, changes):
-    served = Served(env, {"slice_seconds": 1} | flatten(changes))
+    shared = list(changes.get("env_kwargs", ()))
+    served = Served(env, {"slice_seconds": 1, "share_arguments": shared} | flatten(changes))
     served.run(host := served.host(), served.host())
     assert (served.status.state, host.status.failed) == ("done", 0)
     assert {row.state for row in served.rows(attempts)} == {"done"}

@@ -67,7 +67,7 @@ def enrol_fits(
         if unit and not changed:
             state = "done" if unit.state == "done" else "waiting"
             again = {"round": study.row.round, "state": state, "copy_at": 0, "shunned": None}
-            again["task"] = unit.task | {"data": task.data}
+            again |= {"task": unit.task | {"data": task.data}, "inputs": task.inputs()}
             connection.execute(units.update().filter_by(id=unit.id).values(again))
             kept += unit.target_env_steps * (state == "done")
         else:

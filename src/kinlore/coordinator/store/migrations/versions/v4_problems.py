@@ -139,7 +139,8 @@ def _leave_quorums() -> None:
     op.execute(
         "UPDATE units SET steps = target_env_steps - start_env_steps, inputs ="
         " (SELECT json_group_array(atom) FROM json_tree(task)"
-        " WHERE length(atom) = 64 AND atom NOT GLOB '*[^0-9a-f]*')"
+        " WHERE length(atom) = 64 AND atom NOT GLOB '*[^0-9a-f]*'"
+        " AND (kind != 'fit' OR key = 'data'))"  # A model's other hashes name no blob.
     )
     op.drop_index("units_by_round")
     columns = ["study_id", "round", "state", "kind", "shared", "steps"]
