@@ -101,7 +101,7 @@ def test_an_owners_module_runs_only_when_allowed_and_their_paths_stay_home(start
     cli(
         "submit",
         "toy_envs:Faulty-v0",
-        *sets(settings | {"env_kwargs.trigger": "broken", "share_arguments": ["trigger"]}),
+        *sets(settings | {"env_kwargs.trigger": "broken", "share_arguments": ["fault", "trigger"]}),
     )
     wait_until(lambda: "--allow-env 'toy_envs'" in Path("wary.txt").read_text())
     assert "None fits" in cli("status").stdout

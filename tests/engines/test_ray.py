@@ -5,8 +5,10 @@ from io import BytesIO
 from pathlib import Path
 
 from isolation import run_isolated
-from support import TINY, Bench, cli, cli_json
+from support import TINY, cli, cli_json
 
+import kinlore
+from kinlore.api.agent_file import open_study
 from kinlore.coordinator.store import agent_store
 from kinlore.engines.code_archive import pack_code
 
@@ -43,13 +45,10 @@ def test_a_study_from_a_laptop_on_nodes_that_come_and_go_ends_as_it_would_locall
 
     Path("my_pole.py").write_text(MODULE)
     monkeypatch.syspath_prepend(Path.cwd())
-    local = Bench("my_pole:make", SETTINGS, path="local")
-    local.run()
-    assert (local.status.env_steps, local.status.best.plain()) == (
-        status["env_steps"],
-        status["best"],
-    )
-    assert Path("runs/blobs/1", local.read(agent_store.best).checkpoint).is_file()
+    local = kinlore.train("my_pole:make", settings=SETTINGS, workspace="local", workers=1)
+    assert (local.env_steps, local.best.plain()) == (status["env_steps"], status["best"])
+    with open_study(Path("local"), None) as study:
+        assert Path("runs/blobs/1", agent_store.best(study).checkpoint).is_file()
 
 
 def test_no_cluster_is_ever_started(monkeypatch):

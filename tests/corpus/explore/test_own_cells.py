@@ -6,7 +6,7 @@ from kinlore import InputError
 from kinlore.corpus.explore.cells import find_cells
 from kinlore.corpus.explore.frontier import Frontier
 from kinlore.corpus.explore.go_explore import Scout
-from kinlore.corpus.explore.own_cells import open_for_cells
+from kinlore.corpus.explore.opening import open_for_cells
 from kinlore.corpus.random_baseline import Baseline
 from kinlore.envs.batch import hash_rows
 

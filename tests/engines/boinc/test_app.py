@@ -122,7 +122,7 @@ def test_trap_3_a_failure_is_a_successful_task_with_the_cause_in_its_output(app,
     settings = {"corpus.scout_share": 1, "env_kwargs.fault": "raise"}
     with open_project(
         "toy_envs:Faulty-v0",
-        settings | {"env_kwargs.trigger": "work", "share_arguments": ["trigger"]},
+        settings | {"env_kwargs.trigger": "work", "share_arguments": ["fault", "trigger"]},
     ) as site:
         pc = site.volunteer()
         (task,) = pc.call()

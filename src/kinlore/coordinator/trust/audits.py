@@ -10,7 +10,6 @@ from kinlore.coordinator.store.schema import attempts, hosts, units
 from kinlore.coordinator.store.study import Study
 from kinlore.coordinator.trust import exactness, invalidation
 from kinlore.corpus.discovery import pack_discoveries
-from kinlore.envs.registry import backend_of
 from kinlore.units.conf import UnitConf
 from kinlore.units.kinds.audit import AuditResult, AuditTask, Learning, Replaying, Scouting
 from kinlore.units.kinds.base import DISCOVERIES_FILE, Manifest, checkpoint_file
@@ -63,7 +62,7 @@ def take_objections(study: Study, unit: Row[Any], result: VerifyResult) -> bool:
     if study.row.secret:  # It has been served, so the claim may be untrusted.
         if unit.generation != study.row.code_changed_in:
             note_objection(study, unit.claimed_by, objection, unit.task["claims"])
-    elif not backend_of(study.facts).exact_snapshots:
+    elif not exactness.has_exact_snapshots(study.facts):
         if unit.task["reports"]:
             frontier_store.forget(study)
             return False

@@ -9,7 +9,6 @@ from kinlore.config.environment import EnvFacts
 from kinlore.coordinator.store import host_store
 from kinlore.coordinator.store.host_store import HostRow
 from kinlore.coordinator.store.study import Study
-from kinlore.envs.registry import backend_of
 
 
 def is_exact(facts: EnvFacts) -> bool:
@@ -22,7 +21,7 @@ def is_exact(facts: EnvFacts) -> bool:
         for part in facts.parts
     )
     has_integer_actions = np.dtype(facts.action.dtype).kind != "f"
-    return (integer or facts.minigrid) and has_integer_actions and backend_of(facts).exact_snapshots
+    return (integer or facts.minigrid) and has_integer_actions and has_exact_snapshots(facts)
 
 
 def replays_alike(study: Study, host: HostRow) -> bool:
@@ -47,3 +46,9 @@ def has_same_code(study: Study, host: HostRow) -> bool:
 @functools.cache
 def _search_packages() -> dict[str, str]:
     return installed_versions(["kinlore", "numpy"])
+
+
+def has_exact_snapshots(facts: EnvFacts) -> bool:
+    from kinlore.envs.registry import backend_of  # It loads Gymnasium, which `status` is spared.
+
+    return backend_of(facts).exact_snapshots

@@ -1,4 +1,4 @@
-"""`corpus.cell`: cells from the user's own function, or from observations alone."""
+"""`corpus.cell`: cells from the user's own function."""
 
 import functools
 import json
@@ -8,47 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from kinlore.base.errors import InputError, WorkError, brief
+from kinlore.base.errors import WorkError, brief
 from kinlore.base.seeds import derive_seed
 from kinlore.base.tensors import Array
 from kinlore.config.environment import Source
-from kinlore.envs.batch import BatchEnv, EnvRecipe
-from kinlore.envs.bursts import KeepsInfo, ShowsState
+from kinlore.envs.batch import BatchEnv
+from kinlore.envs.bursts import KeepsInfo
 from kinlore.envs.imports import import_callable, user_failure
-from kinlore.envs.registry import (
-    for_proof,
-    open_for_episodes,
-    open_for_search,
-    open_real,
-    without_twin,
-)
-
-
-def open_for_cells(recipe: EnvRecipe) -> BatchEnv:
-    """A twin has no `info`, so a function of the user's gets the real package."""
-    has_function = recipe.settings.corpus.cell_function
-    return _as_asked(open_for_search(without_twin(recipe) if has_function else recipe))
-
-
-def open_for_paths(recipe: EnvRecipe, paths: int) -> BatchEnv:
-    """Open copies in which to verify or shorten discoveries."""
-    return _as_asked(open_for_episodes(for_proof(recipe), paths))
-
-
-def _as_asked(env: BatchEnv) -> BatchEnv:
-    if env.recipe.settings.corpus.cell and isinstance(env, ShowsState):
-        env.hide_state()
-    return env
-
-
-def check_cell_function(recipe: EnvRecipe) -> None:
-    """Raise InputError unless it takes the first observation of an episode."""
-    with open_real(recipe, 1) as env:
-        env.reset(env.rows, [0])
-        try:
-            own_keys(env, env.rows, str(recipe.settings.corpus.cell))
-        except WorkError as error:
-            raise InputError(str(error)) from None
 
 
 def own_keys(env: BatchEnv, rows: Array, name: str) -> list[int]:

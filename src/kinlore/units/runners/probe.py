@@ -10,7 +10,7 @@ from kinlore.config.environment import EnvFacts, Source, Trial
 from kinlore.config.record import Record
 from kinlore.config.settings import Settings
 from kinlore.corpus.discovery import Discovery, unpack_discoveries
-from kinlore.corpus.explore.own_cells import check_cell_function
+from kinlore.corpus.explore.opening import check_cell_function
 from kinlore.corpus.replay import replay_in_place
 from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.describe import describe, refuse_shared_instance

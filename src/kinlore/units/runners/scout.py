@@ -1,7 +1,7 @@
 """The `scout` unit: survey an environment, or search its seeds for successes."""
 
 from kinlore.base.seeds import stream
-from kinlore.corpus.explore.own_cells import open_for_cells
+from kinlore.corpus.explore.opening import open_for_cells
 from kinlore.corpus.random_baseline import play_randomly
 from kinlore.corpus.replay_check import check_replay, with_new_copies
 from kinlore.envs.registry import open_batch

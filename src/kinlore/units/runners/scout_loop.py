@@ -15,7 +15,7 @@ from kinlore.corpus.explore.cells import can_refine
 from kinlore.corpus.explore.frontier import Frontier
 from kinlore.corpus.explore.frontier_merge import VERIFYING_SHARE, write_report
 from kinlore.corpus.explore.go_explore import Guide, Scout, Search
-from kinlore.corpus.explore.own_cells import open_for_paths
+from kinlore.corpus.explore.opening import open_for_paths
 from kinlore.corpus.explore.weak_spots import WANDERING, try_policy
 from kinlore.corpus.random_baseline import Baseline, training_seeds
 from kinlore.corpus.verify import verify

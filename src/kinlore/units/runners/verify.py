@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kinlore.corpus.discovery import Discovery, pack_discoveries, unpack_discoveries
 from kinlore.corpus.explore.frontier_merge import take_reports
-from kinlore.corpus.explore.own_cells import open_for_cells, open_for_paths
+from kinlore.corpus.explore.opening import open_for_cells, open_for_paths
 from kinlore.corpus.verify import verify
 from kinlore.units.kinds.base import DISCOVERIES_FILE, FRONTIER_FILE
 from kinlore.units.kinds.verify import VerifyResult, VerifyTask
