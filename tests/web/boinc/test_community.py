@@ -209,7 +209,7 @@ def test_account_managers_get_their_answers_and_the_status_counts(site):
         assert site.xml(f"{call}.php", account_key=pc.key).findtext("error_num") == "-1"
     states = site.xml("server_status.php", xml=1).find("database_file_states")
     names = "results_in_progress", "results_ready_to_send", "users_with_credit", "hosts_with_credit"
-    assert [states.findtext(name) for name in names] == ["1", "10", "1", "1"]
+    assert [states.findtext(name) for name in names] == ["1", "11", "1", "1"]
 
 
 def test_notices_carry_the_news_and_what_a_volunteer_can_fix(site):
