@@ -66,10 +66,10 @@ def _rows(parts: Sequence[Part], observation: Any) -> list[Any]:
     return [spaces.nest(parts, row) for row in zip(*leaves, strict=True)]
 
 
-def _mask_rows(mask: Any, size: int) -> Sequence[Any]:
+def _mask_rows(mask: Any, size: int) -> list[Any]:
     """A vector environment batches a tuple of masks piece by piece, but `call` gives rows."""
     if isinstance(mask, tuple) and all(getattr(piece, "ndim", 0) > 1 for piece in mask):
         mask = list(zip(*mask, strict=False))
-    if not np.iterable(mask) or len(mask) != size:
+    if not np.iterable(mask) or len(rows := list(mask)) != size:
         raise ValueError(f"a batch of {size} observations needs a mask for each")
-    return mask
+    return rows

@@ -54,7 +54,7 @@ def salted(submissions: Sequence[Submission], workspace: Workspace) -> list[Subm
         for stem, _, digest in (name.rpartition("-") for name in submission.names):
             keyed = hmac.digest(salt.encode(), digest.encode(), "sha256").hex()
             names.append(f"{stem}-{keyed[: len(digest)]}")
-        return Submission(**_values(submission) | {"name": _choose(names, submission.problem)})
+        return replace(Submission(**_values(submission)), name=_choose(names, submission.problem))
 
     return [settled(each) if isinstance(each, _Unsalted) else each for each in submissions]
 

@@ -77,7 +77,8 @@ def _record(
         fps = env.metadata.get("render_fps") or 10
         with closing(Video(fps) if video else Gif(fps, len(seeds))) as film:
             returns = [_episode(policy(seed), env, recipe, seed, film) for seed in seeds]
-            return Recording(film.finish(), returns)
+            recording = Recording(film.finish(), returns)
+    return recording
 
 
 def _episode(policy: Policy, env: Env, recipe: EnvRecipe, seed: int, film: Gif | Video) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from numpy._core._multiarray_umath import __cpu_features__
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from kinlore.base.native.linker import Library, link
 

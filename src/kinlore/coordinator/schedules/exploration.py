@@ -50,7 +50,7 @@ def examples_wanted(study: Study, finders: Finders = None) -> int:
     begins, ends = _GUIDED_DWINDLING if _follows_policy(study) else _DWINDLING
     shortfall = min(max(0.0, (ends - _agents_skill(study, finders)) / (ends - begins)), 1.0)
     helpful = math.ceil(_HELPFUL_SEEDS * study.settings.corpus.solved_seeds * shortfall)
-    return helpful and helpful - corpus_store.newly_scouted(study, finders, helpful)
+    return helpful and max(0, helpful - corpus_store.newly_scouted(study, finders))
 
 
 def learning_waits(study: Study, finders: Finders = None) -> bool:

@@ -24,7 +24,11 @@ MOST_SLICES = 16  # A learner goes no further than this ahead of the ranking.
 # A unit lasts long enough to be worth its exchanges, and longer as its study ages or grows.
 _SHORTEST_SECONDS, _SHORTEST_SILENT_SECONDS = 2.0, 120.0
 _SHARE_OF_AGE = {"scout": 0.1, "learn": 0.02}
-_SHARE_OF_TIME_LEFT, _SECONDS_PER_SCOUT = 0.25, 0.05
+_SHARE_OF_TIME_LEFT = 0.25
+_CROWD, _SECONDS_PER_SCOUT = 32, 0.2  # So a crowd brings about five results a second.
+# A scout that could find only a few examples in its time ends when it has them instead, and may
+# take this many times their usual steps.
+_FEW_EXAMPLES, _STRETCH = 4, 4
 _FEWEST_SCOUT_STEPS, _FEWEST_SCOUT_UNITS = 10_000, 16
 _FEWEST_GENERATIONS = 10
 _UNTIMED_SHARE = 0.25  # Of a usual host's longest unit, for a host that may be slower.
@@ -54,7 +58,7 @@ def add_unit_for(study: Study, asker: Asker) -> int | None:
     learning, scouting = unit_store.load(study, "learn"), unit_store.load(study, "scout")
     limits.extend_budget(study, learning.steps + scouting.steps)
     left = limits.steps_left(study, learning.steps + scouting.steps)
-    room = min(left, scouting_wanted(study) - scouting.steps)
+    room = min(left, scouting_wanted(study) - _likely_steps(study, scouting))
     can_scout = room > 0 and not _is_behind(study, scouting) and asker.may_run("scout")
     group = _free_learners(study, asker, may_rest=not can_scout)
     if group and (not can_scout or _should_learn(study, asker, learning, scouting)):
@@ -91,7 +95,11 @@ def outlook(study: Study) -> Outlook:
     slots = math.ceil(places / population.group_size)
     if wanted:
         scouting = unit_store.load(study, "scout")
-        each = scouting.steps / scouting.units if scouting.units else _FEWEST_SCOUT_STEPS
+        each = (
+            _likely_steps(study, scouting) / scouting.units
+            if scouting.units
+            else _FEWEST_SCOUT_STEPS
+        )
         behind = (
             "the server's own slots are behind with verifying"
             if _is_behind(study, scouting)
@@ -181,12 +189,14 @@ def _speeds(study: Study, asker: Asker, kind: str) -> tuple[float | None, float 
 
 
 def _seconds(study: Study, asker: Asker, kind: str, at_least: float = 0) -> float:
-    settings, age = study.settings, study.row.seconds
-    seconds = max(_SHARE_OF_AGE[kind] * age, at_least)
-    if settings.max_seconds:
-        seconds = min(seconds, _SHARE_OF_TIME_LEFT * (settings.max_seconds - age))
+    seconds = min(max(_SHARE_OF_AGE[kind] * study.row.seconds, at_least), _longest_seconds(study))
     shortest = _SHORTEST_SECONDS if asker.reports else _SHORTEST_SILENT_SECONDS
-    return min(max(seconds, shortest), settings.slice_seconds)
+    return min(max(seconds, shortest), study.settings.slice_seconds)
+
+
+def _longest_seconds(study: Study) -> float:
+    left = (study.settings.max_seconds or math.inf) - study.row.seconds
+    return min(_SHARE_OF_TIME_LEFT * left, study.settings.slice_seconds)
 
 
 def _planned_steps(study: Study) -> int:
@@ -230,25 +240,43 @@ def _add_learning(study: Study, asker: Asker, group: list[Learner], left: int) -
 def _add_scouting(study: Study, asker: Asker, room: int, others: int) -> int:
     settings, row = study.settings, study.row
     own, usual = _speeds(study, asker, "scout")
-    seconds = _seconds(study, asker, "scout", at_least=_SECONDS_PER_SCOUT * others)
+    seconds = _seconds(study, asker, "scout", at_least=_SECONDS_PER_SCOUT * (others - _CROWD))
     if not own:
         seconds = min(seconds, _UNTIMED_SHARE * settings.slice_seconds)
     surveyed = row.scout_steps / (sum(row.time_spent.get("scout", {}).values()) or 1)
-    steps = min(
-        (own or usual or surveyed) * seconds,
+    speed, most = (
+        own or usual or surveyed,
         budget.scouting_allowance(settings) / _FEWEST_SCOUT_UNITS,
     )
+    steps, wanted = speed * seconds, None
+    if not settings.only_scouts:
+        wanted = exploration.examples_wanted(study)
+        if (each := _dear_example(study, steps)) is not None:
+            wanted = min(wanted, max(1, round(steps / each)))
+            steps = min(_STRETCH * each * max(wanted, 1), speed * _longest_seconds(study))
+    steps = min(steps, most)
     number = (study.connection.scalar(select(func.max(units.c.id))) or 0) + 1
     finder = exploration.scout_name(
         number % (10**5 if settings.corpus.share else learners.count(study))
     )
-    wanted = None if settings.only_scouts else exploration.examples_wanted(study)
     task = exploration.scout_task(
         study, number, frontier=_lend_frontier(study, finder), wanted=wanted
     )
     return study.add_unit(
         task, target=min(room, max(int(steps), _FEWEST_SCOUT_STEPS)), finder=finder
     )
+
+
+def _dear_example(study: Study, unit_steps: float) -> float | None:
+    """Return the usual steps of an example, if a unit would find only a few."""
+    each = None if study.baseline.same_start else exploration.steps_per_example(study)
+    return each if each and unit_steps < _FEW_EXAMPLES * each else None
+
+
+def _likely_steps(study: Study, scouting: unit_store.Load) -> int:
+    """Return how many of their steps the open scouts will probably take."""
+    each = scouting.steps / _STRETCH / max(scouting.units, 1)
+    return scouting.steps // (_STRETCH if each and _dear_example(study, each) else 1)
 
 
 def _lend_frontier(study: Study, scout: str) -> str | None:

@@ -19,7 +19,7 @@ _DIALECT = sqlite.dialect(paramstyle="named")
 class Prepared:
     """Its values must be plain: numbers, text or None."""
 
-    def __init__(self, statement: Select[Any] | Insert | Update) -> None:
+    def __init__(self, statement: Select[*tuple[Any, ...]] | Insert | Update) -> None:
         self._statement = statement
         self._plans: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {}
         columns = list(statement.selected_columns) if isinstance(statement, Select) else []

@@ -1,16 +1,18 @@
 """A study's verified discoveries, in the database."""
 
+import json
 import math
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Row, Select, bindparam, func, select
+from sqlalchemy import Row, Select, Text, bindparam, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from kinlore.base.files import content_hash
 from kinlore.base.seeds import stream
+from kinlore.coordinator.store.compiled_sql import Prepared
 from kinlore.coordinator.store.schema import discoveries
 from kinlore.coordinator.store.study import Study
 from kinlore.corpus.discovery import Discovery
@@ -22,6 +24,26 @@ _NEWEST_SHARE = 0.1
 _LATEST = 128
 _ROOM_FOR_SCOUTED_STEPS = 5000
 _MOST_IMITATED_BYTES = 128 * 2**20  # Of observations, for the recent and again for the rest.
+
+# Every claim of a served study asks these.
+_FINDERS = bindparam("finders", type_=Text)
+_OF_ORIGIN = (
+    discoveries.c.study_id == bindparam("study_id"),
+    discoveries.c.origin == bindparam("origin"),
+    _FINDERS.is_(None)
+    | discoveries.c.finder.in_(select(func.json_each(_FINDERS).table_valued("value")))
+    | discoveries.c.imported,
+)
+_LATEST_ROWS = Prepared(
+    select(*discoveries.c["seed", "total", "length"])
+    .where(*_OF_ORIGIN)
+    .order_by(discoveries.c.id.desc())
+    .limit(_LATEST)
+)
+_COUNT = Prepared(select(func.count()).where(*_OF_ORIGIN))
+_COUNT_IN_GENERATION = Prepared(
+    select(func.count()).where(*_OF_ORIGIN, discoveries.c.generation == bindparam("generation"))
+)
 
 
 def add(
@@ -82,8 +104,7 @@ def scouted_returns(study: Study, finders: Collection[str] | None = None) -> lis
     """Return the best return of each seed on which a scout, or an import, lately succeeded."""
     best: dict[int, float] = {}
     for origin in ("import", "scout"):
-        query = _newest(study, finders, origin).with_only_columns(*discoveries.c["seed", "total"])
-        for seed, total in study.connection.execute(query.limit(_LATEST)):
+        for seed, total, _ in _LATEST_ROWS.all(study.connection, **_key(study, finders, origin)):
             best[seed] = max(total, best.get(seed, total))
     return list(filter(study.baseline.is_success, best.values()))
 
@@ -92,22 +113,21 @@ def solved_seeds(study: Study, finders: Collection[str] | None = None) -> int:
     """Each older discovery counts as a seed, since an index can count those at once."""
     older = 0
     for origin in ("import", "scout"):
-        count = _query(study, finders).filter_by(origin=origin).with_only_columns(func.count())
-        older += max(0, study.connection.execute(count).scalar_one() - _LATEST)
+        older += max(0, _COUNT.scalar(study.connection, **_key(study, finders, origin)) - _LATEST)
     return older + len(scouted_returns(study, finders))
 
 
 def scouted_length(study: Study) -> int:
     """Return a length that a quarter of the scouts' latest paths do not pass, or 0."""
-    query = _newest(study, None, "scout").with_only_columns(discoveries.c.length)
-    lengths = sorted(study.connection.scalars(query.limit(_LATEST)))
+    rows = _LATEST_ROWS.all(study.connection, **_key(study, None, "scout"))
+    lengths = sorted(row.length for row in rows)
     return lengths[len(lengths) // 4] if lengths else 0
 
 
-def newly_scouted(study: Study, finders: Collection[str] | None, most: int) -> int:
-    """Count the discoveries that scouts have made in the open generation, up to `most`."""
-    query = _newest(study, finders, "scout").with_only_columns(discoveries.c.generation)
-    return study.connection.scalars(query.limit(most)).all().count(study.open_generation)
+def newly_scouted(study: Study, finders: Collection[str] | None) -> int:
+    """Count the discoveries that scouts have made in the open generation."""
+    key = _key(study, finders, "scout")
+    return _COUNT_IN_GENERATION.scalar(study.connection, **key, generation=study.open_generation)
 
 
 def trim(study: Study) -> None:
@@ -214,6 +234,11 @@ def everything(study: Study) -> Iterator[Discovery]:
 
 def by_id(study: Study, discovery: int) -> Discovery | None:
     return next(_read(study, _query(study, None).filter_by(id=discovery)), None)
+
+
+def _key(study: Study, finders: Collection[str] | None, origin: str) -> dict[str, Any]:
+    names = None if finders is None else json.dumps(list(finders))
+    return {"study_id": study.id, "origin": origin, "finders": names}
 
 
 def _query(study: Study, finders: Collection[str] | None) -> Select[Any]:

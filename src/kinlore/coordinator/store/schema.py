@@ -159,6 +159,7 @@ discoveries = Table(
     zero("imitated_in", Integer),  # The last generation that was given this import.
     UniqueConstraint("study_id", "digest"),
     Index("discoveries_by_origin", "study_id", "origin"),
+    Index("discoveries_by_generation", "study_id", "generation", "origin"),
     Index("discoveries_by_return", "study_id", "total"),
     Index("discoveries_by_seed", "study_id", "seed"),
 )

@@ -101,7 +101,7 @@ class Matches:
         pulls = self._doubts * changes
         errors = gains - (self._weights * changes).sum(axis=0)
         spreads = (pulls * changes).sum(axis=0)
-        self._is_dense |= np.count_nonzero(gains) > 2
+        self._is_dense |= bool(np.count_nonzero(gains) > 2)
         if not self._is_dense:  # Then no reward tells of its own step.
             errors, spreads = errors.sum(), spreads.sum()
         shares = pulls / (spreads + _LEAST_DOUBT / 10)

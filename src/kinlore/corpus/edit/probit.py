@@ -27,7 +27,7 @@ class Probit:
     def learn(self, features: Array, yes: bool) -> None:
         pulls = self._covariance @ features
         spread = math.sqrt(pulls @ features + self._noise) * (1 if yes else -1)
-        margin = max(self.weights @ features / spread, -4.0)  # No one surprise undoes the rest.
+        margin = max(float(self.weights @ features) / spread, -4.0)  # No surprise undoes all.
         surprise = math.exp(-(margin**2) / 2) * math.sqrt(2 / math.pi) / math.erfc(-margin / 2**0.5)
         self.weights += pulls * (surprise / spread)
         self._covariance -= np.outer(pulls, pulls * (surprise * (surprise + margin) / spread**2))

@@ -95,7 +95,7 @@ class TwinBatch(BatchEnv):
         self.recipe.pulse()
         return outcome
 
-    def _snapshot(self, row: int) -> bytes:
+    def _snapshot(self, row: int) -> bytes | None:
         return b"".join([array[row].tobytes() for array in self.state])
 
     def _restore(self, rows: Array, snapshots: Sequence[bytes]) -> None:

@@ -133,7 +133,8 @@ class SAC(Trainer):
                 as_runs(
                     [part[agent].reshape(steps * copies, *part.shape[3:]) for part in seen],
                     actions[agent].reshape(-1, width),
-                    *(column[agent].T.ravel() for column in (ends.rewards, ends.terminated)),
+                    ends.rewards[agent].T.ravel(),
+                    ends.terminated[agent].T.ravel(),
                     breaks.T.ravel(),
                     [part[rows.T[breaks.T]] for part in ends.last_observations],
                 )

@@ -94,6 +94,8 @@ def as_runs(
     ahead = np.repeat(last_rows, np.diff(last_rows, prepend=-1)) - np.arange(last_rows[-1] + 1)
     return Steps(
         [np.insert(part, ends, own, axis=0) for part, own in zip(seen, last, strict=True)],
-        *(np.insert(column, ends, 0, axis=0) for column in (actions, rewards, terminated)),
+        np.insert(actions, ends, 0, axis=0),
+        np.insert(rewards, ends, 0),
+        np.insert(terminated, ends, 0),
         ahead,
     )

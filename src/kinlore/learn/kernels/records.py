@@ -49,7 +49,7 @@ class Looks(NamedTuple):
 
     squares: int  # Of all the grids. The first entries are these, unseen.
     embeddings: Longs  # Where those of each square begin.
-    count: Longs  # One number: how many entries there are.
+    count: Longs  # type: ignore[assignment]  # One number: how many entries there are.
     keys: Ints  # Of each entry: its square times LOOKS, plus its look.
     entry_of_key: Ints
     listed: Ints  # The entries of each column's seen squares, end to end.

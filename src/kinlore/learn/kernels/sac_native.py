@@ -53,7 +53,7 @@ class FusedUpdate:
             for w, g in zip((network.actor, network.critic), self._gradients, strict=True)
         ]
         job = Packed(
-            Update(
+            Update(  # type: ignore[call-arg]  # mypy cannot count what is unpacked.
                 batches, self._samples, network.features, network.action_width, network.depth,
                 *self._layers, sac.critics, round(sac.drop_fraction * sac.critics * QUANTILES),
                 rates.gamma, sac.target_entropy * network.action_width,

@@ -4,7 +4,7 @@ That spares its line, and it cannot rewrite what other hosts played.
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -61,7 +61,11 @@ def with_inherited(
 def _is_in_range(conf: "UnitConf", name: str, array: Array) -> bool:
     kind, _, index = name.partition("/")
     most = LARGEST_VALUE if array.dtype == np.float64 else LARGEST_STORED
-    bounds = {"actions": (-1, 1), "terminated": (0, 1), "ahead": (0, len(array))}
+    bounds: dict[str, tuple[Any, Any]] = {
+        "actions": (-1, 1),
+        "terminated": (0, 1),
+        "ahead": (0, len(array)),
+    }
     low, high = bounds.get(name, (-most, most))
     if kind == "seen" and (part := conf.facts.parts[int(index)]).kind == "discrete":
         low, high = part.bounds()

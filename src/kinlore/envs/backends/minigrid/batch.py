@@ -37,7 +37,7 @@ class MiniGridBatch(TwinBatch):
 
     def stage_of(self, snapshot: bytes) -> int:
         looks = np.frombuffer(snapshot, np.int32, self.twin.width + POSITION).astype(np.uint8)
-        return -np.count_nonzero(_IS_LOCKED.take(looks))
+        return -int(np.count_nonzero(_IS_LOCKED.take(looks)))
 
     def landmarks(self, rows: Array, *, fine: bool) -> list[Array] | None:
         """Where the agent is, what it holds and faces, and which doors still bar its way.

@@ -145,6 +145,9 @@ def _leave_quorums() -> None:
     op.drop_index("units_by_round")
     columns = ["study_id", "round", "state", "kind", "shared", "steps"]
     op.create_index("units_by_round", "units", columns)
+    op.create_index(
+        "discoveries_by_generation", "discoveries", ["study_id", "generation", "origin"]
+    )
     op.drop_table("shares")
 
 
