@@ -1,0 +1,100 @@
+"""A served study: hosts are not agents, and none waits for another or for a ranking."""
+
+import sqlite3
+
+import numpy as np
+from fleet import NO_CORPUS, Served
+
+from kinlore.base.tensors import section, unpack
+from kinlore.coordinator.dispatch import assimilator
+from kinlore.coordinator.store.schema import agents, evaluations, studies, units
+from kinlore.units.kinds.base import checkpoint_file
+
+LONG = {"env_steps": 40_000, "population.generations": 40}
+SPARSE = {"env_steps": 10**8, "population.generations": 10**5, "corpus.solved_seeds": 4}
+
+
+def kinds(leases):
+    return [lease and lease.conf.task.kind for lease in leases]
+
+
+def weights(served, blob):
+    network = section("network", unpack(served.workspace.blobs(served.id).get(blob))[0])
+    return np.concatenate([network[name].ravel() for name in sorted(network) if "weight" in name])
+
+
+def test_every_host_searches_until_there_are_examples_however_small_the_population():
+    served = Served("toy_envs:Lock-v0", SPARSE)
+    assert kinds(served.host().claim() for _ in range(20)) == ["scout"] * 20
+    assert served.status.fleet.why_no_more is None
+
+
+def test_where_nothing_more_would_help_hosts_stay_idle_and_status_says_why():
+    served = Served("CartPole-v1", NO_CORPUS | LONG)
+    assert kinds(served.host().claim() for _ in range(4)) == ["learn", "learn", None, None]
+    fleet = served.status.fleet
+    assert (fleet.can_keep_busy, "nothing to search for" in fleet.why_no_more) == (2, True)
+
+
+def test_scouts_follow_the_newest_agent_and_stop_when_it_needs_no_more():
+    served = Served(settings=SPARSE | {"learner.lr": 1e-6})
+    hosts = [served.host() for _ in range(3)]
+    _, lease = served.run(*hosts, until=lambda lease: getattr(lease.conf.task, "policy", None))
+    (best,) = served.rows(agents, id=served.rows(studies)[0].best_agent_id)
+    assert lease.conf.task.policy == best.checkpoint
+
+    def excel(study):
+        study.connection.execute(agents.update().values(scores={"return": 1.0}))
+
+    served.write(excel)
+    assert "scout" not in kinds(served.host().claim() for _ in range(4))
+    assert "need no more examples" in served.status.fleet.why_no_more
+
+
+def test_learners_go_on_during_a_ranking_and_then_keep_that_work_on_top_of_the_merge():
+    served = Served("CartPole-v1", NO_CORPUS | LONG | {"population.selection": False})
+    first, second = served.host(), served.host()
+    while served.rows(studies)[0].phase == "learn":
+        for host, lease in [(host, host.claim()) for host in (first, second)]:
+            host.finish(lease)
+    meanwhile = first.claim()  # The server's slots have not begun to rank.
+    first.finish(meanwhile)
+    served.server.work()
+    assert served.status.generation == 1
+
+    (spec,), (unit,) = meanwhile.conf.task.agents, served.rows(units, id=meanwhile.unit)
+    learned = weights(served, unit.manifest["files"][checkpoint_file(spec.name)])
+    learned -= weights(served, spec.weights or spec.parent)
+    (start,) = served.rows(agents, id=served.rows(studies)[0].common_start_id)
+    after = [served.host().claim().conf.task.agents[0] for _ in range(2)]
+    (own,) = [each for each in after if each.name == spec.name]
+    given = weights(served, own.weights or own.parent)
+    assert abs(learned).max() > 1e-4
+    np.testing.assert_allclose(given, weights(served, start.checkpoint) + learned, atol=1e-6)
+
+
+def test_a_merge_is_a_trusted_unit_of_the_better_half_and_only_contenders_play_again():
+    served = Served("CartPole-v1", NO_CORPUS | LONG | {"population.size": 6})
+    hosts = [served.host() for _ in range(3)]
+    served.run(*hosts, until=lambda _: served.status.generation)
+    merge = served.rows(units, kind="merge")[0]
+    ranked = [agent for agent in served.rows(agents, generation=1) if agent.slices]
+    ranked.sort(key=lambda agent: agent.ranking["return"], reverse=True)
+    assert not merge.shared
+    assert {member["agent"] for member in merge.task["members"]} == {a.name for a in ranked[:3]}
+    heats = [len(served.rows(evaluations, agent_id=agent.id)) for agent in ranked]
+    assert min(heats[:2]) >= 2 and heats[2:] == [1] * 4
+
+
+def test_a_result_is_validated_while_others_may_write(monkeypatch):
+    served, validate, seen = Served("CartPole-v1", NO_CORPUS | LONG), assimilator.validate, []
+
+    def watched(*arguments):
+        other = sqlite3.connect("runs/kinlore.db", timeout=0)
+        seen.append(other.execute("BEGIN IMMEDIATE"))
+        other.close()
+        return validate(*arguments)
+
+    monkeypatch.setattr(assimilator, "validate", watched)
+    (host := served.host()).finish(host.claim())
+    assert len(seen) == 1
