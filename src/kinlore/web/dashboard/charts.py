@@ -59,7 +59,8 @@ def comparison(groups: Items, metric: str, against: str) -> Figure | None:
     for index, group in enumerate(groups):
         line, curve = {"color": colour(group["style"])}, group["curve"]
         together = {"legendgroup": str(index), "showlegend": False}
-        bands = [(x, point["interval"]) for x, point in curve if point["interval"]]
+        has_band = len(group["studies"]) > 2  # That of two seeds would fill the chart.
+        bands = [(x, point["interval"]) for x, point in curve if has_band and point["interval"]]
         edge = [(x, low) for x, (low, _) in bands] + [(x, high) for x, (_, high) in bands[::-1]]
         shade = {"fill": "toself", "fillcolor": f"{line['color']}14", "hoverinfo": "skip"}
         traces.append(_line("", edge, mode="none", **shade, **together))
