@@ -39,11 +39,12 @@ class Task(NamedTuple):
 
 
 ONE_AGENT = {"population.size": 1}
+FEW, SHORT = {"corpus.solved_seeds": 3}, {"env_steps": 400_000, "population.generations": 10}
 TASKS = {
     "maze": Task("MiniGrid-ObstructedMaze-Full-v1", "success", 0.75, ONE_AGENT),
-    "vault": Task("sample_envs:Vault-v0", "success", 0.9, ONE_AGENT),
-    "keycorridor": Task("MiniGrid-KeyCorridorS6R3-v0", "success", 0.9, ONE_AGENT),
-    "lander": Task("LunarLander-v3", "return", 200, ONE_AGENT),
+    "vault": Task("sample_envs:Vault-v0", "success", 0.9, ONE_AGENT | {"corpus.solved_seeds": 160}),
+    "keycorridor": Task("MiniGrid-KeyCorridorS6R3-v0", "success", 0.9, ONE_AGENT | FEW),
+    "lander": Task("LunarLander-v3", "return", 200, ONE_AGENT | SHORT),
 }
 
 
