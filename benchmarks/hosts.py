@@ -39,11 +39,11 @@ class Task(NamedTuple):
 
 
 ONE_AGENT = {"population.size": 1}
-BOLD, SHORT = {"learner.lr": 0.006}, {"env_steps": 400_000, "population.generations": 10}
+STOCKED, SHORT = {"corpus.solved_seeds": 100}, {"env_steps": 400_000, "population.generations": 10}
 TASKS = {
     "maze": Task("MiniGrid-ObstructedMaze-Full-v1", "success", 0.75, ONE_AGENT),
     "vault": Task("sample_envs:Vault-v0", "success", 0.9, ONE_AGENT | {"corpus.solved_seeds": 160}),
-    "keycorridor": Task("MiniGrid-KeyCorridorS6R3-v0", "success", 0.9, ONE_AGENT | BOLD),
+    "keycorridor": Task("MiniGrid-KeyCorridorS6R3-v0", "success", 0.9, ONE_AGENT | STOCKED),
     "lander": Task("LunarLander-v3", "return", 200, ONE_AGENT | SHORT),
 }
 

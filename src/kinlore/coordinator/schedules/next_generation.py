@@ -110,7 +110,8 @@ def add_learn_unit(
         network = section("network", unpack(study.blobs.get(checkpoint))[0])
         size = sum(array.nbytes for array in network.values())
         study.update(measures=measures.model_copy(update={"network_bytes": size}).plain())
-    reported = -(-max(corpus.recent, 1) // (at_once if corpus.share else 1))
+    recent = corpus_store.recent_wanted(study) if corpus.share else corpus.recent
+    reported = -(-max(recent, 1) // (at_once if corpus.share else 1))
     return study.add_unit(
         LearnTask(agents=group, baseline=baseline, most_reported=reported * study.has_corpus),
         start=sum(spec.start_env_steps for spec in group),

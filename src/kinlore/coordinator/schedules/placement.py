@@ -251,8 +251,6 @@ def _add_scouting(study: Study, asker: Asker, room: int, others: int) -> int:
     steps, wanted = speed * seconds, None
     if not settings.only_scouts:
         wanted = exploration.examples_wanted(study)
-        if exploration.learning_waits(study):  # For the first few, so those are sent in at once.
-            wanted = min(wanted, math.ceil(settings.corpus.solved_seeds / 2))
         if (each := _dear_example(study, steps)) is not None:
             wanted = min(wanted, max(1, round(steps / each)))
             steps = min(_STRETCH * each * max(wanted, 1), speed * _longest_seconds(study))

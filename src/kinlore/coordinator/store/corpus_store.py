@@ -22,6 +22,7 @@ from kinlore.envs.codec import action_dtype, allocate
 _MOST_SCOUTED = 1000
 _NEWEST_SHARE = 0.1
 _LATEST = 128
+_SCOUTED_FOR_A_RECENT, _LEAST_RECENT_SHARE = 2, 0.04
 _ROOM_FOR_SCOUTED_STEPS = 5000
 _MOST_IMITATED_BYTES = 128 * 2**20  # Of observations, for the recent and again for the rest.
 
@@ -148,6 +149,15 @@ def trim(study: Study) -> None:
     )
 
 
+def recent_wanted(study: Study, finders: Collection[str] | None = None) -> int:
+    """Agents wander and scouts do not, so the agents' successes only make up for a lack of those."""
+    recent = study.settings.corpus.recent
+    if study.baseline.same_start:  # Then the scouts' paths are all of one episode.
+        return recent
+    scouted = _COUNT.scalar(study.connection, **_key(study, finders, "scout"))
+    return max(recent - scouted // _SCOUTED_FOR_A_RECENT, math.ceil(recent * _LEAST_RECENT_SHARE))
+
+
 def to_imitate(
     study: Study, unit_steps: int, finders: Collection[str] | None, *, only_imports: bool = False
 ) -> list[Discovery]:
@@ -155,7 +165,7 @@ def to_imitate(
 
     A unit replays what it imitates, so the amount is held in proportion to the unit.
     """
-    steps, recent = max(unit_steps // 2, 1), study.settings.corpus.recent
+    steps, recent = max(unit_steps // 2, 1), recent_wanted(study, finders)
     fitting = max(1, _MOST_IMITATED_BYTES // sum(a.nbytes for a in allocate(study.facts.parts, 1)))
     room = max(steps, _ROOM_FOR_SCOUTED_STEPS)
     imported = _next_imports(study, room, fitting)
