@@ -79,7 +79,7 @@ class Slot:
 class Fleet:
     def __init__(
         self, path: Path, env: str, settings: dict[str, Any], speeds: Sequence[float],
-        stack: ExitStack,
+        stack: ExitStack, exchange: float = EXCHANGE_SECONDS,
     ) -> None:  # fmt: skip
         self.clock, self.seconds, self._stack = Clock(), Counter[str](), stack
         self.workspace = Workspace(path, create=True, clock=lambda: self.clock.now)
@@ -96,8 +96,8 @@ class Fleet:
         for number, (owner, speed) in enumerate(zip(owners, speeds, strict=True)):
             host = WorkspaceCoordinator(self.workspace, Caller(f"host-{number}", owner))
             host.register(Profile(name="host", slots=1, allowed_modules=ALLOWED, **LENT))
-            work = self._work(host, 0, self.slot(f"host-{number}"), speed, EXCHANGE_SECONDS)
-            self.clock.start(work, EXCHANGE_SECONDS * number / len(speeds))
+            work = self._work(host, 0, self.slot(f"host-{number}"), speed, exchange)
+            self.clock.start(work, exchange * number / len(speeds))
         self.clock.start(self._ticks())
 
     def slot(self, name: str) -> Slot:

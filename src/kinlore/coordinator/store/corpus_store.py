@@ -150,7 +150,7 @@ def trim(study: Study) -> None:
 
 
 def recent_wanted(study: Study, finders: Collection[str] | None = None) -> int:
-    """Agents wander and scouts do not, so the agents' successes only make up for a lack of those."""
+    """Agents wander and scouts do not, so agents' successes only make up for a lack of paths."""
     recent = study.settings.corpus.recent
     if study.baseline.same_start:  # Then the scouts' paths are all of one episode.
         return recent

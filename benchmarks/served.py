@@ -1,0 +1,69 @@
+"""Check the simulated clock: one study under a real `serve` and `join`, and then simulated.
+
+The two workers are held to unequal parts of a core, so that with the server they fit on two.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from calls import serving
+from duel import heading, row
+from scoring import describe_machine
+from simulation import Fleet
+
+from kinlore.api.agent_file import open_study
+from kinlore.coordinator.reports.status import Status, read_status
+
+ENV, SPEEDS = "MiniGrid-KeyCorridorS6R3-v0", (0.8, 0.4)
+LOOPBACK_SECONDS = 0.02
+KINLORE = [sys.executable, "-m", "kinlore"]
+
+
+def real(folder: Path, settings: dict[str, int]) -> Status:
+    def command(*words: str) -> str:
+        return subprocess.check_output([*KINLORE, *words, "-w", folder / "runs"], text=True)
+
+    with serving(folder / "runs") as port, ExitStack() as stack:
+        for number, speed in enumerate(SPEEDS):
+            token = command("invite", f"owner-{number}").strip()
+            options = ["--token", token, "--dir", folder / f"host-{number}", f"--cpus={speed}"]
+            join = [*KINLORE, "join", f"http://127.0.0.1:{port}", "--slots=1", *options]
+            worker = stack.enter_context(subprocess.Popen(join, stderr=subprocess.DEVNULL))
+            stack.callback(worker.terminate)
+        command("submit", ENV, *(f"--set={key}={json.dumps(v)}" for key, v in settings.items()))
+        while True:
+            time.sleep(1)
+            with open_study(folder / "runs", None) as study:
+                if study.row.state != "running":
+                    return read_status(study)
+
+
+def simulated(folder: Path, settings: dict[str, int]) -> Status:
+    with ExitStack() as stack:
+        fleet = Fleet(folder / "simulated", ENV, settings, SPEEDS, stack, LOOPBACK_SECONDS)
+        fleet.clock.run(until=lambda: fleet.read(lambda study: study.row.state != "running"))
+        return fleet.read(read_status)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=6_000_000)
+    settings = {"env_steps": parser.parse_args().steps}
+    print(describe_machine())
+    heading("", "Seconds", "Steps", "Of which scouting", "Generations", "Success")
+    with tempfile.TemporaryDirectory() as scratch:
+        for run in (real, simulated):
+            status = run(Path(scratch), settings)
+            steps = f"{status.env_steps:,}", f"{status.scout_steps:,}"
+            success = f"{status.best.success_rate:.0%}"
+            row(run.__name__, f"{status.seconds:.1f}", *steps, status.generation, success)
+
+
+if __name__ == "__main__":
+    main()
