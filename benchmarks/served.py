@@ -33,7 +33,7 @@ def real(folder: Path, settings: dict[str, int]) -> Status:
         for number, speed in enumerate(SPEEDS):
             token = command("invite", f"owner-{number}").strip()
             options = ["--token", token, "--dir", folder / f"host-{number}", f"--cpus={speed}"]
-            join = [*KINLORE, "join", f"http://127.0.0.1:{port}", "--slots=1", *options]
+            join = [*KINLORE, "join", f"http://127.0.0.1:{port}", *options]
             worker = stack.enter_context(subprocess.Popen(join, stderr=subprocess.DEVNULL))
             stack.callback(worker.terminate)
         command("submit", ENV, *(f"--set={key}={json.dumps(v)}" for key, v in settings.items()))
