@@ -1,6 +1,6 @@
 """Check the simulated clock: one study under a real `serve` and `join`, and then simulated.
 
-The two workers are held to unequal parts of a core, so that with the server they fit on two.
+The second worker's slot is paused for half of the time, to make it a slower host.
 """
 
 import argparse
@@ -9,9 +9,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import psutil
 from calls import serving
 from duel import heading, row
 from scoring import describe_machine
@@ -20,9 +21,20 @@ from simulation import Fleet
 from kinlore.api.agent_file import open_study
 from kinlore.coordinator.reports.status import Status, read_status
 
-ENV, SPEEDS = "MiniGrid-KeyCorridorS6R3-v0", (0.8, 0.4)
+ENV, SPEEDS = "MiniGrid-KeyCorridorS6R3-v0", (1, 0.5)
 LOOPBACK_SECONDS = 0.02
 KINLORE = [sys.executable, "-m", "kinlore"]
+
+
+def hold_back(worker: psutil.Process, share: float) -> None:
+    """Let its slots run for this share of the next second."""
+    slots = worker.children(recursive=True)
+    for _ in range(10):
+        for act, part in ((psutil.Process.suspend, 1 - share), (psutil.Process.resume, share)):
+            for slot in slots:
+                with suppress(psutil.Error):
+                    act(slot)
+            time.sleep(part / 10)
 
 
 def real(folder: Path, settings: dict[str, int]) -> Status:
@@ -30,15 +42,15 @@ def real(folder: Path, settings: dict[str, int]) -> Status:
         return subprocess.check_output([*KINLORE, *words, "-w", folder / "runs"], text=True)
 
     with serving(folder / "runs") as port, ExitStack() as stack:
-        for number, speed in enumerate(SPEEDS):
+        for number in range(len(SPEEDS)):
             token = command("invite", f"owner-{number}").strip()
-            options = ["--token", token, "--dir", folder / f"host-{number}", f"--cpus={speed}"]
+            options = ["--token", token, "--dir", folder / f"host-{number}", "--cpus=1"]
             join = [*KINLORE, "join", f"http://127.0.0.1:{port}", *options]
             worker = stack.enter_context(subprocess.Popen(join, stderr=subprocess.DEVNULL))
             stack.callback(worker.terminate)
         command("submit", ENV, *(f"--set={key}={json.dumps(v)}" for key, v in settings.items()))
         while True:
-            time.sleep(1)
+            hold_back(psutil.Process(worker.pid), SPEEDS[-1])
             with open_study(folder / "runs", None) as study:
                 if study.row.state != "running":
                     return read_status(study)

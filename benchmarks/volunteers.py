@@ -167,8 +167,8 @@ class Simulation:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, default=10_000)
-    parser.add_argument("--hours", type=float, default=2)
-    parser.add_argument("--studies", type=int, default=3)
+    parser.add_argument("--hours", type=float, default=1.5)
+    parser.add_argument("--studies", type=int, default=1)
     parser.add_argument("--discovery-minutes", type=float, default=5, help="on the usual host")
     options = parser.parse_args()
     print(describe_machine())

@@ -84,7 +84,10 @@ class Scheduler:
         # for a learner's, whose agents would stand still.
         sources: list[Callable[[StudyView], Offer | None]] = []
         if caller.trusted:
-            sources += [partial(self._offer, state="waiting", shared=False)]
+            own = partial(self._offer, state="waiting", shared=False)
+            if caller.studies is None and self.slot % 2:  # A flood of claims delays no ranking.
+                sources += [partial(own, kind=kind) for kind in ("merge", "evaluate")]
+            sources += [own]
         if caller.learning_slots is None or self.slot < caller.learning_slots:
             copy = partial(self._offer, state="running")
             sources += [self._first_choice, copy]

@@ -23,6 +23,7 @@ _ENOUGH_OWN_SUCCESS = 0.05
 _PATIENCE = 3  # Times the mean cost of a seed.
 _HELPFUL_SEEDS = 8  # Times `corpus.solved_seeds`, for one generation of agents that always fail.
 _FIRST_STOCK, _STOCK_GROWTH = 2, 1.13  # In the same unit, and its growth with each generation.
+_ENOUGH_TO_BEGIN = 100
 _UNLIMITED = 10**9
 
 
@@ -60,7 +61,7 @@ def learning_waits(study: Study, finders: Finders = None) -> bool:
     if study.row.generation or spent >= allowance / 2 or not examples_wanted(study, finders):
         return False
     is_dear = study.baseline.same_start or spent > allowance / 4
-    enough = 1 if is_dear else settings.corpus.solved_seeds / 2
+    enough = 1 if is_dear else min(settings.corpus.solved_seeds / 2, _ENOUGH_TO_BEGIN)
     return corpus_store.solved_seeds(study, finders) < enough
 
 
