@@ -3,7 +3,7 @@
     python benchmarks/design.py general --steps 50000
     python benchmarks/design.py inverse eterna100_puzzles.tsv --seconds 60
     python benchmarks/design.py learning eterna100_puzzles.tsv --estimates 0
-    python benchmarks/design.py sharing eterna100_puzzles.tsv --puzzles 58 66 --hosts 64
+    python benchmarks/design.py sharing eterna100_puzzles.tsv --puzzles 83 89 --hosts 64
 
 `general` runs whole studies. The others run the edit unit's chains in this process.
 """
@@ -170,22 +170,23 @@ def sharing(options):
             for number in options.puzzles
             for seed in range(options.seeds)
         ]
-        print(f"{'A pool' if shares else 'Nothing'} shared: {sum(solved)} of {len(solved)} runs")
+        count = f"{sum(map(bool, solved))} of {len(solved)} runs, in generations {solved}"
+        print(f"{'A pool' if shares else 'Nothing'} shared: {count}", flush=True)
 
 
 def _fleet_solves(structure, seed, shares, options):
     seeds = (derive_seed(seed, host) for host in range(options.hosts))
     players = [player_for([structure], ProposalModel(), each) for each in seeds]
     pools = [[] for _ in players]
-    for _ in range(options.generations):
+    for generation in range(1, options.generations + 1):
         for host, player in enumerate(players):
             solved, found = chain(player, 0, options.steps, pools[host])
             if solved:
-                return True
+                return generation
             pools[host] = pooled([*pools[host], found])
         if shares:
             pools = [pooled([found for pool in pools for found in pool])] * options.hosts
-    return False
+    return None
 
 
 def main():
@@ -198,7 +199,7 @@ def main():
         },
         inverse: {"seconds": 60.0},
         learning: {"rounds": 2, "longest": 120, "seeds": 2, "estimates": 1},
-        sharing: {"puzzles": [58, 66], "seeds": 3, "hosts": 64, "generations": 8, "steps": 4000},
+        sharing: {"puzzles": [83, 89], "seeds": 3, "hosts": 64, "generations": 6, "steps": 1000},
     }  # fmt: skip
     for run, own in defaults.items():
         command = commands.add_parser(run.__name__)
