@@ -37,7 +37,7 @@ class Simulation:
     def __init__(self, path: Path, options: argparse.Namespace) -> None:
         self.clock, self.options, self._chance = Clock(), options, random.Random(0)
         self.time, self.real, self.calls = Counter[str](), Counter[str](), Counter[str]()
-        self.longest = Counter[str]()
+        self.longest, self.most_cpu = Counter[str](), Counter[str]()
         self.accepted: dict[int, float] = {}  # Each attempt's seconds.
         steps = options.discovery_minutes * 60 * USUAL_SPEED
         self.project = Project(path, options.studies, steps, lambda: self.now)
@@ -59,11 +59,12 @@ class Simulation:
         self.clock.run(until=lambda: self.now > options.hours * HOUR)
 
     def _timed(self, name: str, call, *arguments):
-        began = time.perf_counter()
+        began, cpu = time.perf_counter(), time.process_time()
         answer = call(*arguments)
         seconds = time.perf_counter() - began
         self.real[name] += seconds
         self.longest[name] = max(self.longest[name], seconds)
+        self.most_cpu[name] = max(self.most_cpu[name], time.process_time() - cpu)
         self.calls[name] += 1
         return answer
 
@@ -158,10 +159,11 @@ class Simulation:
         heading("Hosts", "Generations", *map(str.capitalize, kinds), "Trusted slots' load")
         shares = (f"{self.time[kind] / total:.1%}" for kind in kinds)
         row(f"{self.options.hosts:,}", f"{generations:.1f}", *shares, f"{load:.0%}")
-        heading("Real cost", "Calls", "Milliseconds each", "The longest")
+        heading("Real cost", "Calls", "Milliseconds each", "The longest", "Most CPU time")
         for name, seconds in self.real.items():
             each, longest = seconds / self.calls[name] * 1000, self.longest[name] * 1000
-            row(name, f"{self.calls[name]:,}", f"{each:.2f}", f"{longest:.0f}")
+            most = (f"{longest:.0f}", f"{self.most_cpu[name] * 1000:.0f}")
+            row(name, f"{self.calls[name]:,}", f"{each:.2f}", *most)
 
 
 def main() -> None:
