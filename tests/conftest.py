@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,7 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     """Each unit syncs several files, so on a disk the tests wait for much of their time."""
     builds_apps = config.option.markexpr in ("bundle", "wine")
-    if builds_apps or not os.access(MEMORY, os.W_OK):
+    if builds_apps or sys.platform != "linux" or not os.access(MEMORY, os.W_OK):
         return
     can_run_programs = not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC
     if can_run_programs and shutil.disk_usage(MEMORY).free > ROOM_IN_MEMORY:
