@@ -176,7 +176,8 @@ def sharing(options):
 
 def _fleet_solves(structure, seed, shares, options):
     seeds = (derive_seed(seed, host) for host in range(options.hosts))
-    players = [player_for([structure], ProposalModel(), each) for each in seeds]
+    hidden = [] if options.estimates else ["estimate_actions"]
+    players = [player_for([structure], ProposalModel(), each, hidden) for each in seeds]
     pools = [[] for _ in players]
     for generation in range(1, options.generations + 1):
         for host, player in enumerate(players):
@@ -199,7 +200,10 @@ def main():
         },
         inverse: {"seconds": 60.0},
         learning: {"rounds": 2, "longest": 120, "seeds": 2, "estimates": 1},
-        sharing: {"puzzles": [83, 89], "seeds": 3, "hosts": 64, "generations": 6, "steps": 1000},
+        sharing: {
+            "puzzles": [83, 89], "seeds": 3, "hosts": 64, "generations": 6, "steps": 1000,
+            "estimates": 1,
+        },
     }  # fmt: skip
     for run, own in defaults.items():
         command = commands.add_parser(run.__name__)
