@@ -23,9 +23,9 @@ class Task(NamedTuple):
 
 TASKS = {
     "acrobot": Task("Acrobot-v1", 6, 120_000, 1e-3),
-    "cartpole": Task("CartPole-v1", 2.5, 200_000, 1e-3),
-    "taxi": Task("Taxi-v4", 6, 300_000, 1e-3),
-    "doorkey": Task("MiniGrid-DoorKey-8x8-v0", 6, 1_000_000, 2e-3),
+    "lander": Task("LunarLander-v3", 8, 400_000, 1e-3),
+    "taxi": Task("Taxi-v4", 5, 300_000, 1e-3),
+    "doorkey": Task("MiniGrid-DoorKey-8x8-v0", 3, 1_000_000, 2e-3),
 }
 ALL_THREE = {"population.size": 4, "corpus.scout_share": 0.4, "corpus.recent": 200}
 ARMS: dict[str, dict[str, Any]] = {

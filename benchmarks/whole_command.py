@@ -21,9 +21,9 @@ from scoring import describe_machine
 HERE = Path(__file__).parent
 # Each has the steps that take the peer about a minute, in whole rollouts, and a target.
 WORKS = {
-    "cartpole": ("CartPole, the zoo's settings", ZOO, 192_000, 10),
-    "plain": ("A plain Python environment", PLAIN, 409_600, 5),
-    "lunar": ("LunarLander-v3, the zoo's settings", LUNAR_LANDER, 196_608, 3),
+    "cartpole": ("CartPole, the zoo's settings", ZOO, 276_480, 10),
+    "plain": ("A plain Python environment", PLAIN, 614_400, 5),
+    "lunar": ("LunarLander-v3, the zoo's settings", LUNAR_LANDER, 327_680, 3),
 }
 
 

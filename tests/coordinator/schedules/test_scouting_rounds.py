@@ -1,6 +1,7 @@
 import pytest
 from support import Bench, learning_in
 
+import kinlore
 from kinlore.coordinator.store import corpus_store
 from kinlore.coordinator.store.maintenance import drop_unused_blobs
 from kinlore.units.kinds.evaluate import EvaluateResult
@@ -91,3 +92,17 @@ def test_the_corpus_stays_within_its_limit_and_says_who_found_what():
     latest = found[-1]
     assert (latest.finder[:3], latest.grew_from[:3]) == ("g3-", "g2-")
     assert latest.env_version.startswith("gymnasium ")
+
+
+@pytest.mark.parametrize(
+    ("env", "needs_scouts"), [("Acrobot-v1", False), ("toy_envs:Lock-v0", True)]
+)
+def test_a_lone_agent_gets_scouts_only_if_it_finds_no_success_itself(env, needs_scouts):
+    seen = []
+
+    def note(status):
+        seen.append(status.scout_steps)
+        return len(seen) < 2
+
+    kinlore.train(env, workers=1, quiet=True, callback=note)
+    assert (seen[0], seen[1] > seen[0]) == (20_000, needs_scouts)

@@ -4,10 +4,13 @@ import math
 from collections.abc import Collection, Sequence
 from statistics import median
 
+from sqlalchemy import select
+
 from kinlore.base.seeds import TRAINING, consecutive_seeds, derive_seed
 from kinlore.config.fused import why_not_fused
 from kinlore.coordinator.schedules import budget, limits
 from kinlore.coordinator.store import agent_store, corpus_store, frontier_store
+from kinlore.coordinator.store.schema import generations
 from kinlore.coordinator.store.study import Study
 from kinlore.corpus.random_baseline import Baseline
 from kinlore.units.kinds.scout import ScoutTask
@@ -24,6 +27,7 @@ _PATIENCE = 3  # Times the mean cost of a seed.
 _HELPFUL_SEEDS = 8  # Times `corpus.solved_seeds`, for one generation of agents that always fail.
 _FIRST_STOCK, _STOCK_GROWTH = 2, 1.13  # In the same unit, and its growth with each generation.
 _ENOUGH_TO_BEGIN = 100
+_FEWEST_GENERATIONS_TO_TRY, _STEPS_TO_TRY = 10, 15_000
 _UNLIMITED = 10**9
 
 
@@ -55,10 +59,13 @@ def examples_wanted(study: Study, finders: Finders = None) -> int:
 
 
 def learning_waits(study: Study, finders: Finders = None) -> bool:
-    """Say whether there are too few examples for the first learner to start."""
+    """Say whether there are too few examples for learning to be worth its steps."""
     settings, allowance = study.settings, budget.scouting_allowance(study.settings)
     spent = study.row.scout_steps
-    if study.row.generation or spent >= allowance / 2 or not examples_wanted(study, finders):
+    has_failed = _tries_alone(study) and not _succeeds(study)
+    if (study.row.generation and not has_failed) or not limits.is_in_scouts_share(study):
+        return False
+    if spent >= allowance / 2 or not examples_wanted(study, finders):
         return False
     is_dear = study.baseline.same_start or spent > allowance / 4
     enough = 1 if is_dear else min(settings.corpus.solved_seeds / 2, _ENOUGH_TO_BEGIN)
@@ -106,7 +113,7 @@ def plan_scouts(study: Study) -> bool:
         return True
     allowance_left = budget.scouting_allowance(settings) - row.scout_steps
     left = max(0, min(allowance_left, settings.env_steps - row.env_steps))
-    if not left or not limits.has_time_to_scout(study):
+    if not left or not limits.has_time_to_scout(study) or _finds_its_own_way(study):
         return False
     left = limits.fitting_steps(study, left, "scout", untimed=_FIRST_STEPS)
     shares = zip(teams, budget.divide(left, len(teams)), strict=True)
@@ -124,9 +131,32 @@ def is_worth_imitating(study: Study) -> bool:
 
     That pays only while agents would otherwise hardly see a success.
     """
-    return (
-        not study.baseline.has_chance or agent_store.own_success_rate(study) < _ENOUGH_OWN_SUCCESS
-    )
+    return not (study.baseline.has_chance and _succeeds(study))
+
+
+def _tries_alone(study: Study) -> bool:
+    """A lone agent that scouts would keep waiting first tries without them."""
+    population = study.settings.population
+    has_time = population.size == 1 and population.generations >= _FEWEST_GENERATIONS_TO_TRY
+    return has_time and study.facts.trial is not None and not study.row.asynchronous
+
+
+def _finds_its_own_way(study: Study) -> bool:
+    """Such an agent gets scouts only once it sees no successes, or stops improving."""
+    if not _tries_alone(study) or corpus_store.solved_seeds(study):
+        return False
+    row, trial = study.row, min(_STEPS_TO_TRY, study.settings.env_steps / 20)
+    if not row.generation or row.env_steps - row.scout_steps < trial:
+        return True
+    latest = select(generations.c.scalars).filter_by(study_id=study.id)
+    last_two = study.connection.scalars(latest.order_by(generations.c.number.desc()).limit(2))
+    now, *before = (scalars.get("learn/return", -math.inf) for scalars in last_two)
+    improves = not before or now > before[0]
+    return improves and _succeeds(study)
+
+
+def _succeeds(study: Study) -> bool:
+    return agent_store.own_success_rate(study) >= _ENOUGH_OWN_SUCCESS
 
 
 def _follows_policy(study: Study) -> bool:

@@ -135,10 +135,12 @@ def fitting_episodes(study: Study, wanted: int, length: float) -> int:
 
 def has_time_to_scout(study: Study) -> bool:
     """Before the first generation, scouting gets its share of the time, as it does of the steps."""
-    settings, row = study.settings, study.row
-    if settings.max_seconds is None or row.generation:
-        return True
-    return row.seconds < settings.corpus.scout_share * settings.max_seconds
+    return bool(study.row.generation) or is_in_scouts_share(study)
+
+
+def is_in_scouts_share(study: Study) -> bool:
+    settings = study.settings
+    return study.row.seconds < settings.corpus.scout_share * (settings.max_seconds or math.inf)
 
 
 def _steps_in_time(study: Study, kind: _Kind, share: float) -> int | None:
