@@ -1,6 +1,7 @@
-"""What selection, merging and sharing are each worth, on one core for the same seconds.
+"""What selection, merging and sharing are each worth.
 
-With `--rates`, whether selection mends a learning rate that is ten times off, in the same steps.
+`seconds` gives the defaults and their rivals one core for the same time. `steps` gives four agents
+the same steps, with each mechanism off in turn. `rates` starts their rate ten times off.
 """
 
 import argparse
@@ -18,25 +19,48 @@ class Task(NamedTuple):
     env: str
     seconds: float
     steps: int
+    rate_steps: int
     rate: float  # The default, which is tuned.
 
 
 TASKS = {
-    "acrobot": Task("Acrobot-v1", 6, 120_000, 1e-3),
-    "lander": Task("LunarLander-v3", 8, 400_000, 1e-3),
-    "taxi": Task("Taxi-v4", 5, 300_000, 1e-3),
-    "doorkey": Task("MiniGrid-DoorKey-8x8-v0", 3, 1_000_000, 2e-3),
+    "acrobot": Task("Acrobot-v1", 6, 120_000, 120_000, 1e-3),
+    "lander": Task("LunarLander-v3", 8, 300_000, 400_000, 1e-3),
+    "taxi": Task("Taxi-v4", 5, 120_000, 300_000, 1e-3),
+    "doorkey": Task("MiniGrid-DoorKey-8x8-v0", 3, 400_000, 1_000_000, 2e-3),
 }
-ALL_THREE = {"population.size": 4, "corpus.scout_share": 0.4, "corpus.recent": 200}
-ARMS: dict[str, dict[str, Any]] = {
-    "Defaults": {},
-    "plain_ppo": {"plain_ppo": True},
-    "One agent, sharing": ALL_THREE | {"population.size": 1},
-    "Four, all three": ALL_THREE,
-    "No selection": ALL_THREE | {"population.selection": False},
-    "No merging": ALL_THREE | {"population.merge": False},
-    "No sharing": ALL_THREE | {"corpus.enabled": False},
-}
+Arms = dict[str, dict[str, Any]]
+SHARING, FOUR = {"corpus.scout_share": 0.4, "corpus.recent": 200}, {"population.size": 4}
+
+
+def seconds(task: Task) -> Arms:
+    arms = {
+        "Defaults": {},
+        "plain_ppo": {"plain_ppo": True},
+        "One agent, sharing": SHARING | {"population.size": 1},
+        "Four, all three": SHARING | FOUR,
+    }
+    return {name: own | {"max_seconds": task.seconds} for name, own in arms.items()}
+
+
+def steps(task: Task) -> Arms:
+    arms = {
+        "All three": {},
+        "No selection": {"population.selection": False},
+        "No merging": {"population.merge": False},
+        "No sharing": {"corpus.enabled": False},
+    }
+    return {name: SHARING | FOUR | own | {"env_steps": task.steps} for name, own in arms.items()}
+
+
+def rates(task: Task) -> Arms:
+    return {
+        f"{factor:g}x{', no selection' * (not selects)}": FOUR
+        | {"population.selection": selects, "env_steps": task.rate_steps}
+        | {"learner.lr": task.rate * factor}
+        for selects in (True, False)
+        for factor in (1, 10, 0.1)
+    }
 
 
 def cell(env: str, settings: dict[str, Any], seeds: list[int]) -> str:
@@ -52,40 +76,18 @@ def cell(env: str, settings: dict[str, Any], seeds: list[int]) -> str:
 
 
 def main() -> None:
+    tables = {each.__name__: each for each in (seconds, steps, rates)}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--arms", nargs="+", default=None)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
-    parser.add_argument("--rates", action="store_true")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options = parser.parse_args()
     tasks = [TASKS[name] for name in options.tasks]
     print(describe_machine())
-    heading("", *(task.env for task in tasks))
-    if not options.rates:
-        for arm in options.arms or ARMS:
-            row(
-                arm,
-                *(
-                    cell(t.env, ARMS[arm] | {"max_seconds": t.seconds}, options.seeds)
-                    for t in tasks
-                ),
-            )
-        return
-    for factor, selects in (
-        (1, True),
-        (10, True),
-        (0.1, True),
-        (1, False),
-        (10, False),
-        (0.1, False),
-    ):
-        arm = f"{factor:g}x{'' if selects else ', no selection'}"
-        if arm in (options.arms or [arm]):
-            four = {"population.size": 4, "population.selection": selects}
-            given = [four | {"env_steps": t.steps, "learner.lr": t.rate * factor} for t in tasks]
-            row(
-                arm, *(cell(t.env, own, options.seeds) for t, own in zip(tasks, given, strict=True))
-            )
+    for arms_of in (tables[name] for name in options.only):
+        heading("", *(task.env for task in tasks))
+        for arm in arms_of(tasks[0]):
+            row(arm, *(cell(task.env, arms_of(task)[arm], options.seeds) for task in tasks))
 
 
 if __name__ == "__main__":
