@@ -5,6 +5,7 @@ added to the corpus, and a learner's if it was merged.
 """
 
 import argparse
+import gc
 import itertools
 import random
 import tempfile
@@ -169,13 +170,14 @@ class Simulation:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, default=10_000)
-    parser.add_argument("--hours", type=float, default=1.5)
+    parser.add_argument("--hours", type=float, default=1)
     parser.add_argument("--studies", type=int, default=1)
     parser.add_argument("--discovery-minutes", type=float, default=5, help="on the usual host")
     options = parser.parse_args()
     print(describe_machine())
     with tempfile.TemporaryDirectory() as scratch:
         simulation = Simulation(Path(scratch), options)
+        gc.disable()  # Its pauses would be over the simulated hosts, which no server holds.
         simulation.run()
         simulation.report()
 

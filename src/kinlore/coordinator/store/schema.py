@@ -160,6 +160,7 @@ discoveries = Table(
     UniqueConstraint("study_id", "digest"),
     Index("discoveries_by_origin", "study_id", "origin"),
     Index("discoveries_by_generation", "study_id", "generation", "origin"),
+    Index("imports", "study_id", "imitated_in", "digest", sqlite_where=text("imported = 1")),
     Index("discoveries_by_return", "study_id", "total"),
     Index("discoveries_by_seed", "study_id", "seed"),
 )

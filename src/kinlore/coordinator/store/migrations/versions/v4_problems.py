@@ -148,6 +148,8 @@ def _leave_quorums() -> None:
     op.create_index(
         "discoveries_by_generation", "discoveries", ["study_id", "generation", "origin"]
     )
+    columns = ["study_id", "imitated_in", "digest"]
+    op.create_index("imports", "discoveries", columns, sqlite_where=sa.text("imported = 1"))
     op.drop_table("shares")
 
 
