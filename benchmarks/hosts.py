@@ -101,7 +101,8 @@ def plot(results: dict[str, dict[int, list[Run]]], file: Path) -> None:
     panels = figure.subplots(1, len(results), squeeze=False)[0]
     for axes, (name, by_hosts) in zip(panels, results.items(), strict=True):
         task = TASKS[name]
-        for (hosts, runs), colour in zip(by_hosts.items(), ("0.45", "C0", "C1"), strict=False):
+        for hosts, runs in by_hosts.items():
+            colour = "0.45" if hosts == 1 else "C0" if hosts <= 8 else "C1"
             for index, each in enumerate(runs):
                 label = None if index else f"{hosts} host{'s' * (hosts > 1)}"
                 axes.plot(
@@ -116,7 +117,7 @@ def plot(results: dict[str, dict[int, list[Run]]], file: Path) -> None:
         title = task.env.rpartition(":")[2].removeprefix("MiniGrid-")
         axes.set(title=title, xlabel="seconds", ylabel=task.metric, xlim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, loc="lower right")
+        axes.legend(frameon=False, loc="best")
     figure.savefig(file, dpi=100)
 
 
