@@ -95,11 +95,8 @@ def outlook(study: Study) -> Outlook:
     slots = math.ceil(places / population.group_size)
     if wanted:
         scouting = unit_store.load(study, "scout")
-        each = (
-            _likely_steps(study, scouting) / scouting.units
-            if scouting.units
-            else _FEWEST_SCOUT_STEPS
-        )
+        promised = _likely_steps(study, scouting)
+        each = promised / scouting.units if scouting.units else _FEWEST_SCOUT_STEPS
         behind = (
             "the server's own slots are behind with verifying"
             if _is_behind(study, scouting)
@@ -244,17 +241,14 @@ def _add_scouting(study: Study, asker: Asker, room: int, others: int) -> int:
     if not own:
         seconds = min(seconds, _UNTIMED_SHARE * settings.slice_seconds)
     surveyed = row.scout_steps / (sum(row.time_spent.get("scout", {}).values()) or 1)
-    speed, most = (
-        own or usual or surveyed,
-        budget.scouting_allowance(settings) / _FEWEST_SCOUT_UNITS,
-    )
+    speed = own or usual or surveyed
     steps, wanted = speed * seconds, None
     if not settings.only_scouts:
         wanted = exploration.examples_wanted(study)
         if (each := _dear_example(study, steps)) is not None:
             wanted = min(wanted, max(1, round(steps / each)))
             steps = min(_STRETCH * each * max(wanted, 1), speed * _longest_seconds(study))
-    steps = min(steps, most)
+    steps = min(steps, budget.scouting_allowance(settings) / _FEWEST_SCOUT_UNITS)
     number = (study.connection.scalar(select(func.max(units.c.id))) or 0) + 1
     finder = exploration.scout_name(
         number % (10**5 if settings.corpus.share else learners.count(study))

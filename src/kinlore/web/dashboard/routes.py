@@ -141,8 +141,8 @@ _TOOLS: dict[str, object] = {
     "percent": percent,
     "verdicts": verdicts,
     "changes": lineage.describe_changes,
+    "describe_page": describe_page,
 }
-_TOOLS |= {"describe_page": describe_page}
 
 
 class _BadQuery(Refusal):
