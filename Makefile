@@ -24,6 +24,7 @@ test: system-test browser $(VENV)/nginx/usr/sbin/nginx
 # The borrowed packages name a pytest plugin that the lowest platformdirs lacks.
 test-lowest: $(VENV)/lowest/.installed
 	$(VENV)/lowest/bin/python -m pytest -p no:platformdirs --numprocesses 2 -m lowest tests/test_lowest_versions.py
+	$(VENV)/lowest/bin/python -m pytest -p no:platformdirs tests/envs/backends/test_twin.py -k installed_release
 
 test-boinc: system-boinc $(VENV)/boinc/usr/bin/boinc $(VENV)/.installed-dev
 	$(BIN)/pytest -m bundle

@@ -16,11 +16,11 @@ from kinlore.config.request import parse_assignments
 HARD = ["ObstructedMaze-Full-v1"]
 FAMILIES = [
     *("BlockedUnlockPickup-v0", "DistShift2-v0", "DoorKey-8x8-v0", "Empty-8x8-v0"),
-    *("Fetch-8x8-N3-v0", "FourRooms-v0", "GoToDoor-8x8-v0", "GoToObject-8x8-N2-v0"),
+    *("Fetch-8x8-N3-v0", "FourRooms-v0", "GoToDoor-8x8-v0", "GoToObject-8x8-N2-v1"),
     *("KeyCorridorS4R3-v0", "LavaCrossingS9N2-v0", "LavaGapS7-v0", "LockedRoom-v0"),
     *("MemoryS11-v0", "MultiRoom-N6-v0", "ObstructedMaze-2Dlhb-v1", "Playground-v0"),
-    *("PutNear-6x6-N2-v0", "RedBlueDoors-8x8-v0", "SimpleCrossingS9N2-v0", "Unlock-v0"),
-    *("UnlockPickup-v0", "Dynamic-Obstacles-6x6-v0", "WFC-MazeSimple-v0"),
+    *("PutNear-6x6-N2-v1", "RedBlueDoors-8x8-v0", "SimpleCrossingS9N2-v0", "Unlock-v0"),
+    *("UnlockPickup-v0", "Dynamic-Obstacles-6x6-v0", "MazeS9-v0", "WFC-MazeSimple-v0"),
 ]
 SHORT = {"env_steps": 2_000_000, "population.metric": "success", "stop_at": 0.95}
 

@@ -36,7 +36,7 @@ STUDIES = [
 ]
 FAMILIES = [
     *("CartPole-v1", "MiniGrid-KeyCorridorS3R1-v0", "MiniGrid-Fetch-5x5-N2-v0"),
-    *("MiniGrid-GoToObject-6x6-N2-v0", "MiniGrid-MemoryS7-v0", "MiniGrid-PutNear-6x6-N2-v0"),
+    *("MiniGrid-GoToObject-6x6-N2-v1", "MiniGrid-MemoryS7-v0", "MiniGrid-PutNear-6x6-N2-v1"),
     *("MiniGrid-RedBlueDoors-6x6-v0", "MiniGrid-Unlock-v0", "MiniGrid-LavaGapS5-v0"),
     "MiniGrid-ObstructedMaze-1Dlh-v0",
 ]

@@ -23,8 +23,8 @@ from kinlore.envs.registry import open_batch
 
 # One of each ending, with boxes, lava, and a view through walls.
 TASKS = [
-    *("DoorKey-5x5-v0", "Fetch-5x5-N2-v0", "GoToObject-6x6-N2-v0", "LavaGapS5-v0", "MemoryS7-v0"),
-    *("ObstructedMaze-1Dlhb-v0", "PutNear-6x6-N2-v0", "RedBlueDoors-6x6-v0", "Unlock-v0"),
+    *("DoorKey-5x5-v0", "Fetch-5x5-N2-v0", "GoToObject-6x6-N2-v1", "LavaGapS5-v0", "MemoryS7-v0"),
+    *("ObstructedMaze-1Dlhb-v0", "PutNear-6x6-N2-v1", "RedBlueDoors-6x6-v0", "Unlock-v0"),
 ]
 ROWS, STEPS = 16, 12
 seeds = st.integers(0, 2**31 - 1)

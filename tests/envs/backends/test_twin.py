@@ -1,7 +1,9 @@
 """The twin against the real package, step for step."""
 
+import importlib.metadata
+
 import gymnasium
-import minigrid  # noqa: F401
+import minigrid
 import numpy as np
 import pytest
 from support import recipe_for, search
@@ -10,6 +12,7 @@ from kinlore.corpus.explore.frontier import Frontier
 from kinlore.corpus.explore.go_explore import Scout
 from kinlore.corpus.random_baseline import Baseline
 from kinlore.envs.backends.minigrid.batch import MiniGridBatch
+from kinlore.envs.backends.minigrid.rules import COMPARED, rules_for
 from kinlore.envs.backends.twin import TwinBatch
 from kinlore.envs.codec import encode_text
 from kinlore.envs.registry import for_proof, open_batch
@@ -40,7 +43,7 @@ def step_both(twin, rows, reals, actions):
     return outcome
 
 
-def compare_random_play(name, kwargs, steps):
+def compare_random_play(name, kwargs, steps, chances=ACTION_CHANCES):
     twin = open_batch(recipe_for(name, {f"env_kwargs.{k}": v for k, v in kwargs.items()}), 3)
     assert isinstance(twin, MiniGridBatch)
     reals, rng = [gymnasium.make(name, **kwargs) for _ in twin.rows], np.random.default_rng(0)
@@ -50,14 +53,27 @@ def compare_random_play(name, kwargs, steps):
             seed = int(rng.integers(2**31))
             twin.reset(np.array([row]), [seed])
             assert_same_observation(twin, row, reals[row].reset(seed=seed)[0])
-        ended = twin.rows[
-            step_both(twin, twin.rows, reals, rng.choice(7, 3, p=ACTION_CHANCES)).ended
-        ]
+        ended = twin.rows[step_both(twin, twin.rows, reals, rng.choice(7, 3, p=chances)).ended]
 
 
 @pytest.mark.parametrize("name", CLAIMED)
 def test_random_play_is_the_same(name):
     compare_random_play(name, {}, steps=400)
+
+
+@pytest.mark.parametrize("family", ["GoToObject", "PutNear"])
+def test_targets_that_are_moved_or_unpacked_count_as_in_the_installed_release(family):
+    name = next(task for task in TASKS if f"{family}-6x6" in task)
+    compare_random_play(name, {}, 5000, [0.15, 0.15, 0.15, 0.15, 0.15, 0.15, 0.1])
+
+
+def test_a_release_whose_rules_were_never_compared_gets_no_twin(monkeypatch):
+    env = gymnasium.make("MiniGrid-Empty-5x5-v0").unwrapped
+    assert rules_for(env)
+    major, minor = COMPARED[1]
+    monkeypatch.setattr(minigrid, "__version__", f"{major}.{minor + 1}.0")
+    assert rules_for(env) is None
+    assert f"minigrid<{major}.{minor + 1},>=3.0" in importlib.metadata.requires("kinlore")
 
 
 @pytest.mark.parametrize(
@@ -75,10 +91,10 @@ def test_arguments_are_honoured(kwargs):
             "DoorKey-8x8-v0",
             "Fetch-8x8-N3-v0",
             "GoToDoor-8x8-v0",
-            "GoToObject-8x8-N2-v0",
+            "GoToObject-8x8-N2-v1",
         ),
         *("KeyCorridorS4R3-v0", "LavaCrossingS9N2-v0", "MemoryS11-v0", "ObstructedMaze-1Dlhb-v0"),
-        *("PutNear-8x8-N3-v0", "RedBlueDoors-8x8-v0", "Unlock-v0", "UnlockPickup-v0"),
+        *("PutNear-8x8-N3-v1", "RedBlueDoors-8x8-v0", "Unlock-v0", "UnlockPickup-v0"),
     ],
 )
 def test_wins_that_random_play_misses_are_the_same(task):

@@ -27,7 +27,7 @@ from kinlore.envs.backends.minigrid.twin import (
 Pointer = Any
 _ZERO: Any = np.int64(0)  # For a plain 0, Numba would compile a function once more.
 
-for _helper in (rules.distances, rules.square, squares.is_open, *JUDGES):
+for _helper in (rules.distances, rules.square, rules.shows, squares.is_open, *JUDGES):
     register_jitable(_helper)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import minigrid
 from gymnasium.wrappers import OrderEnforcing
 from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
 from minigrid.minigrid_env import MiniGridEnv
@@ -13,6 +14,8 @@ from kinlore.envs.backends.minigrid.view import WIDEST_VIEW
 from kinlore.envs.backends.namespace import AnyArray
 
 LEFT, RIGHT, FORWARD, PICKUP, DROP, TOGGLE, DONE = range(7)
+# Any release may change a task's rules. These are the first and last that were compared.
+COMPARED = (3, 0), (3, 4)
 
 
 class Move(NamedTuple):
@@ -41,6 +44,10 @@ def distances(move: Move, start: AnyArray, end: AnyArray) -> tuple[AnyArray, Any
 
 def square(move: Move, place: AnyArray) -> AnyArray:
     return move.grids[move.origin + place % move.width]
+
+
+def shows(move: Move, place: AnyArray, look: AnyArray) -> AnyArray:
+    return square(move, place) & LOOK == look
 
 
 Place = Callable[[Any], int]  # From (x, y) to a flat position.
@@ -79,6 +86,14 @@ def _go_to(move: Move) -> tuple[AnyArray, AnyArray]:
     return won, ~won & (move.action >= TOGGLE)
 
 
+def _go_to_object(move: Move) -> tuple[AnyArray, AnyArray]:
+    at, stride, wanted = move.position, move.stride, move.first
+    beside = shows(move, at - 1, wanted) | shows(move, at + 1, wanted)
+    beside |= shows(move, at - stride, wanted) | shows(move, at + stride, wanted)
+    won = (move.action == DONE) & beside
+    return won, ~won & (move.action >= TOGGLE)
+
+
 def _memory(move: Move) -> tuple[AnyArray, AnyArray]:
     return move.position == move.first, move.position == move.second
 
@@ -92,6 +107,12 @@ def _put_near(move: Move) -> tuple[AnyArray, AnyArray]:
     return won, wrong | (tried & ~won)
 
 
+def _put_near_object(move: Move) -> tuple[AnyArray, AnyArray]:
+    near, lost = _put_near(move)
+    won = near & (square(move, move.second) & MARKED != 0)
+    return won, lost | (near & ~won)
+
+
 def _red_then_blue(move: Move) -> tuple[AnyArray, AnyArray]:
     red, blue = is_open(square(move, move.first)), is_open(square(move, move.second))
     return blue & red, blue & ~red
@@ -103,6 +124,9 @@ def _unlock(move: Move) -> tuple[AnyArray, AnyArray]:
 
 
 _PICK_UP = Rules(_pick_up_target, target=lambda env: env.obj)
+_PUT_NEAR = Rules(
+    _put_near, lambda env, place: (_look(env.move_type, env.moveColor), place(env.target_pos))
+)
 _GO_TO = Rules(_go_to, lambda env, place: (place(env.target_pos), 0))
 
 # By the class whose `step` the task runs. Dynamic-Obstacles is absent: its steps draw from the
@@ -114,7 +138,9 @@ _RULES = {
     "ObstructedMazeEnv": _PICK_UP,
     "UnlockPickupEnv": _PICK_UP,
     "GoToDoorEnv": _GO_TO,
-    "GoToObjectEnv": _GO_TO,
+    "GoToObjectEnv": Rules(
+        _go_to_object, lambda env, place: (_look(env.targetType, env.target_color), 0)
+    ),
     "FetchEnv": Rules(_fetch, lambda env, place: (_look(env.targetType, env.targetColor), 0)),
     "MemoryEnv": Rules(
         _memory,
@@ -122,7 +148,7 @@ _RULES = {
         pickup_toggles=True,
     ),
     "PutNearEnv": Rules(
-        _put_near, lambda env, place: (_look(env.move_type, env.moveColor), place(env.target_pos))
+        _put_near_object, _PUT_NEAR.read, lambda env: env.grid.get(*env.target_pos)
     ),
     "RedBlueDoorEnv": Rules(
         _red_then_blue,
@@ -133,7 +159,9 @@ _RULES = {
     ),
     "UnlockEnv": Rules(_unlock, lambda env, place: (_place_of(env, env.door, place), 0)),
 }
-JUDGES = tuple(dict.fromkeys(rules.judge for rules in _RULES.values() if rules.judge))
+# These paid at the target's first square, even once it was gone.
+_BEFORE_3_4 = {"GoToObjectEnv": _GO_TO, "PutNearEnv": _PUT_NEAR}
+JUDGES = tuple(dict.fromkeys(r.judge for r in [*_RULES.values(), *_BEFORE_3_4.values()] if r.judge))
 
 
 def rules_for(env: Any) -> Rules | None:
@@ -148,4 +176,9 @@ def rules_for(env: Any) -> Rules | None:
             return None
     if env.agent_view_size > WIDEST_VIEW:
         return None
-    return _RULES.get(task.step.__qualname__.partition(".")[0])
+    release = tuple(int(part) for part in minigrid.__version__.split(".")[:2])
+    if not COMPARED[0] <= release <= COMPARED[1]:
+        return None
+    return (_RULES | (_BEFORE_3_4 if release < (3, 4) else {})).get(
+        task.step.__qualname__.partition(".")[0]
+    )
