@@ -19,6 +19,7 @@ _GRIDS = {
     "learner.minibatch_size": 512,
     "learner.lr": 2e-3,
     "learner.entropy_coef": 0.04,  # Imitation alone would leave too little chance to get unstuck.
+    "learner.weight_decay": 0.2,  # Or it learns the corpus by heart, and then loops elsewhere.
     "learner.scale_rewards": False,
     "learner.network.activation": "relu",
     "learner.network.shared": True,

@@ -50,6 +50,7 @@ class Hyperparameters(Record):
     value_coef: Real = Field(0.5, ge=0, le=100)
     max_grad_norm: Real = Field(0.5, gt=0)
     imitation_coef: Real = Field(0.5, ge=0, le=100)
+    weight_decay: Real = Field(0.0, ge=0, le=10)
 
 
 class Network(Record):

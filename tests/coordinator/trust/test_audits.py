@@ -37,7 +37,7 @@ def strikes(served):
     return [account.strikes for account in served.rows(accounts)]
 
 
-def with_weights(noise):
+def with_weights(noise, scale=1):
     """Everything else in the result is real."""
 
     def forge(host, lease):
@@ -48,7 +48,7 @@ def with_weights(noise):
         start = {name: array for data in inputs for name, array in unpack(data)[0].items()}
         name = checkpoint_file(spec.name)
         trained = unpack(files[name])[1]["trained"]
-        weights = {n: start[n] + 1e-4 * noise(start[n].shape).astype("f4") for n in trained}
+        weights = {n: scale * start[n] + 1e-4 * noise(start[n].shape).astype("f4") for n in trained}
         return manifest, files | {name: altered(files[name], lambda _: weights)}
 
     return forge
@@ -72,6 +72,13 @@ def test_weights_that_are_noise_earn_nothing_and_a_quarantine(noise):
     assert "did not change as learning changes them" in host.ask().reason
 
 
+@pytest.mark.parametrize("noise", ["independent", "one weight"])
+def test_weights_that_only_decayed_earn_nothing(noise):
+    served = Served("CartPole-v1", LEARNS | {"learner.weight_decay": 10})
+    attempt = send(served, served.host(), with_weights(NOISES[noise], scale=0.98))
+    assert (attempt.cause, attempt.credit) == ("false_result", 0)
+
+
 def on_another_processor(host, lease):
     """Rounding soon makes it another run altogether, as another seed does at once."""
     task = lease.conf.task
@@ -90,6 +97,7 @@ def on_another_processor(host, lease):
         ("CartPole-v1", LEARNS | {"learner.lr": 0.03, "learner.epochs": 8}),
         ("CartPole-v1", LEARNS | {"learner.network.hidden": [3]}),
         ("CartPole-v1", LEARNS | {"learner.algorithm": "a3c"}),
+        ("CartPole-v1", LEARNS | {"learner.weight_decay": 10}),
         ("Pendulum-v1", LEARNS),
         ("toy_envs:Unseeded-v0", LEARNS),
         ("toy_envs:Corridor-v0", SCOUTS | {"env_steps": 30_000}),

@@ -46,18 +46,20 @@ def test_the_clipped_gain_is_that_of_the_paper():
     )
 
 
-def test_flat_adam_is_a_stock_adam_for_each_agent():
+def test_flat_adam_is_a_stock_adamw_for_each_agent():
     ours, inputs = Linear(3, 2), torch.randn(8, 3)
     theirs = [torch.nn.Linear(3, 2) for _ in range(2)]
     ours.weight.data = torch.stack([layer.weight.data for layer in theirs])
     ours.bias.data = torch.stack([layer.bias.data[:, None] for layer in theirs])
     ours.agents, ours.precision = 2, torch.float32
-    rates, norms = [0.01, 0.03], [0.5, 100.0]
-    flat = FlatAdam(ours, torch.tensor(rates)[:, None], torch.tensor(norms)[:, None])
+    rates, norms, decays = [0.01, 0.03], [0.5, 100.0], [0.0, 0.3]
+    flat = FlatAdam(ours, *torch.tensor([rates, norms, decays])[..., None])
     for _ in range(20):
         flat.step(ours(inputs.T.expand(2, 3, 8)).square().flatten(1), flat.count_step())
     for agent, layer in enumerate(theirs):
-        stock = torch.optim.Adam(layer.parameters(), lr=rates[agent], eps=1e-5)
+        stock = torch.optim.AdamW(
+            layer.parameters(), rates[agent], eps=1e-5, weight_decay=decays[agent]
+        )
         for _ in range(20):
             stock.zero_grad()
             layer(inputs).square().sum().backward()
@@ -140,7 +142,7 @@ def test_adam_stays_finite_while_another_process_writes_its_moments():
 
     other = threading.Thread(target=interfere)
     other.start()
-    factors = state.count_step(np.ones((1, 1)))
+    factors = state.count_step(np.ones((1, 1)), np.zeros((1, 1)))
     for _ in range(30_000):
         state.apply(gradient.zero_(), factors)
     done.set()

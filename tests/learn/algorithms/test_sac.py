@@ -52,7 +52,9 @@ def test_the_kernels_take_pytorchs_steps(name, hidden, minibatch, critics, dropp
     shape |= {"learner.epochs": -(-minibatch // 8), "learner.sac.critics": critics}
     shape |= {"learner.sac.drop_fraction": dropped, "learner.sac.target_rate": 0.3}
     ours, reference = (
-        unpack(learn(trainer_for(name, shape, None, on, max_grad_norm=0.2), 0, 33))[0]
+        unpack(
+            learn(trainer_for(name, shape, None, on, max_grad_norm=0.2, weight_decay=5.0), 0, 33)
+        )[0]
         for on in (Fused(), CPU)
     )
     assert ours["optimiser/steps"] >= 4

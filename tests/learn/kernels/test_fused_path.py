@@ -69,7 +69,7 @@ CONFIGS = [
         config(2, lr=3e-3, gamma=0.9, clip_range=0.01, entropy_coef=0.3, imitation_coef=2.0),
         lived_at_end=100_000,
     ),
-    config(3, gae_lambda=0.5, value_coef=2.0, max_grad_norm=100.0),
+    config(3, gae_lambda=0.5, value_coef=2.0, max_grad_norm=100.0, weight_decay=5.0),
 ]
 
 

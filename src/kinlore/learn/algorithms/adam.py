@@ -1,4 +1,4 @@
-"""Adam over one flat row of weights for each agent.
+"""AdamW over one flat row of weights for each agent.
 
 `torch.optim` has one learning rate and one gradient norm for a whole tensor. It also loads
 PyTorch's compiler, which adds seconds to the start of every slot.
@@ -30,15 +30,22 @@ class AdamState(NamedTuple):
     square: Tensor
     steps: Array
 
-    def count_step(self, lr: Array) -> Tensor:
-        """Return each agent's rate and epsilon for the next step, as [2, agents, 1]."""
+    def count_step(self, lr: Array, weight_decay: Array) -> Tensor:
+        """Return each agent's rate and epsilon for the next step, as [2, agents, 1].
+
+        If any weights decay, a third row has the share that is kept.
+        """
         self.steps[:] += 1
-        factors = list(map(_factors, self.steps.ravel().tolist(), lr.ravel().tolist()))
-        return upload(np.array(factors, np.float32).T[..., None].copy(), self.weights.device)
+        each = list(map(_factors, self.steps.ravel().tolist(), lr.ravel().tolist()))
+        kept = [1 - lr * weight_decay] if weight_decay.any() else []
+        factors = np.array([*np.transpose(each)[..., None], *kept], np.float32, order="C")
+        return upload(factors, self.weights.device)
 
     def apply(self, gradient: Tensor, factors: Tensor) -> None:
         """Take a step, and use `gradient` up."""
-        rate, epsilon = factors.unbind()
+        rate, epsilon, *kept = factors.unbind()
+        if kept:
+            self.weights.mul_(*kept)
         # The square comes first: a process that reads between the two then takes a shorter step.
         # `lerp_` reads each value twice, and a write in between can leave it below zero.
         self.square.mul_(SQUARE_DECAY).addcmul_(gradient, gradient, value=1 - SQUARE_DECAY)
@@ -56,7 +63,10 @@ def _factors(count: int, lr: float) -> tuple[float, float]:
 class FlatAdam:
     """It makes the network's parameters views of its own rows."""
 
-    def __init__(self, network: Network, lr: Tensor, max_grad_norm: Tensor) -> None:
+    def __init__(
+        self, network: Network, lr: Tensor, max_grad_norm: Tensor, weight_decay: Tensor
+    ) -> None:
+        self._weight_decay = download(weight_decay)
         self.lr, self._max_grad_norm, self._agents = download(lr), max_grad_norm, network.agents
         self._parameters = [p for p in network.parameters() if p.requires_grad]
         weights = self._flatten([p.detach() for p in self._parameters])
@@ -73,7 +83,7 @@ class FlatAdam:
 
     def count_step(self) -> Tensor | None:
         """Do the host's part of a step, which a graph cannot replay."""
-        return None if self.shared else self.state.count_step(self.lr)
+        return None if self.shared else self.state.count_step(self.lr, self._weight_decay)
 
     def step(self, losses: Tensor, factors: Tensor | None) -> None:
         """`losses` holds one for each agent, and `factors` is what `count_step` gave."""
@@ -85,7 +95,7 @@ class FlatAdam:
             with self.shared() as arrays:
                 weights, mean, square = map(torch.from_numpy, arrays[:3])
                 state = AdamState(weights, mean, square, arrays[3])
-                state.apply(gradient, state.count_step(self.lr))
+                state.apply(gradient, state.count_step(self.lr, self._weight_decay))
 
     def state_of(self, agent: int) -> AdamState:
         """Return a copy of one agent's rows."""

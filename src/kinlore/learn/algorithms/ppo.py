@@ -47,7 +47,9 @@ class PPO(Trainer):
         columns = upload(table.T[..., None].clip(max=1e30).astype("f4", order="C"), compute.device)
         self._hyper = hyper = dict(zip(Hyperparameters.model_fields, columns, strict=True))
         self.targets = Targets(network, env.recipe, hyper)
-        self.optimiser = FlatAdam(network, hyper["lr"], hyper["max_grad_norm"])
+        self.optimiser = FlatAdam(
+            network, hyper["lr"], hyper["max_grad_norm"], hyper["weight_decay"]
+        )
         self._rewards_entropy = bool(hyper["entropy_coef"].any())
         self._examples: Examples | None = None
         self._memory = network.blank_memories(self._settings.num_envs)

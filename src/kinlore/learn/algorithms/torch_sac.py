@@ -88,7 +88,9 @@ class _Adam:
             torch.tensor(a, device=device) for a in self._arrays
         ]
         self.values = values.requires_grad_()
-        self._adam = torch.optim.Adam([values], rates.lr, (MEAN_DECAY, SQUARE_DECAY), ADAM_EPSILON)
+        self._adam = torch.optim.AdamW(
+            [values], rates.lr, (MEAN_DECAY, SQUARE_DECAY), ADAM_EPSILON, rates.weight_decay
+        )
         steps = torch.tensor(float(weights.steps[0]))
         self._adam.state[values] = {"step": steps, "exp_avg": mean, "exp_avg_sq": square}
 

@@ -115,7 +115,8 @@ class FusedAdam:
 
     def _adam(self, agent: int, state: Sequence[Array]) -> Adam:
         own, gradient = self.hyperparameters[agent], self.gradients[agent]
-        return Adam(own.lr, own.max_grad_norm, len(gradient), gradient, *(a[agent] for a in state))
+        rates = own.lr, own.max_grad_norm, own.weight_decay
+        return Adam(*rates, len(gradient), gradient, *(a[agent] for a in state))
 
 
 def _dealt(steps: Steps, sizes: Array) -> Minibatches:

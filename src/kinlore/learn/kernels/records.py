@@ -160,6 +160,7 @@ class Minibatches(NamedTuple):
 class Adam(NamedTuple):
     lr: float
     max_grad_norm: float
+    weight_decay: float
     size: int  # Of each of the next four, in whole vectors.
     gradient: Floats
     weights: Floats

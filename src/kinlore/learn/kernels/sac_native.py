@@ -48,8 +48,9 @@ class FusedUpdate:
     def __call__(self, network: SacNetwork, rates: Hyperparameters, batches: Batches) -> Array:
         """Take a step on each minibatch, and return the sums of METRICS."""
         sac, sums = self._sac, np.zeros(len(METRICS))
+        shared = rates.lr, rates.max_grad_norm, rates.weight_decay
         optimisers = [
-            Adam(rates.lr, rates.max_grad_norm, len(g), g, w.values, w.mean, w.square, w.steps)
+            Adam(*shared, len(g), g, w.values, w.mean, w.square, w.steps)
             for w, g in zip((network.actor, network.critic), self._gradients, strict=True)
         ]
         job = Packed(

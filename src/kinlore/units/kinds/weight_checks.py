@@ -83,7 +83,8 @@ def _check_change(
     require(0 < updates <= most, f"its optimiser took {updates:,} steps")
     moved = max(np.abs(end[name] - start[name]).max(initial=0) for name in trained)
     require(moved or rates.lr < _LEAST_RATE_THAT_SHOWS, "its weights are their parent's")
-    require(moved <= _ADAM_STRIDE * rates.lr * updates, "its weights moved further than they can")
+    stride = _ADAM_STRIDE + rates.weight_decay * max(abs(start[n]).max(initial=0) for n in trained)
+    require(moved <= stride * rates.lr * updates, "its weights moved further than they can")
     # Both moments are averages of clipped gradients. A huge one would stop all later learning.
     for name, power in (("optimiser/mean", 2), ("optimiser/square", 1)):
         before, after = (

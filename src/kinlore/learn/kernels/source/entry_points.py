@@ -203,6 +203,7 @@ def step(adam: Adam, _: int, __: int) -> bool:
     count = adam.steps[0] = adam.steps[0] + 1
     root = math.sqrt(1 - SQUARE_DECAY ** float(count))
     rate = adam.lr * root / (1 - MEAN_DECAY ** float(count))
+    kept = 1 - adam.lr * adam.weight_decay
     share = adam.max_grad_norm / max(norm, adam.max_grad_norm)
     for n in range(0, adam.size, LANES):
         slope = share * load(adam.gradient, n)
@@ -211,7 +212,8 @@ def step(adam: Adam, _: int, __: int) -> bool:
         square = SQUARE_DECAY * load(adam.square, n) + (1 - SQUARE_DECAY) * slope * slope
         store(adam.square, n, where(square < _NEGLIGIBLE, 0.0, square))
         store(adam.mean, n, where(absolute(mean) < _NEGLIGIBLE, 0.0, mean))
-        store(weights, n, load(weights, n) - rate * mean / (sqrt(square) + ADAM_EPSILON * root))
+        weight = kept * load(weights, n) - rate * mean / (sqrt(square) + ADAM_EPSILON * root)
+        store(weights, n, where(absolute(weight) < _NEGLIGIBLE, 0.0, weight))
     return True
 
 

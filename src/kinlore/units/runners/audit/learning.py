@@ -20,7 +20,9 @@ from kinlore.units.kinds.learn import AgentSpec
 from kinlore.units.runners.job import Job
 from kinlore.units.runners.learn_group import LearnGroup
 
-Change = Mapping[str, Array]  # Of each matrix of weights.
+Matrices = Mapping[str, Array]
+# As it is, and less what scaling explains: weight decay does that, and so could anyone.
+Change = tuple[Matrices, Matrices]
 
 _LEAST_STEPS, _LONGEST_WARM_UP = 1024, 2**15
 _MOST_NEURONS = 256
@@ -49,6 +51,10 @@ def check_learning(job: Job, task: AuditTask, question: Learning) -> AuditResult
 
 
 def likeness(first: Change, second: Change) -> float:
+    return min(map(_agreement, first, second))
+
+
+def _agreement(first: Matrices, second: Matrices) -> float:
     """Return how far the changes' correlations agree, in the layer and side where they do most.
 
     It is in standard deviations of what `first` would score with random signs for its neurons.
@@ -70,8 +76,14 @@ def _correlations(matrix: Array) -> Iterator[Array]:
 
 
 def _change(start: Mapping[str, Array], end: Mapping[str, Array]) -> Change:
-    changes = {name: (end[name] - start[name].astype(np.float64)).squeeze() for name in start}
-    return {name: a.reshape(len(a), -1) for name, a in changes.items() if a.ndim > 1}
+    whole, unscaled = {}, {}
+    for name, array in start.items():
+        if (before := array.squeeze().astype(np.float64)).ndim > 1:
+            before = before.reshape(len(before), -1)
+            after, used = end[name].reshape(before.shape), before != 0
+            scale = np.median(after[used] / before[used]) if used.any() else 1
+            whole[name], unscaled[name] = after - before, after - scale * before
+    return whole, unscaled
 
 
 class _Runs:
@@ -87,15 +99,16 @@ class _Runs:
         job = self._job
         with open_batch(job.recipe, job.conf.settings.learner.num_envs) as env:
             group = LearnGroup(job, [spec], env, self._backend)
-            trainer, change = group.trainer, dict[str, Array]()
+            trainer = group.trainer
             state = trainer.states()[0]
             start = {name: state[name].copy() for name in trainer.trained_names()}
+            change = _change(start, start)
             while group.steps_left > 0 and trainer.steps_taken < _LONGEST_WARM_UP:
                 trainer.learn_once(trainer.next_rollout(group.steps_left))
                 job.control.pulse()
                 if trainer.steps_taken >= min(_LEAST_STEPS, group.steps):
-                    change = dict(_change(start, trainer.states()[0]))
-                    if any(matrix.any() for matrix in change.values()):
+                    change = _change(start, trainer.states()[0])
+                    if any(matrix.any() for matrix in change[0].values()):
                         break
         self.steps += env.steps_taken + group.replay_steps
         return start, change
