@@ -8,6 +8,7 @@ import numpy as np
 from kinlore.base.tensors import Array
 from kinlore.corpus.discovery import Discovery, same_return
 from kinlore.envs.batch import BatchEnv
+from kinlore.envs.bursts import Followed, FollowsPaths, Watched
 
 Watch = Callable[[BatchEnv, Array], list[Array]]  # What to note of some rows' states.
 
@@ -34,8 +35,19 @@ def watch_states(env: BatchEnv, rows: Array) -> list[Array]:
     return [env.state_keys(rows)]
 
 
+def watch_observations(env: BatchEnv, rows: Array) -> list[Array]:
+    return [array[rows] for array in (*env.observations, env.masks) if array is not None]
+
+
 def unwatched(env: BatchEnv, rows: Array) -> list[Array]:
     return []
+
+
+_IN_ONE_CALL: dict[Watch, Watched] = {
+    watch_states: "states",
+    watch_observations: "observations",
+    unwatched: None,
+}
 
 
 def replay(env: BatchEnv, paths: Sequence[Discovery], watch: Watch = unwatched) -> list[Trace]:
@@ -44,7 +56,12 @@ def replay(env: BatchEnv, paths: Sequence[Discovery], watch: Watch = unwatched) 
     traces: dict[int, Trace] = {}
     for start in range(0, len(order), env.size):
         batch = order[start : start + env.size]
-        played = replay_in_place(env, [paths[index] for index in batch], watch)
+        some = [paths[index] for index in batch]
+        if isinstance(env, FollowsPaths) and watch in _IN_ONE_CALL:
+            seeds, actions = [path.seed for path in some], [path.actions for path in some]
+            played = _traces(some, env.follow(seeds, actions, _IN_ONE_CALL[watch]))
+        else:
+            played = replay_in_place(env, some, watch)
         traces.update(zip(batch, played, strict=True))
     return [traces[index] for index in range(len(paths))]
 
@@ -81,21 +98,27 @@ def replay_in_place(
         for array, values in zip(watched, watch(env, rows + first_row), strict=True):
             array[at + rows + 1] = values
 
-    traces = []
-    for row in range(count):
-        start, played, problem = starts[row], env.lengths[row + first_row], None
-        if masked[row]:
-            problem = f"action {played + 1} is masked"
-        elif played < lengths[row]:
-            problem = f"the episode ends after {played} of its {lengths[row]} actions"
+    played = env.lengths[env.rows[:count] + first_row]
+    traces = _traces(discoveries, Followed(played, terminated, ended, rewards, watched))
+    for row in np.flatnonzero(masked):
+        traces[row].problem = f"action {played[row] + 1} is masked"
+    return traces
+
+
+def _traces(paths: Sequence[Discovery], followed: Followed) -> list[Trace]:
+    traces, start = [], 0
+    for row, (length, played) in enumerate(zip(map(len, paths), followed.played, strict=True)):
+        rewards = followed.rewards[start : start + played]
+        too_soon = f"the episode ends after {played} of its {length} actions"
         traces.append(
             Trace(
-                rewards=rewards[start : start + played],
-                total=float(env.returns[row + first_row]),
-                terminated=bool(terminated[row]),
-                ended=bool(ended[row]),
-                problem=problem,
-                watched=[array[start + row : start + row + played + 1] for array in watched],
+                rewards=rewards,
+                total=float(rewards.cumsum()[-1:].sum()),  # In order, as an environment adds them.
+                terminated=bool(followed.terminated[row]),
+                ended=bool(followed.ended[row]),
+                problem=too_soon if played < length else None,
+                watched=[each[start + row : start + row + played + 1] for each in followed.watched],
             )
         )
+        start += length
     return traces

@@ -224,9 +224,9 @@ def hash_rows(arrays: Sequence[Array]) -> Array:
     flat = [np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8) for array in arrays]
     padding = np.zeros((len(flat[0]), -sum(array.shape[1] for array in flat) % 4), np.uint8)
     words = np.concatenate([*flat, padding], axis=1).view(np.uint32)
-    return words.astype(np.uint64) @ _multipliers(words.shape[1])
+    return words.astype(np.uint64) @ hash_multipliers(words.shape[1])
 
 
 @functools.lru_cache(maxsize=16)
-def _multipliers(count: int) -> Array:
+def hash_multipliers(count: int) -> Array:
     return stream("hash").integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)

@@ -1,7 +1,7 @@
-"""What a back end may offer scouts: short bursts of actions in one call, and hidden state."""
+"""What a back end may offer: bursts of actions and whole replays in one call, and hidden state."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from kinlore.base.tensors import Array
 from kinlore.envs.batch import SavedState
@@ -28,6 +28,25 @@ class PlaysBursts(Protocol):
 
         The starts have snapshots and share a seed. Only `steps_taken` changes, and no row.
         """
+
+
+Watched = Literal["states", "observations"] | None
+
+
+class Followed(NamedTuple):
+    # For each path.
+    played: Array
+    terminated: Array
+    ended: Array
+    # The paths' steps end to end, those that were never played included.
+    rewards: Array
+    watched: list[Array]  # These also have a place for each path's start.
+
+
+@runtime_checkable
+class FollowsPaths(Protocol):
+    def follow(self, seeds: Sequence[int], paths: Sequence[Array], watched: Watched) -> Followed:
+        """Play each path from its seed. Only `steps_taken` changes, and no row."""
 
 
 @runtime_checkable

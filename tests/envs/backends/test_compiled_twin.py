@@ -1,7 +1,8 @@
 """The MiniGrid twin's kernels against its array operations. test_twin.py has the real package."""
 
 import functools
-from dataclasses import replace
+from dataclasses import astuple, replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from support import recipe_for, search
 
 from kinlore.base.errors import WorkError
 from kinlore.base.native import loader
+from kinlore.corpus.discovery import Discovery
 from kinlore.corpus.explore.frontier import Frontier
 from kinlore.corpus.explore.go_explore import Scout
 from kinlore.corpus.random_baseline import Baseline
+from kinlore.corpus.replay import replay, unwatched, watch_observations, watch_states
 from kinlore.envs.backends.minigrid import compiled
 from kinlore.envs.backends.minigrid.batch import MiniGridBatch
 from kinlore.envs.backends.minigrid.layouts import draw_integer
@@ -89,6 +92,31 @@ def test_bursts_give_what_single_steps_give(task, seed, fine, most_steps):
         assert (played.totals[index], played.lengths[index]) == (got.total, len(got.actions))
 
 
+@pytest.mark.parametrize("task", TASKS)
+@settings(max_examples=3)
+@given(seed=seeds)
+def test_a_replay_in_one_call_gives_what_single_steps_give(task, seed):
+    (fast, arrays), rng = both(task), np.random.default_rng(seed)
+    paths = [
+        Discovery(start.seed, np.concatenate([start.actions, rng.integers(7, size=(more, 1))]), 0)
+        for start, more in zip(
+            scouted_states(fast, seed, rng), rng.integers(1, 250, ROWS), strict=True
+        )
+    ]
+    hidden = (
+        compiled.CompiledBatch(fast.recipe, 5, fast.twin),
+        MiniGridBatch(fast.recipe, 5, fast.twin),
+    )
+    for env in hidden:
+        env.hide_state()
+    for pair, watch in product(
+        [(fast, arrays), hidden], [unwatched, watch_states, watch_observations]
+    ):
+        before = [env.steps_taken for env in pair]
+        np.testing.assert_equal(*(list(map(astuple, replay(env, paths, watch))) for env in pair))
+        assert pair[0].steps_taken - before[0] == pair[1].steps_taken - before[1]
+
+
 @pytest.mark.parametrize(("field", "value"), [(POSITION, -5), (POSITION, 10**9), (DIRECTION, 4)])
 def test_a_damaged_snapshot_is_refused(field, value):
     env, _ = both(TASKS[0])
@@ -107,6 +135,8 @@ def test_an_action_outside_the_space_is_refused(action):
     env.reset(env.rows, env.rows)
     with pytest.raises(WorkError, match="impossible state or action"):
         env.step(env.rows[:1], np.array([[action]]))
+    with pytest.raises(WorkError, match="impossible state or action"):
+        replay(env, [Discovery(0, np.array([[0], [action]]), 0)])
 
 
 def test_scouts_use_arrays_where_machine_code_is_forbidden(monkeypatch, capsys):

@@ -84,10 +84,13 @@ class TwinBatch(BatchEnv):
 
     def _reset(self, rows: Array) -> None:
         for row, seed in zip(rows.tolist(), self.seeds[rows].tolist(), strict=True):
-            for array, start in zip(self.state, self.twin.start(seed), strict=True):
+            for array, start in zip(self.state, self._start(seed), strict=True):
                 array[row] = start
-            self.recipe.pulse()
         self.observe(rows)
+
+    def _start(self, seed: int) -> list[Array]:
+        self.recipe.pulse()
+        return self.twin.start(seed)
 
     def _step(self, rows: Array, actions: Array) -> Outcome:
         outcome = self.twin.step(self.state, rows, actions[:, 0], self.lengths[rows])

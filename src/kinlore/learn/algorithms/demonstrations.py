@@ -6,9 +6,9 @@ import numpy as np
 
 from kinlore.base.tensors import Array, padded
 from kinlore.corpus.discovery import Discovery
-from kinlore.corpus.replay import Trace, replay
+from kinlore.corpus.replay import Trace, replay, watch_observations
 from kinlore.envs.actions import Actions
-from kinlore.envs.batch import BatchEnv, EnvRecipe
+from kinlore.envs.batch import EnvRecipe
 from kinlore.envs.registry import open_for_episodes
 
 Replays = list[tuple[Discovery, Trace]]  # Discoveries, with the observations that replay gave.
@@ -24,7 +24,7 @@ def replay_corpus(recipe: EnvRecipe, discoveries: Sequence[Discovery]) -> tuple[
     traces = {key: _traces.pop(key) for key in keys if key in _traces}
     new = {key: each for key, each in zip(keys, discoveries, strict=True) if key not in traces}
     with open_for_episodes(recipe, len(new)) as env:
-        traces.update(zip(new, replay(env, list(new.values()), _watch), strict=True))
+        traces.update(zip(new, replay(env, list(new.values()), watch_observations), strict=True))
     room = _MOST_KEPT_BYTES - sum(map(_size, traces.values()))
     for key in reversed(list(_traces)):
         if (room := room - _size(_traces[key])) < 0:
@@ -90,7 +90,3 @@ def discounted_returns(rewards: Array, gamma: float) -> Array:
         total = reward + gamma * total
         totals.append(total)
     return np.array(totals[::-1])
-
-
-def _watch(env: BatchEnv, rows: Array) -> list[Array]:
-    return [array[rows] for array in (*env.observations, env.masks) if array is not None]

@@ -13,14 +13,14 @@ from kinlore.base.tensors import Array
 from kinlore.envs.backends.compiled_twin import CompiledTwinBatch, blank_moves, checked
 from kinlore.envs.backends.minigrid import squares
 from kinlore.envs.backends.minigrid.batch import MiniGridBatch
-from kinlore.envs.backends.minigrid.records import Copies, Plan, Task
+from kinlore.envs.backends.minigrid.records import Copies, Plan, Task, Walk
 from kinlore.envs.backends.minigrid.rules import JUDGES
 from kinlore.envs.backends.minigrid.twin import TURNS, MiniGridTwin, effects_table
 from kinlore.envs.backends.minigrid.view import headings, view_offsets, visibility_tables
-from kinlore.envs.batch import EnvRecipe, SavedState
-from kinlore.envs.bursts import Bursts
+from kinlore.envs.batch import EnvRecipe, SavedState, hash_multipliers, hash_rows
+from kinlore.envs.bursts import Bursts, Followed, Watched
 
-SOURCE, NAMES = f"{__package__}.kernels", ("step", "play", "retrace")
+SOURCE, NAMES = f"{__package__}.kernels", ("step", "play", "retrace", "follow")
 _MOST_LANDMARK_BYTES = 13  # For each square.
 
 
@@ -46,6 +46,7 @@ class CompiledBatch(MiniGridBatch, CompiledTwinBatch):
         images, directions, moves = seen["image"], seen["direction"], blank_moves(size)
         copies = Copies(self._task, self.state[0], self.lengths, images, directions, moves)
         self._use(self._kernels["step"], copies, moves)
+        self._longest_episode = min(self._task.limit, recipe.settings.max_episode_steps)
         self._plans: dict[tuple[int, ...], tuple[Plan, Packed]] = {}
 
     def observe(self, rows: Array) -> None:
@@ -79,13 +80,44 @@ class CompiledBatch(MiniGridBatch, CompiledTwinBatch):
         landmarks = plan.landmarks[: count * plan.landmark_bytes[0]].reshape(count, -1)
         return Bursts(origins, visits, totals, lengths, ended, landmarks, saved_state)
 
+    def follow(self, seeds: Sequence[int], paths: Sequence[Array], watched: Watched) -> Followed:
+        hashes = watched == "states" and self.exact_state
+        sees = watched is not None and not hashes
+        task, bounds = self._task, np.cumsum([0, *map(len, paths)])
+        count, places = len(paths), bounds[-1] + len(paths)
+        with self.recipe.watch.phase("environment"):
+            grids, missions = map(np.stack, zip(*map(self._start, seeds), strict=True))
+            walk = Walk(
+                task, count, self._longest_episode, grids, bounds,
+                played=np.zeros(count, np.int64),
+                terminated=np.zeros(count, np.uint8),
+                actions=np.concatenate(paths, dtype=np.int64).ravel(),
+                rewards=np.zeros(bounds[-1]),
+                keys=np.zeros(places * hashes, np.int64),
+                images=np.zeros((places * sees, task.side, task.side, 3), np.uint8),
+                directions=np.zeros(places * sees, np.int64),
+                multipliers=hash_multipliers(task.width).view(np.int64),
+            )  # fmt: skip
+            job = Packed(walk)
+            checked(self._kernels["follow"](job.address, hashes, sees))
+        self.steps_taken += int(walk.played.sum())
+        seen = [walk.keys.view(np.uint64)] if hashes else []
+        if sees:
+            parts = {"image": walk.images, "direction": walk.directions}
+            parts["mission"] = missions.repeat(np.diff(bounds) + 1, axis=0)
+            seen = [parts[name] for name in self.twin.parts]
+            seen = [hash_rows(seen)] if watched == "states" else seen
+        terminated = walk.terminated > 0
+        ended = terminated | (walk.played >= self._longest_episode)
+        return Followed(walk.played, terminated, ended, walk.rewards, seen)
+
     def _plan(self, bursts: int, steps: int) -> tuple[Plan, Packed]:
         if (bursts, steps) not in self._plans:
             task, count = self._task, bursts * steps
             snapshot_width = sum(array[0].nbytes for array in self.state) // 4
             plan = Plan(
                 task, bursts, steps,
-                longest=min(task.limit, self.recipe.settings.max_episode_steps),
+                longest=self._longest_episode,
                 snapshots=np.zeros(bursts * snapshot_width, np.int32),
                 snapshot_width=snapshot_width,
                 start_totals=np.zeros(bursts),

@@ -1,7 +1,7 @@
 """The twin's step and view for one copy at a time, in Numba. Only the compiler imports this.
 
-The tables and each task's ending are those of the array operations in `twin.py`. `step` and
-`play` return -1 for an impossible state or action.
+The tables and each task's ending are those of the array operations in `twin.py`. `step`, `play`
+and `follow` return -1 for an impossible state or action.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from numba.extending import register_jitable
 
 from kinlore.base.native.jit import kernel
 from kinlore.envs.backends.minigrid import rules, squares
-from kinlore.envs.backends.minigrid.records import Copies, Plan, Task
+from kinlore.envs.backends.minigrid.records import Copies, Plan, Task, Walk
 from kinlore.envs.backends.minigrid.rules import JUDGES, PICKUP, TOGGLE, Move
 from kinlore.envs.backends.minigrid.squares import CONTENTS_SHIFT, LOCKED, LOOK
 from kinlore.envs.backends.minigrid.twin import (
@@ -86,11 +86,11 @@ def _reward(task: Task, won: bool, length: int) -> float:
 
 
 @kernel
-def _observe(job: Copies, row: int) -> None:
-    task, grids, side = job.task, job.grids, job.task.side
-    end = (row + 1) * task.width
-    agent, direction = end - task.width + grids[end + POSITION], grids[end + DIRECTION]
-    job.directions[row], lit = direction, 1 << side // 2 << side
+def _observe(task: Task, grids: Pointer, origin: int, images: Pointer, row: int) -> int:
+    """Write the view into a row of `images`, and return the direction."""
+    end, side = origin + task.width, task.side
+    agent, direction = origin + grids[end + POSITION], grids[end + DIRECTION]
+    lit = 1 << side // 2 << side
     for along in range(side - 1, -1, -1):
         line, clear = direction * side * side + along, 0
         for across in range(side):
@@ -103,7 +103,8 @@ def _observe(job: Copies, row: int) -> None:
             look = grids[agent + offset if offset else end + HELD] & LOOK & -(seen >> across & 1)
             pixel = 3 * ((row * side + across) * side + along)
             for channel in range(3):
-                job.images[pixel + channel] = task.observed[3 * look + channel]
+                images[pixel + channel] = task.observed[3 * look + channel]
+    return int(direction)
 
 
 @kernel
@@ -121,8 +122,35 @@ def step(job: Copies, count: int, acts: int) -> int:
             moves.truncated[index] = job.lengths[row] >= task.limit
         if not _is_inside(task, job.grids, row * task.width):
             return -1
-        _observe(job, row)
+        job.directions[row] = _observe(task, job.grids, row * task.width, job.images, row)
     return count
+
+
+@kernel
+def follow(walk: Walk, hashes: int, sees: int) -> int:
+    """Play each path until it or its episode ends. Note each state's key, or view, if asked."""
+    task, grids = walk.task, walk.grids
+    for path in range(walk.paths):
+        origin, first = path * task.width, walk.bounds[path]
+        last = min(walk.bounds[path + 1] - first, walk.longest)
+        for length in range(last + 1):
+            place = first + path + length
+            if hashes:
+                key = _ZERO
+                for index in range(task.width):
+                    key += (grids[origin + index] & 0xFFFFFFFF) * walk.multipliers[index]
+                walk.keys[place] = key
+            if sees:
+                walk.directions[place] = _observe(task, grids, origin, walk.images, place)
+            walk.played[path] = length
+            if length == last or walk.terminated[path]:
+                break
+            taken, won, lost = _move(task, grids, origin, walk.actions[first + length])
+            if not (taken and _is_inside(task, grids, origin)):
+                return -1
+            walk.rewards[first + length] = _reward(task, won, length + 1)
+            walk.terminated[path] = won or lost
+    return walk.paths
 
 
 @kernel

@@ -65,3 +65,23 @@ class Plan(NamedTuple):
     grid: Ints
     doors: Longs
     landmark_bytes: Longs  # One number: how many each arrival has.
+
+
+class Walk(NamedTuple):
+    """Paths to replay, end to end. What is seen has one place more for each path."""
+
+    task: Task
+    paths: int
+    longest: int
+    # For each path.
+    grids: Ints
+    bounds: Longs
+    played: Longs
+    terminated: Bytes
+    # For each step.
+    actions: Longs
+    rewards: Doubles
+    keys: Longs
+    images: Bytes
+    directions: Longs
+    multipliers: Longs  # Of `hash_rows`.
