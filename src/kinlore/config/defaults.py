@@ -61,7 +61,7 @@ _OF_PPO = (
 )
 
 _GRADIENT_STEPS_PER_GENERATION = 160
-_MOST_GENERATIONS = 200
+_MOST_GENERATIONS, _MOST_STRETCH = 200, 4
 # With nothing to select or share, a ranking only keeps the best checkpoint, so a few will do.
 _LONE_AGENT_FACTOR, _LONE_AGENT_GENERATIONS = 10, 5
 _LONE_SCORED_EPISODES, _LONE_OVERHEAD, _POINTS_OF_A_CURVE = 12, 0.2, 10
@@ -145,7 +145,7 @@ def _for_vector_ppo(facts: EnvFacts, trial: Trial) -> dict[str, Any]:
     return defaults | (_MEMORY if trial.hides_state else {})
 
 
-def from_other_settings(settings: Settings) -> dict[str, Any]:
+def from_other_settings(settings: Settings, facts: EnvFacts) -> dict[str, Any]:
     """Return the dotted defaults that depend on the budget or on a starting value."""
     learner = settings.learner
     agent_steps = _GRADIENT_STEPS_PER_GENERATION * learner.minibatch_size / learner.epochs
@@ -156,6 +156,9 @@ def from_other_settings(settings: Settings) -> dict[str, Any]:
         agent_steps, most = _SCOUT_STEPS_PER_GENERATION, _MOST_SCOUTING_GENERATIONS
     elif is_atari(settings):
         agent_steps = max(agent_steps, _ATARI_STEPS_PER_GENERATION)
+    elif facts.has("grid"):  # A ranking lasts as long as its longest episode.
+        whole_episodes = learner.num_envs * settings.max_episode_steps
+        agent_steps = min(max(agent_steps, whole_episodes), _MOST_STRETCH * agent_steps)
     workers = settings.corpus.scouts if settings.only_scouts else settings.population.size
     generation_steps = agent_steps * workers
     count = settings.env_steps / generation_steps

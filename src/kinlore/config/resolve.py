@@ -47,7 +47,7 @@ def resolve(given: Mapping[str, Any], facts: EnvFacts) -> Settings:
         chosen.setdefault("open_budget", True)
     if check(chosen).plain_ppo:
         chosen |= defaults.PLAIN_PPO
-    settings = check(defaults.from_other_settings(check(chosen)) | chosen)
+    settings = check(defaults.from_other_settings(check(chosen), facts) | chosen)
     if settings.learner.traits.off_policy:
         sac.check_suits(settings, facts)
     return settings
@@ -64,7 +64,7 @@ def identity(given: Mapping[str, Any], facts: EnvFacts) -> dict[str, Any]:
     values = flatten(settings.plain())
     suited = defaults.for_environment(facts, given)
     usual = flatten(check(suited | {"env": settings.env}).plain())
-    always = {"env", *defaults.from_other_settings(settings)}
+    always = {"env", *defaults.from_other_settings(settings, facts)}
     return {
         key: untagged(values[key])
         for key in sorted(given)

@@ -9,6 +9,7 @@ _SURVEY_STEPS_PER_SECOND = 50  # Of max_seconds.
 _EVALUATION_SHARE = 0.25
 _FEWEST_EPISODES, _MOST_EPISODES = 8, 128
 _FEWEST_ATARI_EPISODES = 2
+_FEWEST_TWIN_EPISODES = 16  # They are played side by side, in little more time than one.
 _LONE_EVALUATION_SHARE, _FEWEST_LONE_EPISODES = 0.025, 4
 _FINAL_FACTOR = 4
 
@@ -38,7 +39,7 @@ def agent_steps(settings: Settings, spent: int, closed: int, most: int | None = 
     return max(1, steps // learner.num_envs) * learner.num_envs
 
 
-def ranking_episodes(settings: Settings, episode_length: float) -> int:
+def ranking_episodes(settings: Settings, episode_length: float, *, twin: bool) -> int:
     """Return many episodes where they are short, and few where they would outweigh learning."""
     if settings.population.eval_episodes:
         return settings.population.eval_episodes
@@ -46,7 +47,9 @@ def ranking_episodes(settings: Settings, episode_length: float) -> int:
     share, fewest = _EVALUATION_SHARE, _FEWEST_EPISODES
     if is_alone(settings):
         share, fewest = _LONE_EVALUATION_SHARE, _FEWEST_LONE_EPISODES
-    fewest = _FEWEST_ATARI_EPISODES if is_atari(settings) else fewest
+    fewest = (
+        _FEWEST_ATARI_EPISODES if is_atari(settings) else _FEWEST_TWIN_EPISODES if twin else fewest
+    )
     return min(max(round(share * steps / episode_length), fewest), _MOST_EPISODES)
 
 

@@ -25,7 +25,7 @@ _DWINDLING, _GUIDED_DWINDLING = (0.0, 0.5), (0.6, 0.9)
 _ENOUGH_OWN_SUCCESS = 0.05
 _PATIENCE = 3  # Times the mean cost of a seed.
 _HELPFUL_SEEDS = 8  # Times `corpus.solved_seeds`, for one generation of agents that always fail.
-_FIRST_STOCK, _STOCK_GROWTH = 2, 1.13  # In the same unit, and its growth with each generation.
+_FIRST_STOCK = 2  # In the same unit. With so many, an agent is a guide that makes search cheap.
 _ENOUGH_TO_BEGIN = 100
 _FEWEST_GENERATIONS_TO_TRY, _STEPS_TO_TRY = 10, 15_000
 _UNLIMITED = 10**9
@@ -52,10 +52,13 @@ def examples_wanted(study: Study, finders: Finders = None) -> int:
         return _UNLIMITED
     if study.baseline.easy or study.row.scouting_exhausted or not is_worth_imitating(study):
         return 0
-    begins, ends = _GUIDED_DWINDLING if _follows_policy(study) else _DWINDLING
-    shortfall = min(max(0.0, (ends - _agents_skill(study, finders)) / (ends - begins)), 1.0)
-    helpful = math.ceil(_HELPFUL_SEEDS * study.settings.corpus.solved_seeds * shortfall)
-    return helpful and max(0, helpful - corpus_store.newly_scouted(study, finders))
+    corpus = study.settings.corpus
+    helpful = _HELPFUL_SEEDS * corpus.solved_seeds
+    new = corpus_store.newly_scouted(study, finders)
+    if _follows_policy(study):  # An agent gains about as much from each doubling.
+        stock = corpus_store.solved_seeds(study, finders) - new
+        helpful = max(helpful, min(stock, corpus.max_discoveries // 4))
+    return max(0, math.ceil(helpful * _shortfall(study, finders)) - new)
 
 
 def learning_waits(study: Study, finders: Finders = None) -> bool:
@@ -164,6 +167,12 @@ def _follows_policy(study: Study) -> bool:
     return not study.baseline.same_start and not why_not_fused(study.settings.learner, study.facts)
 
 
+def _shortfall(study: Study, finders: Finders) -> float:
+    """Return 1 while agents need all the examples that they can get, and 0 once they need none."""
+    begins, ends = _GUIDED_DWINDLING if _follows_policy(study) else _DWINDLING
+    return min(max(0.0, (ends - _agents_skill(study, finders)) / (ends - begins)), 1.0)
+
+
 def _agents_skill(study: Study, finders: Finders) -> float:
     """Return the best agent's return on a scale from random play's, 0, to the scouts', 1."""
     best, floor = agent_store.best(study), study.baseline.threshold
@@ -183,37 +192,30 @@ class _Team:
     def send_if_needed(self, most_steps: int) -> bool:
         study, settings, scouts = self._study, self._settings, len(self._places)
         solved = corpus_store.solved_seeds(study, self._finders)
-        if most_steps <= 0 or (seeds := self._seeds_wanted(solved)) <= 0:
+        wanted = examples_wanted(study, self._finders)
+        # Learners wait for a round, so it takes only a part of what would help them.
+        goal, seeds = settings.corpus.solved_seeds, wanted / _HELPFUL_SEEDS
+        if study.row.phase == "verify":  # This generation has had a round.
+            seeds = goal - solved if learning_waits(study, self._finders) else 0
+        if most_steps <= 0 or seeds <= 0:
             return False
-        teams, first = (
-            1 if settings.corpus.share else settings.population.size,
-            _FIRST_STEPS * scouts,
-        )
-        spent, allowance = (
-            study.row.scout_steps / teams,
-            budget.scouting_allowance(settings) / teams,
-        )
+        teams = 1 if settings.corpus.share else settings.population.size
+        first, spent = _FIRST_STEPS * scouts, study.row.scout_steps / teams
         if study.baseline.same_start:  # They meet only between rounds, so those are short.
-            steps = first * seeds / settings.corpus.solved_seeds
+            steps = first * seeds / goal
+        elif study.row.generation and _follows_policy(study) and solved >= _FIRST_STOCK * goal:
+            # Nothing says whether examples or practice are lacking, so each gets as many steps.
+            learning = budget.generation_steps(settings, study.row.env_steps, study.row.generation)
+            steps, seeds = learning / teams * _shortfall(study, self._finders), wanted / 2
+            if steps < first:
+                return False
         else:
             steps = max(seeds * spent / solved, scouts) if solved else max(first, spent)
-        steps = min(steps, max(allowance / _FEWEST_ROUNDS, first), most_steps)
+        most_in_a_round = budget.scouting_allowance(settings) / teams / _FEWEST_ROUNDS
+        steps = min(steps, max(most_in_a_round, first), most_steps)
         # Equal steps keep the scouts in time; the count only cuts a lucky one short.
         self.send(math.ceil(steps), wanted=math.ceil(2 * seeds / scouts))
         return True
-
-    def _seeds_wanted(self, solved: int) -> float:
-        """Learners wait for a round, so it takes only a part of what would help them."""
-        study, goal = self._study, self._settings.corpus.solved_seeds
-        if study.row.phase == "verify":  # This generation has had a round.
-            return goal - solved if learning_waits(study, self._finders) else 0
-        seeds = examples_wanted(study, self._finders) / _HELPFUL_SEEDS
-        if not _follows_policy(study) or solved < _FIRST_STOCK * goal:
-            return seeds
-        # Most tasks need only a few dozen. The longer agents go on failing, the more they get.
-        stock = _FIRST_STOCK * goal * _STOCK_GROWTH ** min(study.row.generation, 100)
-        seeds *= min((stock - solved) / goal, _HELPFUL_SEEDS / 2)
-        return seeds if seeds >= goal / 2 else 0
 
     def send(self, steps: int, wanted: int | None) -> None:
         study, shares = self._study, budget.divide(steps, len(self._places))

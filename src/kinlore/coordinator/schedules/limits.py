@@ -98,7 +98,7 @@ def extend_budget(study: Study, promised: int = 0) -> None:
         if (row.env_steps + promised) * _ROOM > settings.env_steps:
             _set_budget(study, 2 * settings.env_steps, 2 * settings.population.generations)
     elif is_last_generation(study) or row.env_steps >= settings.env_steps:
-        more = from_other_settings(settings)["population.generations"]
+        more = from_other_settings(settings, study.facts)["population.generations"]
         _set_budget(study, 2 * settings.env_steps, study.open_generation + more)
 
 

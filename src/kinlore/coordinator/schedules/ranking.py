@@ -163,7 +163,8 @@ def _final_episodes(study: Study, generation: int) -> int:
 def _episodes(study: Study, generation: int) -> int:
     learned = [agent.metrics for agent in agent_store.of_generation(study, generation)]
     length = _means("learn", learned).get("learn/length", study.settings.max_episode_steps)
-    return limits.fitting_episodes(study, budget.ranking_episodes(study.settings, length), length)
+    wanted = budget.ranking_episodes(study.settings, length, twin=study.facts.twin)
+    return limits.fitting_episodes(study, wanted, length)
 
 
 def _contenders(study: Study) -> list[AgentRow]:

@@ -11,7 +11,7 @@ from kinlore.corpus.random_baseline import Baseline
 from kinlore.envs.batch import BatchEnv
 
 WANDERING = 4  # Times a guide's reach. An episode that lasts longer counts as a failure.
-_FROM_THE_START = 0.5
+_FROM_THE_START = 0.75
 
 
 class Trial(NamedTuple):

@@ -24,5 +24,6 @@ def run_merge(job: Job, task: MergeTask) -> MergeResult:
             changes = ((read(base), read(end)) for base, end in member.changes)
             yield read(member.changes[-1][1]) | shifted(start, changes, trained)
 
-    merged = merge(start, capped(start, members), trained)
+    # Only the mean: changes arrive a generation late, and a longer step would then oscillate.
+    merged = merge(start, capped(start, members), trained=())
     return MergeResult(files=job.folder.write_output(checkpoint_file(task.agent), pack(merged, {})))
