@@ -17,9 +17,10 @@ _GRIDS = {
     "learner.rollout_steps": 32,
     "learner.epochs": 1,
     "learner.minibatch_size": 512,
-    "learner.lr": 2e-3,
+    "learner.lr": 4e-3,
+    "learner.lr_schedule": "linear",
     "learner.entropy_coef": 0.04,  # Imitation alone would leave too little chance to get unstuck.
-    "learner.weight_decay": 0.2,  # Or it learns the corpus by heart, and then loops elsewhere.
+    "learner.weight_decay": 0.15,  # Or it learns the corpus by heart, and then loops elsewhere.
     "learner.scale_rewards": False,
     "learner.network.activation": "relu",
     "learner.network.shared": True,
@@ -43,7 +44,6 @@ _CONTINUOUS_ACTIONS = {"learner.entropy_coef": 0.0, "learner.gamma": 0.98}
 
 
 # These follow a trial, and are for observations with no image or grid in them.
-_VECTORS = {"population.size": 1}
 _DENSE = {"corpus.scout_share": 0.0, "corpus.recent": 0}
 _VECTOR_PPO = {"learner.lr_schedule": "linear"}
 _BODIES = {"learner.num_envs": 32, "learner.lr": 5e-4}
@@ -83,6 +83,8 @@ def for_environment(facts: EnvFacts, given: Mapping[str, Any]) -> dict[str, Any]
         defaults |= _IMAGES
     elif facts.has("grid"):
         defaults |= _GRIDS
+    if (facts.trial or facts.has("grid")) and not (facts.has("image") or _needs_several(given)):
+        defaults["population.size"] = 1  # A population would divide the steps.
     if facts.atari:
         defaults |= _ATARI
     if facts.action.continuous:
@@ -90,7 +92,6 @@ def for_environment(facts: EnvFacts, given: Mapping[str, Any]) -> dict[str, Any]
     if facts.trial:
         defaults["env_steps"] = _budget(facts, facts.trial)
     if facts.trial and not facts.has("image"):
-        defaults |= {} if _needs_several(given) else _VECTORS
         defaults |= _DENSE if facts.trial.dense else {}
         defaults |= _for_vector_ppo(facts, facts.trial) if algorithm == "ppo" else {}
     traits = ALGORITHMS.get(str(algorithm), ALGORITHMS["ppo"])
