@@ -27,7 +27,7 @@ TASKS = {
     "acrobot": Task("Acrobot-v1", 6, 120_000, 120_000, 1e-3),
     "lander": Task("LunarLander-v3", 8, 300_000, 400_000, 1e-3),
     "taxi": Task("Taxi-v4", 5, 120_000, 300_000, 1e-3),
-    "doorkey": Task("MiniGrid-DoorKey-8x8-v0", 3, 400_000, 1_000_000, 2e-3),
+    "doorkey": Task("MiniGrid-DoorKey-8x8-v0", 3, 400_000, 1_000_000, 4e-3),
 }
 Arms = dict[str, dict[str, Any]]
 SHARING, FOUR = {"corpus.scout_share": 0.4, "corpus.recent": 200}, {"population.size": 4}

@@ -140,11 +140,10 @@ def select_among(study: Study) -> None:
     births = selection.next_generation(candidates, top, population, rng)
     for agent, birth in zip(ranked, births, strict=False):
         # One that was replaced since it learned this has yet to be judged.
-        if (
-            birth.parent != agent.id
-            and learners[agent.place].hyperparameters == agent.hyperparameters
-        ):
-            follows = None if study.settings.population.merges else birth.parent
+        is_replaced, own = birth.parent != agent.id, agent.hyperparameters
+        is_changed = is_replaced or birth.hyperparameters != Hyperparameters(**own)
+        if is_changed and learners[agent.place].hyperparameters == own:
+            follows = birth.parent if is_replaced and not study.settings.population.merges else None
             news = {"hyperparameters": birth.hyperparameters.plain(), "follows": follows}
             learner_store.update(study, agent.place, **news)
     for learner, birth in zip(unused, births[len(ranked) :], strict=True):

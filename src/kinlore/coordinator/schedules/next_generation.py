@@ -20,6 +20,7 @@ from kinlore.coordinator.store.agent_store import FOUNDER, AgentRow
 from kinlore.coordinator.store.study import Study
 from kinlore.corpus.discovery import pack_discoveries
 from kinlore.corpus.random_baseline import Baseline
+from kinlore.population.pbt.mutation import with_useful_rate
 from kinlore.population.pbt.selection import (
     Birth,
     Candidate,
@@ -28,6 +29,8 @@ from kinlore.population.pbt.selection import (
     next_generation,
 )
 from kinlore.units.kinds.learn import AgentSpec, LearnTask
+
+_GENERATIONS_TO_RAISE_RATES = 2
 
 
 def plan_founder(study: Study) -> None:
@@ -121,7 +124,16 @@ def add_learn_unit(
 
 def candidate(study: Study, agent: AgentRow) -> Candidate:
     rank = fitness(agent.ranking, study.settings.population)
-    return Candidate(agent.id, rank, Hyperparameters(**agent.hyperparameters))
+    own, population = Hyperparameters(**agent.hyperparameters), study.settings.population
+    if population.selection and population.size > 1 and _is_young(study, agent):
+        own = with_useful_rate(own, population.mutate, agent.metrics.get("ppo/approx_kl", 0))
+    return Candidate(agent.id, rank, own)
+
+
+def _is_young(study: Study, agent: AgentRow) -> bool:
+    """Later, a policy may stand still because it has converged, or its rate has fallen."""
+    is_early = study.row.env_steps < study.settings.env_steps / 2
+    return is_early and agent.generation <= _GENERATIONS_TO_RAISE_RATES and not study.row.start
 
 
 def _births(study: Study) -> tuple[list[Birth], AgentRow | None]:

@@ -1,5 +1,6 @@
 """Change a child's hyperparameters a little, within their bounds."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,6 +10,8 @@ from kinlore.config.settings import Choices, Hyperparameters, Mutation, Range
 _FACTORS = (0.8, 1.25)
 _RATE_FACTORS = (1 / 2.5, 1 / 1.5, 1.5, 2.5)  # A rate can be wrong by orders of magnitude.
 _NEAR_ONE = ("gamma", "gae_lambda")  # What matters in these is their distance from 1.
+# Of one update. Until PPO's clip acts, it grows with the square of the rate.
+_TOO_LITTLE_KL, _USUAL_KL, _MOST_RAISE = 1e-3, 8e-3, 10
 
 
 def mutate(
@@ -31,6 +34,15 @@ def with_rate(
         return given
     low, high = rule.range
     return given.model_copy(update={"lr": min(max(float(f"{rate:.6g}"), low), high)})
+
+
+def with_useful_rate(
+    given: Hyperparameters, rules: Mapping[str, Mutation], kl: float
+) -> Hyperparameters:
+    """Raise a rate under which the policy hardly moves. Scores would take long to show that."""
+    if not 0 < kl < _TOO_LITTLE_KL:
+        return given
+    return with_rate(given, rules, given.lr * min(math.sqrt(_USUAL_KL / kl), _MOST_RAISE))
 
 
 def _nudge(value: float, rule: Range, name: str, rng: np.random.Generator) -> float:
