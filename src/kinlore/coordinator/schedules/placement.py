@@ -23,7 +23,6 @@ MOST_SLICES = 16  # A learner goes no further than this ahead of the ranking.
 
 # A unit lasts long enough to be worth its exchanges, and longer as its study ages or grows.
 _SHORTEST_SECONDS, _SHORTEST_SILENT_SECONDS = 2.0, 120.0
-_SHORTEST_IN_COMPANY, _COMPANY = 1.0, 4  # So many hosts gain more from news than exchanges cost.
 _SHARE_OF_AGE = {"scout": 0.1, "learn": 0.02}
 _SHARE_OF_TIME_LEFT = 0.25
 _CROWD, _SECONDS_PER_SCOUT = 32, 0.2  # So a crowd brings about five results a second.
@@ -188,9 +187,7 @@ def _speeds(study: Study, asker: Asker, kind: str) -> tuple[float | None, float 
 
 def _seconds(study: Study, asker: Asker, kind: str, at_least: float = 0) -> float:
     seconds = min(max(_SHARE_OF_AGE[kind] * study.row.seconds, at_least), _longest_seconds(study))
-    working = sum(unit_store.load(study, each).units for each in _SHARE_OF_AGE)
-    shortest = _SHORTEST_IN_COMPANY if working >= _COMPANY else _SHORTEST_SECONDS
-    shortest = shortest if asker.reports else _SHORTEST_SILENT_SECONDS
+    shortest = _SHORTEST_SECONDS if asker.reports else _SHORTEST_SILENT_SECONDS
     return min(max(seconds, shortest), study.settings.slice_seconds)
 
 
