@@ -71,6 +71,8 @@ def learning_waits(study: Study, finders: Finders = None) -> bool:
     if spent >= allowance / 2 or not examples_wanted(study, finders):
         return False
     is_dear = study.baseline.same_start or spent > allowance / 4
+    if study.row.asynchronous and limits.has_open_budget(study):  # Its allowance keeps growing.
+        is_dear = study.baseline.same_start or not limits.is_in_scouts_share(study, 1 / 4)
     enough = 1 if is_dear else min(settings.corpus.solved_seeds / 2, _ENOUGH_TO_BEGIN)
     return corpus_store.solved_seeds(study, finders) < enough
 

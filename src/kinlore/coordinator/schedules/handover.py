@@ -50,7 +50,7 @@ def _add_learner(study: Study, agent: agent_store.AgentRow, *, is_trained: bool)
 def add_learners(study: Study) -> None:
     """Where more steps cost nothing and no size was asked for, more learners can only help."""
     settings = study.settings
-    is_free = settings.open_budget and settings.max_seconds and not settings.plain_ppo
+    is_free = limits.has_open_budget(study) and not settings.plain_ppo
     if is_free and settings.population.merge and "population.size" not in study.row.identity:
         _set_population(study, size=max(settings.population.size, _WIDE))
     if not settings.only_scouts:

@@ -150,9 +150,17 @@ def select_among(study: Study) -> None:
         learner_store.update(study, learner.place, hyperparameters=birth.hyperparameters.plain())
 
 
+def leading_place(study: Study) -> int:
+    return merging.best_first(study, _siblings(study))[0].place if study.row.generation else 0
+
+
 def _parent(study: Study, learner: Learner) -> AgentRow:
-    own = learner.follows or learner.agent_id
-    return agent_store.by_id(study, own) if own else _best_sibling(study)
+    """With selection, one that sat out the last generation goes on from the best of that."""
+    own, population = learner.follows or learner.agent_id, study.settings.population
+    agent = agent_store.by_id(study, own) if own else None
+    if agent and population.selection and not population.merges:
+        agent = agent if agent.generation >= study.row.generation else None
+    return agent or _best_sibling(study)
 
 
 def _siblings(study: Study) -> list[AgentRow]:

@@ -89,10 +89,14 @@ def confirms(settings: Settings, scores: Sequence[float]) -> bool:
     return lead >= -1e-6 * abs(settings.stop_at)  # Rewards may have been summed in float32.
 
 
+def has_open_budget(study: Study) -> bool:
+    return bool(study.settings.open_budget and study.settings.max_seconds)
+
+
 def extend_budget(study: Study, promised: int = 0) -> None:
     """With `open_budget`, double the budget before it can hold anything back."""
     settings, row = study.settings, study.row
-    if not (settings.open_budget and settings.max_seconds):
+    if not has_open_budget(study):
         return
     if row.asynchronous:
         if (row.env_steps + promised) * _ROOM > settings.env_steps:
@@ -138,9 +142,11 @@ def has_time_to_scout(study: Study) -> bool:
     return bool(study.row.generation) or is_in_scouts_share(study)
 
 
-def is_in_scouts_share(study: Study) -> bool:
+def is_in_scouts_share(study: Study, part: float = 1) -> bool:
     settings = study.settings
-    return study.row.seconds < settings.corpus.scout_share * (settings.max_seconds or math.inf)
+    return study.row.seconds < part * settings.corpus.scout_share * (
+        settings.max_seconds or math.inf
+    )
 
 
 def _steps_in_time(study: Study, kind: _Kind, share: float) -> int | None:

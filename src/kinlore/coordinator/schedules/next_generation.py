@@ -132,8 +132,8 @@ def candidate(study: Study, agent: AgentRow) -> Candidate:
 
 def _is_young(study: Study, agent: AgentRow) -> bool:
     """Later, a policy may stand still because it has converged, or its rate has fallen."""
-    is_early = study.row.env_steps < study.settings.env_steps / 2
-    return is_early and agent.generation <= _GENERATIONS_TO_RAISE_RATES and not study.row.start
+    last = min(_GENERATIONS_TO_RAISE_RATES, study.settings.population.generations // 2)
+    return agent.generation <= last and not study.row.start
 
 
 def _births(study: Study) -> tuple[list[Birth], AgentRow | None]:

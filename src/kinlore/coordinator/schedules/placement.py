@@ -33,7 +33,8 @@ _FEWEST_SCOUT_STEPS, _FEWEST_SCOUT_UNITS = 10_000, 16
 _FEWEST_GENERATIONS = 10
 _UNTIMED_SHARE = 0.25  # Of a usual host's longest unit, for a host that may be slower.
 _FIRST_ROLLOUTS = 64  # While no host has been timed.
-_FIRST_LEARNER_SHARE, _LEARNING_SHARE = 0.5, 0.25  # Of hosts' time, while examples are wanted.
+# While examples are wanted: of the hosts, and of the time of a host that is alone.
+_LEARNING_SHARE, _LONE_LEARNING_SHARE = 0.25, 0.5
 _SLOW = 0.7  # Times the usual speed.
 _MOST_UNVERIFIED = 64
 
@@ -140,7 +141,7 @@ def _is_behind(study: Study, scouting: unit_store.Load) -> bool:
 
 
 def _free_learners(study: Study, asker: Asker, *, may_rest: bool) -> list[Learner]:
-    """A host goes on with its own, unless each of a set number of agents is to have its turn."""
+    """The leader never rests, unless each of a set number of agents is to have its turn."""
     places, now = learners.count(study), study.workspace.clock()
     free = [one for one in learner_store.of(study) if one.unit_id is None and one.place < places]
     if free and may_rest and _relative_speed(study, asker) < _SLOW:  # A quicker one may come.
@@ -150,9 +151,12 @@ def _free_learners(study: Study, asker: Asker, *, may_rest: bool) -> list[Learne
     group, takes_turns = learners.buffered(study), _is_laid_out(study)
     planned = _planned_steps(study) if takes_turns else math.inf
 
-    def order(learner: Learner) -> tuple[float, bool, bool]:
+    leader = None if takes_turns else learners.leading_place(study)
+
+    def order(learner: Learner) -> tuple[float, bool, bool, bool]:
         turns = learners.steps_of(group.get(learner.place)) // planned
-        return turns, learner.host_id != asker.host, learner.agent_id is None
+        is_own = learner.host_id == asker.host
+        return turns, learner.place != leader, not is_own, learner.agent_id is None
 
     free = [
         one for one in free if one.place not in group or len(group[one.place].slices) < MOST_SLICES
@@ -163,13 +167,13 @@ def _free_learners(study: Study, asker: Asker, *, may_rest: bool) -> list[Learne
 def _should_learn(
     study: Study, asker: Asker, learning: unit_store.Load, scouting: unit_store.Load
 ) -> bool:
-    if scouting.units and not learning.units:
-        return True
+    if learning.units:
+        has_room = learning.units + 1 <= _LEARNING_SHARE * (learning.units + scouting.units + 1)
+        return has_room and _relative_speed(study, asker, unknown=0) >= _SLOW
     spent = {kind: sum(study.row.time_spent.get(kind, {}).values()) for kind in ("learn", "scout")}
-    share = spent["learn"] / (sum(spent.values()) or 1)
-    if not learning.units:
-        return share < _FIRST_LEARNER_SHARE
-    return share < _LEARNING_SHARE and _relative_speed(study, asker, unknown=0) >= _SLOW
+    return bool(scouting.units) or spent["learn"] < _LONE_LEARNING_SHARE * (
+        sum(spent.values()) or 1
+    )
 
 
 def _relative_speed(study: Study, asker: Asker, unknown: float = 1) -> float:
@@ -194,6 +198,10 @@ def _seconds(study: Study, asker: Asker, kind: str, at_least: float = 0) -> floa
 def _longest_seconds(study: Study) -> float:
     left = (study.settings.max_seconds or math.inf) - study.row.seconds
     return min(_SHARE_OF_TIME_LEFT * left, study.settings.slice_seconds)
+
+
+def _budget(study: Study) -> float:
+    return math.inf if limits.has_open_budget(study) else study.settings.env_steps
 
 
 def _planned_steps(study: Study) -> int:
@@ -226,7 +234,7 @@ def _add_learning(study: Study, asker: Asker, group: list[Learner], left: int) -
     if speed := own or usual:
         most = fitting(speed, settings.slice_seconds * (1 if own else _UNTIMED_SHARE))
         if "population.generations" not in study.row.identity:
-            share = settings.env_steps / _FEWEST_GENERATIONS / learners.count(study) * len(group)
+            share = _budget(study) / _FEWEST_GENERATIONS / learners.count(study) * len(group)
             steps = fitting(speed, min(_seconds(study, asker, "learn"), share / speed))
             steps = max(steps, min(planned, fitting(speed, 4 * _seconds(study, asker, "learn"))))
     steps = most if steps >= most + max(learner.rollout_size, most // 4) else steps
@@ -248,7 +256,7 @@ def _add_scouting(study: Study, asker: Asker, room: int, others: int) -> int:
         if (each := _dear_example(study, steps)) is not None:
             wanted = min(wanted, max(1, round(steps / each)))
             steps = min(_STRETCH * each * max(wanted, 1), speed * _longest_seconds(study))
-    steps = min(steps, budget.scouting_allowance(settings) / _FEWEST_SCOUT_UNITS)
+    steps = min(steps, _budget(study) * settings.corpus.scout_share / _FEWEST_SCOUT_UNITS)
     number = (study.connection.scalar(select(func.max(units.c.id))) or 0) + 1
     finder = exploration.scout_name(
         number % (10**5 if settings.corpus.share else learners.count(study))
