@@ -180,9 +180,10 @@ def _rescore(study: Study) -> None:
 
 
 def _close(study: Study) -> None:
+    behind = ranking.clearly_behind(study)
     ranking.close_generation(study)
     study.update(common_start_id=merging.common_start(study).id)
-    learners.select_among(study)
+    learners.select_among(study, behind)
     if not placement.scouting_wanted(study):
         unit_store.call_off(study, (units.c.kind == "scout") & (units.c.state == "waiting"))
     _go_on(study)

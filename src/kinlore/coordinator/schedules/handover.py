@@ -48,11 +48,14 @@ def _add_learner(study: Study, agent: agent_store.AgentRow, *, is_trained: bool)
 
 
 def add_learners(study: Study) -> None:
-    """Where more steps cost nothing and no size was asked for, more learners can only help."""
-    settings = study.settings
+    """Where more steps cost nothing and no size was asked for, more learners can only help.
+
+    A lone agent's rivals are not merged with it, since that would hold the best of them back.
+    """
+    settings, population = study.settings, study.settings.population
     is_free = limits.has_open_budget(study) and not settings.plain_ppo
-    if is_free and settings.population.merge and "population.size" not in study.row.identity:
-        _set_population(study, size=max(settings.population.size, _WIDE))
+    if is_free and population.merge and "population.size" not in study.row.identity:
+        _set_population(study, size=max(population.size, _WIDE), merge=population.merges)
     if not settings.only_scouts:
         learners.add_missing(study)
         study.update(common_start_id=merging.common_start(study).id)

@@ -4,7 +4,7 @@ A learner goes on from its own newest checkpoint while earlier ones are ranked a
 takes up the merge, and keeps what it has learned since: the eager updates of arXiv 2502.12996.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import Row, select
@@ -128,8 +128,11 @@ def release(study: Study, unit: Row[Any]) -> None:
                 learner_store.update(study, learner.place, **again)
 
 
-def select_among(study: Study) -> None:
-    """The places of the last generation's worst, and unused ones, go to mutants of its best."""
+def select_among(study: Study, behind: Collection[int]) -> None:
+    """The places of the last generation's worst, and unused ones, go to mutants of its best.
+
+    Rankings are many and short here, so only an agent that is clearly `behind` loses its place.
+    """
     learners = {learner.place: learner for learner in learner_store.of(study)}
     ranked = [a for a in _siblings(study) if a.place in learners]
     unused = [one for one in learners.values() if not (one.agent_id or one.unit_id or one.host_id)]
@@ -138,14 +141,16 @@ def select_among(study: Study) -> None:
     top = next_generation.candidate(study, _best_sibling(study))
     rng = stream(study.settings.seed, "selection", study.open_generation)
     births = selection.next_generation(candidates, top, population, rng)
-    for agent, birth in zip(ranked, births, strict=False):
+    for agent, own, birth in zip(ranked, candidates, births, strict=False):
         # One that was replaced since it learned this has yet to be judged.
-        is_replaced, own = birth.parent != agent.id, agent.hyperparameters
-        is_changed = is_replaced or birth.hyperparameters != Hyperparameters(**own)
-        if is_changed and learners[agent.place].hyperparameters == own:
-            follows = birth.parent if is_replaced and not study.settings.population.merges else None
+        if learners[agent.place].hyperparameters != agent.hyperparameters:
+            continue
+        if birth.parent != agent.id and agent.id in behind:
+            follows = None if study.settings.population.merges else birth.parent
             news = {"hyperparameters": birth.hyperparameters.plain(), "follows": follows}
             learner_store.update(study, agent.place, **news)
+        else:
+            learner_store.update(study, agent.place, hyperparameters=own.hyperparameters.plain())
     for learner, birth in zip(unused, births[len(ranked) :], strict=True):
         learner_store.update(study, learner.place, hyperparameters=birth.hyperparameters.plain())
 

@@ -231,6 +231,8 @@ def _add_learning(study: Study, asker: Asker, group: list[Learner], left: int) -
         )
 
     most = _FIRST_ROLLOUTS * learner.rollout_size
+    if limits.has_open_budget(study) and not _is_laid_out(study):  # `planned` was for fewer.
+        steps *= max(1, learners.count(study) // 2)
     if speed := own or usual:
         most = fitting(speed, settings.slice_seconds * (1 if own else _UNTIMED_SHARE))
         if "population.generations" not in study.row.identity:

@@ -9,6 +9,7 @@ from kinlore.base.seeds import EVALUATION, RANKING, consecutive_seeds
 from kinlore.coordinator.schedules import budget, limits, merging
 from kinlore.coordinator.store import agent_store, corpus_store, evaluation_store
 from kinlore.coordinator.store.agent_store import AgentRow
+from kinlore.coordinator.store.evaluation_store import Evaluation
 from kinlore.coordinator.store.schema import generations
 from kinlore.coordinator.store.study import Study
 from kinlore.population.pbt.selection import fitness
@@ -30,25 +31,35 @@ def plan_evaluations(study: Study) -> None:
 
 def plan_second_heat(study: Study) -> None:
     """The merged agent catches up. Those whom the first heat left in doubt play as many again."""
-    contenders = _contenders(study)
-    heats = {
-        a.id: played[0] for a in contenders if (played := evaluation_store.in_ranking(study, a))
-    }
+    contenders, heats = _contenders(study), _first_heats(study)
     if not heats:
         return
-    population = study.settings.population
     ranked = merging.best_first(study, [agent for agent in contenders if agent.id in heats])
     lead = heats[ranked[0].id]
-
-    def is_close(agent: AgentRow) -> bool:
-        own = heats[agent.id]
-        gap = fitness(lead.scores, population)[0] - fitness(own.scores, population)[0]
-        return gap < _STANDARD_ERRORS * math.sqrt(lead.variance + own.variance)
-
     late = [agent for agent in contenders if agent.id not in heats]
     _add_evaluations(study, late, range(lead.first_seed, lead.first_seed + lead.episodes))
-    if len(close := list(filter(is_close, ranked))) > 1:
+    close = [agent for agent in ranked if not _is_behind(study, heats[agent.id], lead)]
+    if len(close) > 1:
         _add_evaluations(study, [*close[:_FINALISTS], *late], _second_seeds(study, lead.episodes))
+
+
+def clearly_behind(study: Study) -> set[int]:
+    """Return the agents whom the first heat of the open ranking put behind, beyond luck."""
+    heats = _first_heats(study)
+    population = study.settings.population
+    lead = max(heats.values(), key=lambda heat: fitness(heat.scores, population), default=None)
+    return {agent for agent, own in heats.items() if lead and _is_behind(study, own, lead)}
+
+
+def _first_heats(study: Study) -> dict[int, Evaluation]:
+    played = {a.id: evaluation_store.in_ranking(study, a) for a in _contenders(study)}
+    return {agent: own[0] for agent, own in played.items() if own}
+
+
+def _is_behind(study: Study, own: Evaluation, lead: Evaluation) -> bool:
+    population = study.settings.population
+    gap = fitness(lead.scores, population)[0] - fitness(own.scores, population)[0]
+    return gap >= _STANDARD_ERRORS * math.sqrt(lead.variance + own.variance)
 
 
 def plan_fresh_score(study: Study) -> None:
