@@ -26,6 +26,7 @@ _ENOUGH_OWN_SUCCESS = 0.05
 _PATIENCE = 3  # Times the mean cost of a seed.
 _HELPFUL_SEEDS = 8  # Times `corpus.solved_seeds`, for one generation of agents that always fail.
 _FIRST_STOCK = 2  # In the same unit. With so many, an agent is a guide that makes search cheap.
+_FIRST_SERVED_STOCK = 3  # A served learner hears of no more examples until its unit ends.
 _ENOUGH_TO_BEGIN = 100
 _FEWEST_GENERATIONS_TO_TRY, _STEPS_TO_TRY = 10, 15_000
 _UNLIMITED = 10**9
@@ -73,7 +74,8 @@ def learning_waits(study: Study, finders: Finders = None) -> bool:
     is_dear = study.baseline.same_start or spent > allowance / 4
     if study.row.asynchronous and limits.has_open_budget(study):  # Its allowance keeps growing.
         is_dear = study.baseline.same_start or not limits.is_in_scouts_share(study, 1 / 4)
-    enough = 1 if is_dear else min(settings.corpus.solved_seeds / 2, _ENOUGH_TO_BEGIN)
+    stock = _FIRST_SERVED_STOCK if study.row.asynchronous else 1 / 2
+    enough = 1 if is_dear else min(settings.corpus.solved_seeds * stock, _ENOUGH_TO_BEGIN)
     return corpus_store.solved_seeds(study, finders) < enough
 
 

@@ -52,8 +52,12 @@ def clearly_behind(study: Study) -> set[int]:
 
 
 def _first_heats(study: Study) -> dict[int, Evaluation]:
-    played = {a.id: evaluation_store.in_ranking(study, a) for a in _contenders(study)}
-    return {agent: own[0] for agent, own in played.items() if own}
+    return {
+        agent.id: heat
+        for agent in _contenders(study)
+        for heat in evaluation_store.in_ranking(study, agent)
+        if heat.first_seed != _second_seeds(study, heat.episodes).start
+    }
 
 
 def _is_behind(study: Study, own: Evaluation, lead: Evaluation) -> bool:
