@@ -34,17 +34,19 @@ Run = dict[str, Any]
 class Task(NamedTuple):
     env: str
     metric: str
-    goal: float
+    goals: tuple[float, ...]
     alone: dict[str, Any]  # The settings of a single host.
 
 
 ONE_AGENT = {"population.size": 1}
 STOCKED, SHORT = {"corpus.solved_seeds": 100}, {"env_steps": 400_000, "population.generations": 10}
 TASKS = {
-    "maze": Task("MiniGrid-ObstructedMaze-Full-v1", "success", 0.75, ONE_AGENT),
-    "vault": Task("sample_envs:Vault-v0", "success", 0.9, ONE_AGENT | {"corpus.solved_seeds": 160}),
-    "keycorridor": Task("MiniGrid-KeyCorridorS6R3-v0", "success", 0.9, ONE_AGENT | STOCKED),
-    "lander": Task("LunarLander-v3", "return", 200, ONE_AGENT | SHORT),
+    "maze": Task("MiniGrid-ObstructedMaze-Full-v1", "success", (0.75, 0.9), ONE_AGENT),
+    "vault": Task(
+        "sample_envs:Vault-v0", "success", (0.9,), ONE_AGENT | {"corpus.solved_seeds": 160}
+    ),
+    "keycorridor": Task("MiniGrid-KeyCorridorS6R3-v0", "success", (0.9,), ONE_AGENT | STOCKED),
+    "lander": Task("LunarLander-v3", "return", (200,), ONE_AGENT | SHORT),
 }
 
 
@@ -64,36 +66,36 @@ def confirmed(study: Study, judge: Slot, metric: str) -> float:
 
 def run(task: Task, speeds: list[float], settings: dict[str, Any], limit: float) -> Run:
     curve: list[tuple[float, float]] = []
-    scores = [-math.inf]
+    reached: list[float] = []
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         fleet = Fleet(Path(scratch), task.env, {"max_seconds": 3600} | settings, speeds, stack)
         judge = fleet.slot("judge")
 
         def note(study: Study) -> None:
             score = agent_store.best(study).scores.get(task.metric, 0)
-            if score >= 0.9 * task.goal:
-                scores.append(score := confirmed(study, judge, task.metric))
+            if score >= 0.9 * task.goals[len(reached)]:
+                score = confirmed(study, judge, task.metric)
+                new = sum(score >= goal for goal in task.goals[len(reached) :])
+                reached.extend([round(fleet.clock.now, 2)] * new)
             curve.append((round(fleet.clock.now, 2), round(score, 3)))
 
         fleet.workspace.on_generation = lambda _: fleet.read(note)
-        fleet.clock.run(until=lambda: scores[-1] >= task.goal or fleet.clock.now > limit)
+        fleet.clock.run(until=lambda: len(reached) == len(task.goals) or fleet.clock.now > limit)
         steps = fleet.read(lambda study: (study.row.env_steps, study.row.scout_steps))
-    reached = curve[-1][0] if scores[-1] >= task.goal else math.inf
+    reached += [math.inf] * (len(task.goals) - len(reached))
     spent = {kind: round(seconds, 1) for kind, seconds in fleet.seconds.items()}
     return {"seconds": reached, "steps": steps, "spent": spent, "curve": curve}
 
 
 def report(results: dict[str, dict[int, list[Run]]]) -> None:
-    heading("Task", "Hosts", "Seconds of each seed", "Median", "Sooner", "Hosts' seconds")
+    heading("Task", "Goal", "Hosts", "Seconds of each seed", "Median", "Sooner")
     for name, by_hosts in results.items():
-        medians = {n: statistics.median(r["seconds"] for r in runs) for n, runs in by_hosts.items()}
-        for hosts, runs in by_hosts.items():
-            each = ", ".join(f"{run['seconds']:.1f}" for run in runs)
-            busy = statistics.median(
-                r["spent"].get("learn", 0) + r["spent"].get("scout", 0) for r in runs
-            )
-            sooner = medians[min(medians)] / medians[hosts]
-            row(name, hosts, each, f"{medians[hosts]:.1f}", f"{sooner:.1f}x", f"{busy:.0f}")
+        for index, goal in enumerate(TASKS[name].goals):
+            seconds = {n: [run["seconds"][index] for run in runs] for n, runs in by_hosts.items()}
+            fewest = statistics.median(seconds[min(seconds)])
+            for hosts, own in seconds.items():
+                each, median = ", ".join(f"{s:.1f}" for s in own), statistics.median(own)
+                row(name, goal, hosts, each, f"{median:.1f}", f"{fewest / median:.1f}x")
 
 
 def plot(results: dict[str, dict[int, list[Run]]], file: Path) -> None:
@@ -113,7 +115,8 @@ def plot(results: dict[str, dict[int, list[Run]]], file: Path) -> None:
                     linewidth=1,
                     markersize=3,
                 )
-        axes.axhline(task.goal, color="black", linewidth=0.6, linestyle=":")
+        for goal in task.goals:
+            axes.axhline(goal, color="black", linewidth=0.6, linestyle=":")
         title = task.env.rpartition(":")[2].removeprefix("MiniGrid-")
         axes.set(title=title, xlabel="seconds", ylabel=task.metric, xlim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)

@@ -3,11 +3,12 @@
 import sqlite3
 
 import numpy as np
+import support
 from fleet import NO_CORPUS, Served
 
 from kinlore.base.tensors import section, unpack
 from kinlore.coordinator.dispatch import assimilator
-from kinlore.coordinator.store.schema import agents, evaluations, studies, units
+from kinlore.coordinator.store.schema import agents, evaluations, learners, studies, units
 from kinlore.units.kinds.base import checkpoint_file
 
 LONG = {"env_steps": 40_000, "population.generations": 40}
@@ -84,6 +85,39 @@ def test_a_merge_is_a_trusted_unit_of_the_better_half_and_only_contenders_play_a
     assert {member["agent"] for member in merge.task["members"]} == {a.name for a in ranked[:3]}
     heats = [len(served.rows(evaluations, agent_id=agent.id)) for agent in ranked]
     assert min(heats[:2]) >= 2 and heats[2:] == [1] * 4
+
+
+def test_a_merge_of_late_changes_is_their_mean_and_goes_no_further():
+    alike = {"population.selection": False, "population.size": 4}
+    served = Served("CartPole-v1", NO_CORPUS | LONG | alike)
+    served.run(*(served.host() for _ in range(4)), until=lambda _: served.status.generation >= 1)
+    merge = served.rows(units, kind="merge")[0]
+    made = weights(served, merge.manifest["files"][checkpoint_file(merge.task["agent"])])
+    members = [weights(served, each["changes"][-1][1]) for each in merge.task["members"]]
+    np.testing.assert_allclose(made, np.mean(members, axis=0), atol=1e-6)
+
+
+def test_learners_that_only_luck_tells_apart_keep_their_places():
+    served = Served("toy_envs:Lock-v0", NO_CORPUS | LONG | {"population.size": 4})
+    hosts = [served.host() for _ in range(4)]
+    first = {row.place: row.hyperparameters for row in served.rows(learners)}
+    served.run(*hosts, until=lambda _: served.status.generation >= 4)
+    assert {row.place: row.hyperparameters for row in served.rows(learners)} == first
+
+
+def test_with_only_a_time_limit_a_lone_agent_gets_rivals_and_the_leader_goes_first(monkeypatch):
+    given = {"max_seconds": 1000, "corpus.enabled": False}
+    monkeypatch.setattr(support, "TINY", {"learner.num_envs": 4, "learner.minibatch_size": 8})
+    served = Served("MiniGrid-Empty-5x5-v0", given)
+    population = served.rows(studies)[0].settings["population"]
+    assert (population["size"], population["merge"]) == (8, False)
+    places = []
+    for _ in range(4):
+        lease = (host := served.host()).claim()
+        places.append(lease.conf.task.agents[0].name[-2:])
+        host.finish(lease)
+        served.server.work()
+    assert places == ["a0"] * 4
 
 
 def test_a_result_is_validated_while_others_may_write(monkeypatch):

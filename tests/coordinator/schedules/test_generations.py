@@ -219,3 +219,23 @@ def test_a_claim_that_fails_replay_ends_the_corpus_unless_the_code_changed(code_
     bench.run()
     assert len(bench.status.warnings) == (not code_changed)
     assert bool(bench.tasks("learn")[-1].agents[0].corpus) == code_changed
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_raised"),
+    [
+        ({"learner.lr": 1e-5}, True),
+        ({"learner.lr": 1e-2}, False),
+        ({"learner.lr": 1e-5, "population.selection": False}, False),
+        ({"learner.lr": 1e-5, "population.mutate.lr": "fixed"}, False),
+        ({"learner.lr": 1e-5, "learner.epochs": 1}, False),
+    ],
+)
+def test_a_rate_under_which_the_policy_stands_still_is_raised_at_once(settings, is_raised):
+    steady = {"population.replace_fraction": 0, "learner.epochs": 16, "corpus.enabled": False}
+    bench = finished("CartPole-v1", steady | settings)
+    first, second = (
+        bench.read(lambda study, n=n: agent_store.find(study, f"g{n}-a0")).hyperparameters["lr"]
+        for n in (1, 2)
+    )
+    assert second == pytest.approx(first * (10 if is_raised else 1))

@@ -125,15 +125,17 @@ def add_learn_unit(
 def candidate(study: Study, agent: AgentRow) -> Candidate:
     rank = fitness(agent.ranking, study.settings.population)
     own, population = Hyperparameters(**agent.hyperparameters), study.settings.population
-    if population.selection and population.size > 1 and _is_young(study, agent):
-        own = with_useful_rate(own, population.mutate, agent.metrics.get("ppo/approx_kl", 0))
+    if population.selection and population.size > 1 and _kl_shows_rate(study, agent):
+        learner = study.settings.learner
+        steps = learner.epochs * max(1, round(learner.rollout_size / learner.minibatch_size))
+        own = with_useful_rate(own, population.mutate, agent.metrics.get("ppo/approx_kl", 0), steps)
     return Candidate(agent.id, rank, own)
 
 
-def _is_young(study: Study, agent: AgentRow) -> bool:
-    """Later, a policy may stand still because it has converged, or its rate has fallen."""
+def _kl_shows_rate(study: Study, agent: AgentRow) -> bool:
+    """A policy also stands still once it has converged, or until its convolutions see anything."""
     last = min(_GENERATIONS_TO_RAISE_RATES, study.settings.population.generations // 2)
-    return agent.generation <= last and not study.row.start
+    return agent.generation <= last and not (study.row.start or study.facts.has("image"))
 
 
 def _births(study: Study) -> tuple[list[Birth], AgentRow | None]:

@@ -48,7 +48,13 @@ def clearly_behind(study: Study) -> set[int]:
     heats = _first_heats(study)
     population = study.settings.population
     lead = max(heats.values(), key=lambda heat: fitness(heat.scores, population), default=None)
-    return {agent for agent, own in heats.items() if lead and _is_behind(study, own, lead)}
+    return {
+        agent
+        for agent, own in heats.items()
+        if lead
+        and fitness(own.scores, population) < fitness(lead.scores, population)
+        and _is_behind(study, own, lead)
+    }
 
 
 def _first_heats(study: Study) -> dict[int, Evaluation]:

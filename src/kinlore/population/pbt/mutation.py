@@ -10,8 +10,9 @@ from kinlore.config.settings import Choices, Hyperparameters, Mutation, Range
 _FACTORS = (0.8, 1.25)
 _RATE_FACTORS = (1 / 2.5, 1 / 1.5, 1.5, 2.5)  # A rate can be wrong by orders of magnitude.
 _NEAR_ONE = ("gamma", "gae_lambda")  # What matters in these is their distance from 1.
-# Of one update. Until PPO's clip acts, it grows with the square of the rate.
+# Of an update of at least 16 gradient steps. Until PPO's clip acts, it grows with the rate squared.
 _TOO_LITTLE_KL, _USUAL_KL, _MOST_RAISE = 1e-3, 8e-3, 10
+_MANY_STEPS, _FEWEST_STEPS = 16, 4  # With fewer, most of the change comes after it is measured.
 
 
 def mutate(
@@ -37,10 +38,11 @@ def with_rate(
 
 
 def with_useful_rate(
-    given: Hyperparameters, rules: Mapping[str, Mutation], kl: float
+    given: Hyperparameters, rules: Mapping[str, Mutation], kl: float, gradient_steps: int
 ) -> Hyperparameters:
     """Raise a rate under which the policy hardly moves. Scores would take long to show that."""
-    if not 0 < kl < _TOO_LITTLE_KL:
+    kl *= max(1, _MANY_STEPS / gradient_steps)
+    if gradient_steps < _FEWEST_STEPS or not 0 < kl < _TOO_LITTLE_KL:
         return given
     return with_rate(given, rules, given.lr * min(math.sqrt(_USUAL_KL / kl), _MOST_RAISE))
 
