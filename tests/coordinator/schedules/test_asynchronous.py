@@ -115,7 +115,7 @@ def test_with_only_a_time_limit_a_lone_agent_gets_rivals_and_the_leader_goes_fir
     for _ in range(4):
         lease = (host := served.host()).claim()
         places.append(lease.conf.task.agents[0].name[-2:])
-        host.finish(lease)
+        host.finish(lease, seconds=20)
         served.server.work()
     assert places == ["a0"] * 4
 
