@@ -6,6 +6,7 @@ from support import CORRIDOR, recipe_for, search
 
 from kinlore.corpus.explore.frontier import Frontier
 from kinlore.corpus.explore.go_explore import Scout
+from kinlore.corpus.explore.opening import open_for_cells
 from kinlore.corpus.random_baseline import Baseline, play_randomly
 from kinlore.corpus.replay import replay
 from kinlore.corpus.replay_check import check_replay
@@ -97,3 +98,14 @@ def test_a_bounded_corpus_prefers_other_seeds_and_scouted_paths_to_more_of_the_s
     rare = [Entry(0, 1, 0.1, 9, True), Entry(1, 2, 0.2, 9, False)]
     common = [Entry(index, 3, 0.9, 5, False) for index in range(2, 100)]
     assert {0, 1, 99} <= worth_keeping(rare + common, 8, 2)
+
+
+def test_views_that_only_rearrange_known_things_are_no_new_cells():
+    recipe = recipe_for("MiniGrid-ObstructedMaze-1Dlhb-v0", {"corpus.cell": "observation"})
+    sizes = {}
+    for fine in (False, True):
+        frontier = Frontier(1, fine=fine)
+        scout = Scout(open_for_cells(recipe), Baseline(threshold=1), np.random.default_rng(0))
+        search(scout, frontier, 100_000)
+        sizes[fine] = sum(path is not None for path in frontier.paths)
+    assert 100 < sizes[False] < sizes[True] / 2

@@ -61,7 +61,7 @@ def test_a_scout_unit_plays_the_best_agent_shortens_its_finds_and_survives_being
     bench = Bench("MiniGrid-DoorKey-6x6-v0", {"env_steps": 400_000, "population.generations": 400})
     lease = bench.run(until=lambda lease: getattr(lease.conf.task, "policy", None))
     task = lease.conf.task.model_copy(update={"wanted": 6})
-    conf = lease.conf.model_copy(update={"target_env_steps": 20_000, "task": task})
+    conf = lease.conf.model_copy(update={"target_env_steps": 40_000, "task": task})
     folder = bench.lay_out(lease.model_copy(update={"conf": conf}))
     whole = run_unit(folder.path, Control())
     assert whole.tried >= whole.solved_by_policy + whole.solved and whole.solved == 6

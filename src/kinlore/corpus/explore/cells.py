@@ -16,6 +16,7 @@ _MOST_SAMPLES = 2_000_000
 _EXACT_IMAGE_SIDE = 32
 _FRAME_SIDE, _SCENE_SIDE = 21, 3
 _SHADES = 16
+_LOOK, _LOOKS = np.array([18, 3, 1]), 256  # A grid's square as one number, and how many there are.
 _FINE_DIVISIONS = 4
 _CELLS_PER_DOUBLING = 4
 _FARTHEST_CELL = 2.0**62
@@ -91,8 +92,8 @@ class Cells(NamedTuple):
     """Where some rows are."""
 
     keys: list[int]
-    # [rows, pixels] hashes of each pixel's shade in its scene, or None. A frame makes a new cell
-    # only if one of them is new: else every mix of moving things would be a place of its own.
+    # [rows, places] hashes of what each pixel or square shows in its scene, or None. A view makes
+    # a new cell only if one is new: else every mix of moving things would be a place of its own.
     details: Array | None = None
 
 
@@ -100,7 +101,12 @@ def can_refine(env: BatchEnv) -> bool:
     facts = env.recipe.facts
     if env.recipe.settings.corpus.cell_function:
         return False
-    return env.exact_state or facts.has("vector") or any(map(_is_frame, facts.parts))
+    return (
+        env.exact_state
+        or facts.has("vector")
+        or facts.has("grid")
+        or any(map(_is_frame, facts.parts))
+    )
 
 
 def find_cells(env: BatchEnv, rows: Array, sizes: CellSizes, *, fine: bool) -> Cells:
@@ -110,7 +116,7 @@ def find_cells(env: BatchEnv, rows: Array, sizes: CellSizes, *, fine: bool) -> C
     if landmarks := env.landmarks(rows, fine=fine):
         return Cells(hash_rows(landmarks).tolist())
     pieces = [_places(vector_values(env, rows), sizes, fine=fine)] if sizes.cell_widths else []
-    frames, scenes = [], []
+    frames, scenes, grids = [], [], []
     for part, array in zip(env.recipe.facts.parts, env.observations, strict=True):
         if _is_frame(part):
             images = array[rows, -1:] if env.recipe.facts.atari else array[rows]
@@ -121,12 +127,15 @@ def find_cells(env: BatchEnv, rows: Array, sizes: CellSizes, *, fine: bool) -> C
             pieces.append(_shades(part, _in_range(part, array[rows], sizes), sizes))
         elif part.kind != "vector":
             pieces.append(array[rows])
+            grids += [pieces[-1]] * (part.kind == "grid")
     keys = hash_rows([*pieces, *frames]).tolist()
-    if fine or not frames:
+    if fine or not (frames or grids):
         return Cells(keys)
-    context = hash_rows([*pieces, *scenes, np.maximum(env.returns[rows], 0)]) >> np.uint64(32)
-    shades = np.concatenate(frames, axis=1)
-    pixels = np.arange(shades.shape[1]) * (_SHADES + 1) + shades
+    scenes += [grid[:, grid.shape[1] // 2, -1] for grid in grids]  # What the agent holds.
+    others = [piece for piece in pieces if not any(piece is grid for grid in grids)]
+    context = hash_rows([*others, *scenes, np.maximum(env.returns[rows], 0)]) >> np.uint64(32)
+    shades = np.concatenate([*frames, *((g @ _LOOK).reshape(len(g), -1) for g in grids)], axis=1)
+    pixels = np.arange(shades.shape[1]) * (_LOOKS if grids else _SHADES + 1) + shades
     return Cells(keys, (context.astype(np.int64)[:, None] + pixels * _SPREAD) % DETAILS)
 
 

@@ -50,7 +50,7 @@ class Frontier:
         self.paths: list[Trajectory | None] = []
         self.best: Trajectory | None = None  # The shortest path to the highest return.
         self._totals, self._lengths = array("d"), array("q")  # Of the paths.
-        self._details = np.zeros(0, bool)  # Only frames have them.
+        self._details = np.zeros(0, bool)  # Only frames and grids have them.
         self._stage_of: Callable[[bytes], int] | None = None
         self._stages = array("d")
         self.stage = -math.inf  # The furthest, if the environment has stages.
