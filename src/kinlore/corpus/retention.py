@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from kinlore.corpus.discovery import Discovery
 from kinlore.corpus.random_baseline import Baseline
 
+WANDERING = 4  # Times a scouted path's usual length. An agent that takes longer has lost its way.
 REMEMBERED_RETURNS = 100
 FLOOR_PERCENTILE = 10
 _RETURN_BANDS = 20

@@ -29,6 +29,7 @@ _CROWD, _SECONDS_PER_SCOUT = 32, 0.2  # So a crowd brings about five results a s
 # A scout that could find only a few examples in its time ends when it has them instead, and may
 # take this many times their usual steps.
 _FEW_EXAMPLES, _STRETCH = 4, 4
+_FIRST_EXAMPLES = 2
 _FEWEST_SCOUT_STEPS, _FEWEST_SCOUT_UNITS = 10_000, 16
 _FEWEST_GENERATIONS = 10
 _UNTIMED_SHARE = 0.25  # Of a usual host's longest unit, for a host that may be slower.
@@ -258,6 +259,9 @@ def _add_scouting(study: Study, asker: Asker, room: int, others: int) -> int:
         if (each := _dear_example(study, steps)) is not None:
             wanted = min(wanted, max(1, round(steps / each)))
             steps = min(_STRETCH * each * max(wanted, 1), speed * _longest_seconds(study))
+        elif not (own or usual or study.baseline.same_start):  # The survey may have been slower.
+            wanted = min(wanted, _FIRST_EXAMPLES)
+            steps = speed * min(_STRETCH * seconds, _UNTIMED_SHARE * _longest_seconds(study))
     steps = min(steps, _budget(study) * settings.corpus.scout_share / _FEWEST_SCOUT_UNITS)
     number = (study.connection.scalar(select(func.max(units.c.id))) or 0) + 1
     finder = exploration.scout_name(

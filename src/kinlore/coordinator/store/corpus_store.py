@@ -4,10 +4,11 @@ import json
 import math
 import zlib
 from collections.abc import Collection, Iterator, Sequence
+from statistics import median
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Row, Select, Text, bindparam, func, select
+from sqlalchemy import ColumnElement, Row, Select, Text, bindparam, func, select, true
 from sqlalchemy.dialects.sqlite import insert
 
 from kinlore.base.files import content_hash
@@ -16,7 +17,7 @@ from kinlore.coordinator.store.compiled_sql import Prepared
 from kinlore.coordinator.store.schema import discoveries
 from kinlore.coordinator.store.study import Study
 from kinlore.corpus.discovery import Discovery
-from kinlore.corpus.retention import Entry, within, worth_keeping
+from kinlore.corpus.retention import WANDERING, Entry, within, worth_keeping
 from kinlore.envs.codec import action_dtype, allocate
 
 _MOST_SCOUTED = 1000
@@ -172,9 +173,18 @@ def to_imitate(
     if only_imports:
         return imported
     room = min(room, max(1, fitting - sum(map(len, imported))))
-    latest = _newest(study, finders, "agent").filter_by(imported=False).limit(recent)
+    latest = _newest(study, finders, "agent").filter_by(imported=False)
+    latest = latest.where(_does_not_wander(study, finders)).limit(recent)
     played = within(list(_read(study, latest)), recent, min(steps, fitting))
     return imported + _scouted_sample(study, finders, room) + played
+
+
+def _does_not_wander(study: Study, finders: Collection[str] | None) -> ColumnElement[bool]:
+    """A long success has far more steps than a scouted path, and would drown it out."""
+    returns = [] if study.baseline.same_start else scouted_returns(study, finders)
+    if not (returns and (reach := scouted_length(study))):
+        return true()
+    return (discoveries.c.length <= WANDERING * reach) | (discoveries.c.total > median(returns))
 
 
 def _scouted_sample(study: Study, finders: Collection[str] | None, steps: int) -> list[Discovery]:

@@ -8,9 +8,9 @@ import numpy as np
 from kinlore.corpus.discovery import Discovery
 from kinlore.corpus.explore.go_explore import Guide
 from kinlore.corpus.random_baseline import Baseline
+from kinlore.corpus.retention import WANDERING
 from kinlore.envs.batch import BatchEnv
 
-WANDERING = 4  # Times a guide's reach. An episode that lasts longer counts as a failure.
 _FROM_THE_START = 0.75
 
 

@@ -16,8 +16,9 @@ from kinlore.corpus.explore.frontier import Frontier
 from kinlore.corpus.explore.frontier_merge import VERIFYING_SHARE, write_report
 from kinlore.corpus.explore.go_explore import Guide, Scout, Search
 from kinlore.corpus.explore.opening import open_for_paths
-from kinlore.corpus.explore.weak_spots import WANDERING, try_policy
+from kinlore.corpus.explore.weak_spots import try_policy
 from kinlore.corpus.random_baseline import Baseline, training_seeds
+from kinlore.corpus.retention import WANDERING
 from kinlore.corpus.verify import verify
 from kinlore.envs.batch import BatchEnv
 from kinlore.envs.bursts import PlaysBursts
@@ -29,7 +30,6 @@ _EXHAUSTED_SEEDS_TO_GIVE_UP = 2
 _CHECKPOINT = checkpoint_file("scout")
 _MOST_CHECKPOINT_BYTES = 16 * MB  # Two of them must fit in the least room that a task is given.
 _TRIAL_SHARE = 1 / 8  # Of the steps left, the most that the policy plays alone at a time.
-_SEEDS_TO_DROP_ONE = 4  # After so many, an unfinished seed is not worth a verifier's time.
 _LISTS = ("found", "weak_spots", "best")
 
 
@@ -80,7 +80,8 @@ class ScoutLoop:
             search, resumed = resumed or self._scout.begin(frontier, allowed, after), None
             self._scout.go_on(frontier, search, partial(self._safe_point, frontier, search))
             if search.ending == "unfinished" and frontier.steps < patience:
-                if self._baseline.same_start or len(self._found) < _SEEDS_TO_DROP_ONE:
+                # A seed that had little of the unit is quicker to search again than to verify.
+                if self._baseline.same_start or not self._found or 2 * frontier.steps > steps:
                     report = write_report(env, frontier, int(VERIFYING_SHARE * steps))
                     files, left_off = write(FRONTIER_FILE, report), (frontier.seed, frontier.fine)
                 self._found += [search.found] if search.found else []
