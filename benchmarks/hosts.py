@@ -73,7 +73,7 @@ def run(task: Task, speeds: list[float], settings: dict[str, Any], limit: float)
 
         def note(study: Study) -> None:
             score = agent_store.best(study).scores.get(task.metric, 0)
-            if score >= 0.9 * task.goals[len(reached)]:
+            if score >= 0.8 * task.goals[len(reached)]:
                 score = confirmed(study, judge, task.metric)
                 new = sum(score >= goal for goal in task.goals[len(reached) :])
                 reached.extend([round(fleet.clock.now, 2)] * new)

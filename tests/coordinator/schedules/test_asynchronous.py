@@ -8,6 +8,8 @@ from fleet import NO_CORPUS, Served
 
 from kinlore.base.tensors import section, unpack
 from kinlore.coordinator.dispatch import assimilator
+from kinlore.coordinator.schedules import learners as schedule
+from kinlore.coordinator.store import learner_store
 from kinlore.coordinator.store.schema import agents, evaluations, learners, studies, units
 from kinlore.units.kinds.base import checkpoint_file
 
@@ -118,6 +120,26 @@ def test_with_only_a_time_limit_a_lone_agent_gets_rivals_and_the_leader_goes_fir
         host.finish(lease, seconds=20)
         served.server.work()
     assert places == ["a0"] * 4
+
+
+def test_a_leader_that_has_collapsed_goes_on_from_the_best_agent():
+    apart = {"population.merge": False, "population.eval_episodes": 8}
+    served = Served("CartPole-v1", NO_CORPUS | LONG | apart)
+    hosts = [served.host() for _ in range(2)]
+    served.run(*hosts, until=lambda _: served.status.generation >= 3)
+
+    def collapse(study):
+        (first,) = served.rows(agents, name="g2-a0")
+        study.update(best_agent_id=first.id)
+        place = schedule.leading_place(study)
+        schedule.restore_leader(study, behind=[])
+        assert first.id not in [one.follows for one in learner_store.of(study)]
+        schedule.restore_leader(
+            study, [a.id for a in served.rows(agents, generation=study.row.generation)]
+        )
+        assert [one.follows for one in learner_store.of(study) if one.place == place] == [first.id]
+
+    served.write(collapse)
 
 
 def test_a_result_is_validated_while_others_may_write(monkeypatch):

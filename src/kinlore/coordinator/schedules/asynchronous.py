@@ -8,6 +8,7 @@ that, the server's own slots rank one group of agents after another:
                        +----------------------------------------------+
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -128,10 +129,13 @@ def _has_group(study: Study) -> bool:
     most_slices = max(len(agent.slices) for agent in group.values())
     if no_more or most_slices >= placement.MOST_SLICES:
         return True
-    now = study.workspace.clock()
+    now, everyone = study.workspace.clock(), learner_store.of(study)
+    busy = [one for one in everyone if one.state == "running" and one.copy_at > now]
+    gone_on = min((one.unit_id for one in busy if one.place in group), default=math.inf)
+    # Only a merge is worth a wait for those that began after the first had come in.
     awaited = sum(
-        one.state == "running" and one.copy_at > now and one.place not in group
-        for one in learner_store.of(study)
+        one.place not in group and (settings.population.merges or one.unit_id < gone_on)
+        for one in busy
     )
     # The defences need a group, so a quick few do not close one on their own.
     is_complete = not awaited or (most_slices > 1 and len(group) > awaited)
@@ -184,6 +188,7 @@ def _close(study: Study) -> None:
     ranking.close_generation(study)
     study.update(common_start_id=merging.common_start(study).id)
     learners.select_among(study, behind)
+    learners.restore_leader(study, behind)
     if not placement.scouting_wanted(study):
         unit_store.call_off(study, (units.c.kind == "scout") & (units.c.state == "waiting"))
     _go_on(study)

@@ -155,6 +155,15 @@ def select_among(study: Study, behind: Collection[int]) -> None:
         learner_store.update(study, learner.place, hyperparameters=birth.hyperparameters.plain())
 
 
+def restore_leader(study: Study, behind: Collection[int]) -> None:
+    """If even the leader has fallen clearly behind the best agent so far, it goes on from that."""
+    population, best = study.settings.population, agent_store.best(study)
+    competes = population.selection and population.size > 1 and not population.merges
+    if competes and best and not merging.is_merged(best) and _best_sibling(study).id in behind:
+        again = {"follows": best.id, "hyperparameters": best.hyperparameters}
+        learner_store.update(study, leading_place(study), **again)
+
+
 def leading_place(study: Study) -> int:
     return merging.best_first(study, _siblings(study))[0].place if study.row.generation else 0
 
@@ -163,7 +172,7 @@ def _parent(study: Study, learner: Learner) -> AgentRow:
     """With selection, one that sat out the last generation goes on from the best of that."""
     own, population = learner.follows or learner.agent_id, study.settings.population
     agent = agent_store.by_id(study, own) if own else None
-    if agent and population.selection and not population.merges:
+    if agent and not learner.follows and population.selection and not population.merges:
         agent = agent if agent.generation >= study.row.generation else None
     return agent or _best_sibling(study)
 
