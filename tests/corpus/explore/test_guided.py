@@ -75,3 +75,17 @@ def test_a_scout_unit_plays_the_best_agent_shortens_its_finds_and_survives_being
             break
     times = {"seconds", "phases"}
     assert stops and resumed.model_dump(exclude=times) == whole.model_dump(exclude=times)
+
+
+def test_scouts_go_on_beside_an_agent_that_fails_however_short_its_generations():
+    failing = {"learner.lr": 1e-9, "population.size": 1, "corpus.recent": 0}
+    budget = {"env_steps": 120_000, "population.generations": 12, "corpus.scout_share": 0.8}
+    bench = Bench("MiniGrid-DoorKey-8x8-v0", failing | budget | {"corpus.solved_seeds": 1})
+    lease = bench.run(
+        until=lambda lease: (
+            lease.conf.task.kind == "scout"
+            and bench.status.generation >= 6
+            and bench.status.corpus.discoveries >= 2
+        )
+    )
+    assert lease.conf.task.policy

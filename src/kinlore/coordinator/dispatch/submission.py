@@ -236,10 +236,8 @@ def _adjusted(study: Study, submission: Submission) -> Settings:
         return old.model_copy(update=update | {"env_steps": old.env_steps})
     generations = math.ceil(old.population.generations * new.env_steps / old.env_steps)
     if extra > 0 and _GENERATIONS not in submission.identity:
-        more = from_other_settings(old.model_copy(update={"env_steps": extra}), study.facts)[
-            _GENERATIONS
-        ]
-        generations = old.population.generations + more
+        more = from_other_settings(old.model_copy(update={"env_steps": extra}), study.facts)
+        generations = old.population.generations + more[_GENERATIONS]
     # A generation under way was sized for the old budget, so one more must follow it.
     generations = max(generations, study.open_generation + (not _has_finished(study)))
     population = old.population.model_copy(

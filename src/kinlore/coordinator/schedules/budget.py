@@ -47,9 +47,8 @@ def ranking_episodes(settings: Settings, episode_length: float, *, twin: bool) -
     share, fewest = _EVALUATION_SHARE, _FEWEST_EPISODES
     if is_alone(settings):
         share, fewest = _LONE_EVALUATION_SHARE, _FEWEST_LONE_EPISODES
-    fewest = (
-        _FEWEST_ATARI_EPISODES if is_atari(settings) else _FEWEST_TWIN_EPISODES if twin else fewest
-    )
+    if twin or is_atari(settings):
+        fewest = _FEWEST_TWIN_EPISODES if twin else _FEWEST_ATARI_EPISODES
     return min(max(round(share * steps / episode_length), fewest), _MOST_EPISODES)
 
 

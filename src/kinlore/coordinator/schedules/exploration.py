@@ -211,8 +211,9 @@ class _Team:
             # Nothing says whether examples or practice are lacking, so each gets as many steps.
             learning = budget.generation_steps(settings, study.row.env_steps, study.row.generation)
             steps, seeds = learning / teams * _shortfall(study, self._finders), wanted / 2
-            if steps < first:
+            if study.row.generation % math.ceil(first / max(steps, 1)):  # Small rounds are joined.
                 return False
+            steps = max(steps, first)
         else:
             steps = max(seeds * spent / solved, scouts) if solved else max(first, spent)
         most_in_a_round = budget.scouting_allowance(settings) / teams / _FEWEST_ROUNDS

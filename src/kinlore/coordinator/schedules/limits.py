@@ -143,10 +143,8 @@ def has_time_to_scout(study: Study) -> bool:
 
 
 def is_in_scouts_share(study: Study, part: float = 1) -> bool:
-    settings = study.settings
-    return study.row.seconds < part * settings.corpus.scout_share * (
-        settings.max_seconds or math.inf
-    )
+    share, limit = study.settings.corpus.scout_share, study.settings.max_seconds or math.inf
+    return study.row.seconds < part * share * limit
 
 
 def _steps_in_time(study: Study, kind: _Kind, share: float) -> int | None:

@@ -172,9 +172,8 @@ def _should_learn(
         has_room = learning.units + 1 <= _LEARNING_SHARE * (learning.units + scouting.units + 1)
         return has_room and _relative_speed(study, asker, unknown=0) >= _SLOW
     spent = {kind: sum(study.row.time_spent.get(kind, {}).values()) for kind in ("learn", "scout")}
-    return bool(scouting.units) or spent["learn"] < _LONE_LEARNING_SHARE * (
-        sum(spent.values()) or 1
-    )
+    share = spent["learn"] / (sum(spent.values()) or 1)
+    return bool(scouting.units) or share < _LONE_LEARNING_SHARE
 
 
 def _relative_speed(study: Study, asker: Asker, unknown: float = 1) -> float:
