@@ -39,7 +39,9 @@ class Task(NamedTuple):
 
 
 ONE_AGENT = {"population.size": 1}
-STOCKED, SHORT = {"corpus.solved_seeds": 100}, {"env_steps": 400_000, "population.generations": 10}
+STOCKED = {"corpus.solved_seeds": 100}
+SHORT = {"env_steps": 300_000, "learner.lr": 2e-3}
+SHORT |= {"population.generations": 15, "population.eval_episodes": 8}
 TASKS = {
     "maze": Task("MiniGrid-ObstructedMaze-Full-v1", "success", (0.75, 0.9), ONE_AGENT),
     "vault": Task(

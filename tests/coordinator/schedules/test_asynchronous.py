@@ -54,6 +54,21 @@ def test_scouts_follow_the_newest_agent_and_stop_when_it_needs_no_more():
     assert "need no more examples" in served.status.fleet.why_no_more
 
 
+def test_a_lone_host_shares_its_time_evenly_whatever_its_first_unit_spent_on_compiling():
+    served = Served(settings=SPARSE | {"learner.lr": 1e-6})
+    host = served.host()
+    _, lease = served.run(host, until=lambda lease: getattr(lease.conf.task, "policy", None))
+    host.finish(lease)
+    served.server.work()
+    given = []
+    for learning in (1, 3):
+        spent = {"learn": {"starting": 60, "learning": learning}, "scout": {"searching": 2}}
+        served.write(lambda study, spent=spent: study.update(time_spent=spent))
+        given.append(lease := host.claim())
+        host.finish(lease)
+    assert kinds(given) == ["learn", "scout"]
+
+
 def test_learners_go_on_during_a_ranking_and_then_keep_that_work_on_top_of_the_merge():
     served = Served("CartPole-v1", NO_CORPUS | LONG | {"population.selection": False})
     first, second = served.host(), served.host()

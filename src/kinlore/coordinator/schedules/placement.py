@@ -33,7 +33,7 @@ _FIRST_EXAMPLES = 2
 _FEWEST_SCOUT_STEPS, _FEWEST_SCOUT_UNITS = 10_000, 16
 _FEWEST_GENERATIONS = 10
 _UNTIMED_SHARE = 0.25  # Of a usual host's longest unit, for a host that may be slower.
-_FIRST_ROLLOUTS = 64  # While no host has been timed.
+_FIRST_ROLLOUTS = 16  # While no host has been timed. The rest of the fleet waits for these.
 # While examples are wanted: of the hosts, and of the time of a host that is alone.
 _LEARNING_SHARE, _LONE_LEARNING_SHARE = 0.25, 0.5
 _SLOW = 0.7  # Times the usual speed.
@@ -171,9 +171,14 @@ def _should_learn(
     if learning.units:
         has_room = learning.units + 1 <= _LEARNING_SHARE * (learning.units + scouting.units + 1)
         return has_room and _relative_speed(study, asker, unknown=0) >= _SLOW
-    spent = {kind: sum(study.row.time_spent.get(kind, {}).values()) for kind in ("learn", "scout")}
-    share = spent["learn"] / (sum(spent.values()) or 1)
-    return bool(scouting.units) or share < _LONE_LEARNING_SHARE
+    learned, scouted = _seconds_at_work(study, "learn"), _seconds_at_work(study, "scout")
+    return bool(scouting.units) or learned / (learned + scouted or 1) < _LONE_LEARNING_SHARE
+
+
+def _seconds_at_work(study: Study, kind: str) -> float:
+    """A first unit may spend longer on compiling than a young study has spent on all else."""
+    phases = study.row.time_spent.get(kind, {})
+    return sum(phases.values()) - phases.get("starting", 0)
 
 
 def _relative_speed(study: Study, asker: Asker, unknown: float = 1) -> float:
@@ -250,7 +255,7 @@ def _add_scouting(study: Study, asker: Asker, room: int, others: int) -> int:
     seconds = _seconds(study, asker, "scout", at_least=_SECONDS_PER_SCOUT * (others - _CROWD))
     if not own:
         seconds = min(seconds, _UNTIMED_SHARE * settings.slice_seconds)
-    surveyed = row.scout_steps / (sum(row.time_spent.get("scout", {}).values()) or 1)
+    surveyed = row.scout_steps / (_seconds_at_work(study, "scout") or 1)
     speed = own or usual or surveyed
     steps, wanted = speed * seconds, None
     if not settings.only_scouts:
