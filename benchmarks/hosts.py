@@ -39,7 +39,7 @@ class Task(NamedTuple):
 
 
 ONE_AGENT = {"population.size": 1}
-STOCKED = {"corpus.solved_seeds": 100}
+QUICK = {"learner.lr": 8e-3}
 SHORT = {"env_steps": 300_000, "learner.lr": 2e-3}
 SHORT |= {"population.generations": 15, "population.eval_episodes": 8}
 TASKS = {
@@ -47,7 +47,7 @@ TASKS = {
     "vault": Task(
         "sample_envs:Vault-v0", "success", (0.9,), ONE_AGENT | {"corpus.solved_seeds": 160}
     ),
-    "keycorridor": Task("MiniGrid-KeyCorridorS6R3-v0", "success", (0.9,), ONE_AGENT | STOCKED),
+    "keycorridor": Task("MiniGrid-KeyCorridorS6R3-v0", "success", (0.9,), ONE_AGENT | QUICK),
     "lander": Task("LunarLander-v3", "return", (200,), ONE_AGENT | SHORT),
 }
 

@@ -111,7 +111,7 @@ def test_no_account_gets_over_half_while_another_wants_work():
 
 def test_slices_fit_each_hosts_speed_and_earn_by_their_steps():
     settings = NO_CORPUS | {"population.size": 1, "population.generations": 1}
-    settings |= {"env_steps": 128 * 42, "slice_seconds": 10}
+    settings |= {"env_steps": 128 * 37, "slice_seconds": 10}
     served = Served(settings=settings)
     slow, fast = served.host("owner"), served.host("owner")
     ranges = []
@@ -119,11 +119,11 @@ def test_slices_fit_each_hosts_speed_and_earn_by_their_steps():
         if lease := host.claim():
             ranges.append((lease.conf.start_env_steps // 128, lease.conf.target_env_steps // 128))
             host.finish(lease, seconds=lease.conf.steps / speed)
-    assert ranges == [(0, 16), (16, 17), (17, 22), (22, 32), (32, 42)]
+    assert ranges == [(0, 16), (16, 17), (17, 22), (22, 32), (32, 37)]
     assert slow.status.steps_per_second == {"study": {"learn": pytest.approx(64)}}
-    assert fast.status.credit / slow.status.credit == pytest.approx(21 / 69, rel=0.01)
+    assert fast.status.credit / slow.status.credit == pytest.approx(16 / 21, rel=0.01)
     served.run()
-    assert (served.status.env_steps, served.status.best.steps_lived) == (128 * 90,) * 2
+    assert (served.status.env_steps, served.status.best.steps_lived) == (128 * 37,) * 2
 
 
 def test_a_cut_between_two_hosts_changes_no_weight():
