@@ -50,7 +50,8 @@ def steps(task: Task) -> Arms:
         "No merging": {"population.merge": False},
         "No sharing": {"corpus.enabled": False},
     }
-    return {name: SHARING | FOUR | own | {"env_steps": task.steps} for name, own in arms.items()}
+    budget = {"env_steps": task.steps, "population.generations": 10}
+    return {name: SHARING | FOUR | own | budget for name, own in arms.items()}
 
 
 def rates(task: Task) -> Arms:
