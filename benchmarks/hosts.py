@@ -44,9 +44,7 @@ SHORT = {"env_steps": 300_000, "learner.lr": 2e-3}
 SHORT |= {"population.generations": 15, "population.eval_episodes": 8}
 TASKS = {
     "maze": Task("MiniGrid-ObstructedMaze-Full-v1", "success", (0.75, 0.9), ONE_AGENT),
-    "vault": Task(
-        "sample_envs:Vault-v0", "success", (0.9,), ONE_AGENT | {"corpus.solved_seeds": 160}
-    ),
+    "vault": Task("sample_envs:Vault-v0", "success", (0.9,), ONE_AGENT),
     "keycorridor": Task("MiniGrid-KeyCorridorS6R3-v0", "success", (0.9,), ONE_AGENT | QUICK),
     "lander": Task("LunarLander-v3", "return", (200,), ONE_AGENT | SHORT),
 }

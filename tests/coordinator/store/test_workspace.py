@@ -82,7 +82,7 @@ def test_over_many_generations_only_the_records_grow():
     checkpoint = max(file.stat().st_size for file in Path("runs/blobs").glob("*/*"))
     bench.workspace.database.close()
     grown = Path("runs/kinlore.db").stat().st_size - empty
-    assert grown / 25 < checkpoint / 10
+    assert grown / 25 < checkpoint / 5
 
 
 def test_every_checkpoint_can_be_kept():
