@@ -202,7 +202,8 @@ def test_a_barred_accounts_unverified_results_are_dropped_until_it_is_released()
     assert host.claim()
 
 
-def test_noise_from_half_of_the_hosts_does_not_take_the_population_over():
+def test_noise_from_half_of_the_hosts_does_not_take_the_population_over(monkeypatch):
+    monkeypatch.setattr("kinlore.coordinator.trust.audits._CHANCES", (0,))  # None is caught.
     settings = {"env_steps": 60_000, "population.size": 4, "population.generations": 6}
     settings |= {"learner.epochs": 4, "learner.minibatch_size": 64, "population.eval_episodes": 8}
     served = Served("CartPole-v1", NO_CORPUS | settings)
