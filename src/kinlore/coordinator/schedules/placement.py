@@ -33,7 +33,7 @@ _FIRST_EXAMPLES = 2
 _FEWEST_SCOUT_STEPS, _FEWEST_SCOUT_UNITS = 10_000, 16
 _FEWEST_GENERATIONS = 10
 _UNTIMED_SHARE = 0.25  # Of a usual host's longest unit, for a host that may be slower.
-_FIRST_ROLLOUTS = 16  # While no host has been timed. The rest of the fleet waits for these.
+_FIRST_ROLLOUTS, _FIRST_SILENT_ROLLOUTS = 16, 64  # While no host has been timed.
 # While examples are wanted: of the hosts, and of the time of a host that is alone.
 _LEARNING_SHARE, _LONE_LEARNING_SHARE = 0.25, 0.5
 _SLOW = 0.7  # Times the usual speed.
@@ -235,7 +235,7 @@ def _add_learning(study: Study, asker: Asker, group: list[Learner], left: int) -
             * learner.rollout_size
         )
 
-    most = _FIRST_ROLLOUTS * learner.rollout_size
+    most = (_FIRST_ROLLOUTS if asker.reports else _FIRST_SILENT_ROLLOUTS) * learner.rollout_size
     if limits.has_open_budget(study) and not _is_laid_out(study):  # `planned` was for fewer.
         steps *= max(1, learners.count(study) // 2)
     if speed := own or usual:
