@@ -9,7 +9,8 @@ from fleet import NO_CORPUS, Served
 from kinlore.base.tensors import section, unpack
 from kinlore.coordinator.dispatch import assimilator
 from kinlore.coordinator.schedules import learners as schedule
-from kinlore.coordinator.store import learner_store
+from kinlore.coordinator.schedules import placement
+from kinlore.coordinator.store import learner_store, unit_store
 from kinlore.coordinator.store.schema import agents, evaluations, learners, studies, units
 from kinlore.units.kinds.base import checkpoint_file
 
@@ -55,18 +56,16 @@ def test_scouts_follow_the_newest_agent_and_stop_when_it_needs_no_more():
 
 
 def test_a_lone_host_shares_its_time_evenly_whatever_its_first_unit_spent_on_compiling():
-    served = Served(settings=SPARSE | {"learner.lr": 1e-6})
-    host = served.host()
-    _, lease = served.run(host, until=lambda lease: getattr(lease.conf.task, "policy", None))
-    host.finish(lease)
-    served.server.work()
-    given = []
-    for learning in (1, 3):
-        spent = {"learn": {"starting": 60, "learning": learning}, "scout": {"searching": 2}}
-        served.write(lambda study, spent=spent: study.update(time_spent=spent))
-        given.append(lease := host.claim())
-        host.finish(lease)
-    assert kinds(given) == ["learn", "scout"]
+    asker = placement.Asker(host=0, reports=True, wait_seconds=1, may_run=lambda _: True)
+
+    def check(study):
+        idle = unit_store.load(study, "learn"), unit_store.load(study, "scout")
+        for learning, learns in ((1, True), (3, False)):
+            spent = {"learn": {"starting": 60, "learning": learning}, "scout": {"searching": 2}}
+            study.update(time_spent=spent)
+            assert placement._should_learn(study, asker, *idle) == learns
+
+    Served(settings=SPARSE).write(check)
 
 
 def test_learners_go_on_during_a_ranking_and_then_keep_that_work_on_top_of_the_merge():
