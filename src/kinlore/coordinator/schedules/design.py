@@ -14,7 +14,7 @@ from kinlore.base.errors import WorkError
 from kinlore.base.tensors import section, unpack
 from kinlore.config.design import problem_seeds
 from kinlore.config.settings import MAX_ENV_STEPS, Settings
-from kinlore.coordinator.schedules import budget, editing
+from kinlore.coordinator.schedules import budget, editing, limits
 from kinlore.coordinator.store import corpus_store, design_store, unit_store
 from kinlore.coordinator.store.schema import generations, units
 from kinlore.coordinator.store.study import Study
@@ -93,7 +93,7 @@ def _count(study: Study, *conditions: Any) -> int:
 def _extend_open_budget(study: Study) -> None:
     settings = study.settings
     planned = study.row.env_steps + unit_store.load(study, "edit").steps
-    if settings.open_budget and settings.max_seconds and 2 * planned > settings.env_steps:
+    if limits.has_open_budget(study) and 2 * planned > settings.env_steps:
         study.update(settings=study.row.settings | {"env_steps": min(4 * planned, MAX_ENV_STEPS)})
 
 

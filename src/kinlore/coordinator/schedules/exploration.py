@@ -71,9 +71,11 @@ def learning_waits(study: Study, finders: Finders = None) -> bool:
         return False
     if spent >= allowance / 2 or not examples_wanted(study, finders):
         return False
-    is_dear = study.baseline.same_start or spent > allowance / 4
     if study.row.asynchronous and limits.has_open_budget(study):  # Its allowance keeps growing.
-        is_dear = study.baseline.same_start or not limits.is_in_scouts_share(study, 1 / 4)
+        has_taken_long = not limits.is_in_scouts_share(study, 1 / 4)
+    else:
+        has_taken_long = spent > allowance / 4
+    is_dear = study.baseline.same_start or has_taken_long
     stock = _FIRST_SERVED_STOCK if study.row.asynchronous else 1 / 2
     enough = 1 if is_dear else min(settings.corpus.solved_seeds * stock, _ENOUGH_TO_BEGIN)
     return corpus_store.solved_seeds(study, finders) < enough

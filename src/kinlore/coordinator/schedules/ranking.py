@@ -45,15 +45,14 @@ def plan_second_heat(study: Study) -> None:
 
 def clearly_behind(study: Study) -> set[int]:
     """Return the agents whom the first heat of the open ranking put behind, beyond luck."""
-    heats = _first_heats(study)
-    population = study.settings.population
-    lead = max(heats.values(), key=lambda heat: fitness(heat.scores, population), default=None)
+    if not (heats := _first_heats(study)):
+        return set()
+    ranks = {agent: fitness(own.scores, study.settings.population) for agent, own in heats.items()}
+    leader = max(ranks, key=ranks.__getitem__)
     return {
         agent
         for agent, own in heats.items()
-        if lead
-        and fitness(own.scores, population) < fitness(lead.scores, population)
-        and _is_behind(study, own, lead)
+        if ranks[agent] < ranks[leader] and _is_behind(study, own, heats[leader])
     }
 
 
