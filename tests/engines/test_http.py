@@ -13,7 +13,7 @@ import psutil
 import pytest
 from support import KINLORE, TINY, cli, cli_json, sets, status_of, wait_for_generation, wait_until
 
-STUDY = {"env_steps": 90_000, "population.generations": 8, "population.eval_episodes": 8}
+STUDY = {"population.generations": 8000, "population.eval_episodes": 8}
 
 
 @pytest.fixture
@@ -56,27 +56,37 @@ def test_a_study_learns_while_workers_and_the_server_are_killed(start, port):
             f"{name}.txt", "join", url, "--token", tokens[name], "--dir", name, "--cpus", 1
         )
 
-    server, first, second = serve(), join("ann"), join("bo")
-    wait_until(lambda: len(sql("SELECT 1 FROM hosts WHERE account_id")) == 2)
-    assert cli_json("submit", "CartPole-v1", *sets(STUDY))["served"]
+    def submit(steps):
+        return cli_json(
+            "submit", "CartPole-v1", "--name", "pole", *sets(STUDY | {"env_steps": steps})
+        )
+
+    # Each host is alone for a while, and the budget is cut only at the end, so none can miss out.
+    server, first = serve(), join("ann")
+    assert submit(90_000_000)["served"]
     wait_for_generation(1)
     family = psutil.Process(first.pid).children(recursive=True)
     assert {process.nice() for process in [psutil.Process(first.pid), *family]} == {10}
     first.kill()
     first.wait()
+    second = join("bo")
+    wait_until(lambda: "accepted" in Path("bo.txt").read_text())
     first = join("ann")
-    wait_for_generation(3)
+    wait_for_generation(status_of().generation + 2)
     accepted = sql("SELECT id, credit FROM attempts WHERE state = 'done'")
     server.kill()
     server.wait()
     server = serve()
-    wait_for_generation(5)
+    wait_for_generation(status_of().generation + 2)
     second.kill()  # For good.
+    cli("pause")
+    budget = status_of().env_steps + 45_000
+    submit(budget)
     wait_until(lambda: status_of().state != "running")
 
     status, fleet = cli_json("status"), cli_json("hosts", "list")
     assert (status["state"], status["best"]["mean_return"] > 100) == ("done", True), status
-    assert status["corpus"]["discoveries"] and status["env_steps"] == pytest.approx(90_000, abs=64)
+    assert status["corpus"]["discoveries"] and status["env_steps"] == pytest.approx(budget, abs=64)
     assert set(accepted) <= set(sql("SELECT id, credit FROM attempts WHERE state = 'done'"))
     [(steps, credit)] = sql("SELECT sum(env_steps), sum(credit) FROM attempts WHERE state = 'done'")
     assert steps == status["env_steps"] + status["late_steps"]
