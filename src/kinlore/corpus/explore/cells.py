@@ -116,7 +116,7 @@ def find_cells(env: BatchEnv, rows: Array, sizes: CellSizes, *, fine: bool) -> C
     if landmarks := env.landmarks(rows, fine=fine):
         return Cells(hash_rows(landmarks).tolist())
     pieces = [_places(vector_values(env, rows), sizes, fine=fine)] if sizes.cell_widths else []
-    frames, scenes, grids = [], [], []
+    others, frames, scenes, grids = list(pieces), [], [], []
     for part, array in zip(env.recipe.facts.parts, env.observations, strict=True):
         if _is_frame(part):
             images = array[rows, -1:] if env.recipe.facts.atari else array[rows]
@@ -125,14 +125,14 @@ def find_cells(env: BatchEnv, rows: Array, sizes: CellSizes, *, fine: bool) -> C
             scenes.append(_shades(part, _shrink(part, small, _SCENE_SIDE), sizes))
         elif part.kind == "image" and array.dtype != np.uint8:
             pieces.append(_shades(part, _in_range(part, array[rows], sizes), sizes))
+            others.append(pieces[-1])
         elif part.kind != "vector":
             pieces.append(array[rows])
-            grids += [pieces[-1]] * (part.kind == "grid")
+            (grids if part.kind == "grid" else others).append(pieces[-1])
     keys = hash_rows([*pieces, *frames]).tolist()
     if fine or not (frames or grids):
         return Cells(keys)
     scenes += [grid[:, grid.shape[1] // 2, -1] for grid in grids]  # What the agent holds.
-    others = [piece for piece in pieces if not any(piece is grid for grid in grids)]
     context = hash_rows([*others, *scenes, np.maximum(env.returns[rows], 0)]) >> np.uint64(32)
     shades = np.concatenate([*frames, *((g @ _LOOK).reshape(len(g), -1) for g in grids)], axis=1)
     pixels = np.arange(shades.shape[1]) * (_LOOKS if grids else _SHADES + 1) + shades
