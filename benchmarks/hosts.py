@@ -36,6 +36,7 @@ class Task(NamedTuple):
     metric: str
     goals: tuple[float, ...]
     alone: dict[str, Any]  # The settings of a single host.
+    observed: bool = False  # Whether its scouts are denied MiniGrid's hidden state.
 
 
 ONE_AGENT = {"population.size": 1}
@@ -45,6 +46,7 @@ SHORT |= {"population.generations": 15, "population.eval_episodes": 8}
 TASKS = {
     "maze": Task("MiniGrid-ObstructedMaze-Full-v1", "success", (0.75, 0.9), ONE_AGENT),
     "vault": Task("sample_envs:Vault-v0", "success", (0.9,), ONE_AGENT),
+    "observed": Task("MiniGrid-KeyCorridorS6R3-v0", "success", (0.9,), ONE_AGENT, observed=True),
     "keycorridor": Task("MiniGrid-KeyCorridorS6R3-v0", "success", (0.9,), ONE_AGENT | QUICK),
     "lander": Task("LunarLander-v3", "return", (200,), ONE_AGENT | SHORT),
 }
@@ -67,6 +69,7 @@ def confirmed(study: Study, judge: Slot, metric: str) -> float:
 def run(task: Task, speeds: list[float], settings: dict[str, Any], limit: float) -> Run:
     curve: list[tuple[float, float]] = []
     reached: list[float] = []
+    settings = settings | ({"corpus.cell": "observation"} if task.observed else {})
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         fleet = Fleet(Path(scratch), task.env, {"max_seconds": 3600} | settings, speeds, stack)
         judge = fleet.slot("judge")
@@ -118,6 +121,7 @@ def plot(results: dict[str, dict[int, list[Run]]], file: Path) -> None:
         for goal in task.goals:
             axes.axhline(goal, color="black", linewidth=0.6, linestyle=":")
         title = task.env.rpartition(":")[2].removeprefix("MiniGrid-")
+        title += ",\nobservations alone" * task.observed
         axes.set(title=title, xlabel="seconds", ylabel=task.metric, xlim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, loc="best")

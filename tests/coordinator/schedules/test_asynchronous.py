@@ -9,8 +9,9 @@ from fleet import NO_CORPUS, Served
 from kinlore.base.tensors import section, unpack
 from kinlore.coordinator.dispatch import assimilator
 from kinlore.coordinator.schedules import learners as schedule
-from kinlore.coordinator.schedules import placement
+from kinlore.coordinator.schedules import placement, ranking
 from kinlore.coordinator.store import learner_store, unit_store
+from kinlore.coordinator.store.estimates import KindEstimate
 from kinlore.coordinator.store.schema import agents, evaluations, learners, studies, units
 from kinlore.units.kinds.base import checkpoint_file
 
@@ -168,3 +169,46 @@ def test_a_result_is_validated_while_others_may_write(monkeypatch):
     monkeypatch.setattr(assimilator, "validate", watched)
     (host := served.host()).finish(host.claim())
     assert len(seen) == 1
+
+
+def test_a_child_starts_from_what_its_ranked_parent_has_learned_since():
+    served = Served("CartPole-v1", NO_CORPUS | LONG | {"population.merge": False})
+    host = served.host()
+    while not served.rows(agents, name="g2-a0"):  # The first generation waits to be ranked.
+        host.finish(host.claim())
+    while not served.status.generation:
+        served.server.finish(served.server.claim())
+    (ranked,), (since,) = (served.rows(agents, name=name) for name in ("g1-a0", "g2-a0"))
+    served.write(lambda study: learner_store.update(study, 1, follows=ranked.id))
+
+    starts = [served.host().claim().conf.task.agents[0] for _ in range(2)]
+    assert since.steps_lived > ranked.steps_lived
+    (child,) = [spec for spec in starts if spec.name.endswith("a1")]
+    assert (child.parent, child.start_env_steps) == (since.checkpoint, since.steps_lived)
+
+
+def test_a_ranking_plays_as_many_episodes_as_keep_pace_with_learning(monkeypatch):
+    monkeypatch.setattr(support, "TINY", {"learner.num_envs": 4, "learner.rollout_steps": 32})
+    served = Served("CartPole-v1", NO_CORPUS | LONG | {"population.size": 2})
+    hosts = [served.host() for _ in range(2)]
+    served.run(*hosts, until=lambda _: served.status.generation)
+    while served.rows(studies)[0].phase == "learn":
+        hosts[0].finish(hosts[0].claim())
+
+    def episodes(study, steps_a_second, unit_seconds):
+        (agent, *_) = served.rows(agents, generation=study.open_generation)
+        timed = KindEstimate(steps_per_second=agent.slices[-1]["steps"] / unit_seconds)
+        study.update(
+            measures=study.measures.having("learn", timed).plain(),
+            time_spent={"evaluate": {"starting": 99, "acting": 1}},
+            eval_steps=steps_a_second,
+        )
+        return ranking._ranking_episodes(study)
+
+    def check(study):
+        assert 8 < episodes(study, 3000, 4) < 128
+        assert episodes(study, 6000, 4) == episodes(study, 3000, 8) >= 2 * episodes(study, 3000, 4)
+        assert episodes(study, 400, 3600) == episodes(study, 400, 20) < 256
+        assert (episodes(study, 1, 4), episodes(study, 10**9, 4)) == (8, 256)
+
+    served.write(check)

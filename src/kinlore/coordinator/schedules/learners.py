@@ -71,7 +71,8 @@ def add_unit(study: Study, group: Sequence[Learner], steps: int) -> int:
         lines.append(list(dict.fromkeys([parent.id, (start or parent).id])))
         specs.append(
             next_generation.spec_of(
-                study, parent, steps,
+                study, parent if parent.place == learner.place else _caught_up(study, parent),
+                steps,
                 name=f"g{buffering(study)}-a{learner.place}",
                 seed=derive_seed(settings.seed, "learn", buffering(study), learner.place),
                 hyperparameters=Hyperparameters(**learner.hyperparameters),
@@ -157,15 +158,23 @@ def select_among(study: Study, behind: Collection[int]) -> None:
 
 def restore_leader(study: Study, behind: Collection[int]) -> None:
     """If even the leader has fallen clearly behind the best agent so far, it goes on from that."""
-    population, best = study.settings.population, agent_store.best(study)
-    competes = population.selection and population.size > 1 and not population.merges
-    if competes and best and not merging.is_merged(best) and _best_sibling(study).id in behind:
+    best = agent_store.best(study)
+    if _compete(study) and best and not merging.is_merged(best) and _leader(study).id in behind:
         again = {"follows": best.id, "hyperparameters": best.hyperparameters}
         learner_store.update(study, leading_place(study), **again)
 
 
 def leading_place(study: Study) -> int:
-    return merging.best_first(study, _siblings(study))[0].place if study.row.generation else 0
+    return _leader(study).place if study.row.generation else 0
+
+
+def _leader(study: Study) -> AgentRow:
+    return merging.best_first(study, _siblings(study))[0]
+
+
+def _compete(study: Study) -> bool:
+    population = study.settings.population
+    return population.selection and population.size > 1 and not population.merges
 
 
 def _parent(study: Study, learner: Learner) -> AgentRow:
@@ -175,6 +184,15 @@ def _parent(study: Study, learner: Learner) -> AgentRow:
     if agent and not learner.follows and population.selection and not population.merges:
         agent = agent if agent.generation >= study.row.generation else None
     return agent or _best_sibling(study)
+
+
+def _caught_up(study: Study, parent: AgentRow) -> AgentRow:
+    """Return what a ranked parent has become since, or its child would trail it for good."""
+    if _compete(study) and parent.generation == study.row.generation:
+        for agent in agent_store.unranked(study):
+            if agent.place == parent.place and agent.parents[0] == parent.id:
+                parent = agent
+    return parent
 
 
 def _siblings(study: Study) -> list[AgentRow]:

@@ -171,14 +171,8 @@ def _should_learn(
     if learning.units:
         has_room = learning.units + 1 <= _LEARNING_SHARE * (learning.units + scouting.units + 1)
         return has_room and _relative_speed(study, asker, unknown=0) >= _SLOW
-    learned, scouted = _seconds_at_work(study, "learn"), _seconds_at_work(study, "scout")
+    learned, scouted = study.seconds_at_work("learn"), study.seconds_at_work("scout")
     return bool(scouting.units) or learned / (learned + scouted or 1) < _LONE_LEARNING_SHARE
-
-
-def _seconds_at_work(study: Study, kind: str) -> float:
-    """A first unit may spend longer on compiling than a young study has spent on all else."""
-    phases = study.row.time_spent.get(kind, {})
-    return sum(phases.values()) - phases.get("starting", 0)
 
 
 def _relative_speed(study: Study, asker: Asker, unknown: float = 1) -> float:
@@ -255,7 +249,7 @@ def _add_scouting(study: Study, asker: Asker, room: int, others: int) -> int:
     seconds = _seconds(study, asker, "scout", at_least=_SECONDS_PER_SCOUT * (others - _CROWD))
     if not own:
         seconds = min(seconds, _UNTIMED_SHARE * settings.slice_seconds)
-    surveyed = row.scout_steps / (_seconds_at_work(study, "scout") or 1)
+    surveyed = row.scout_steps / (study.seconds_at_work("scout") or 1)
     speed = own or usual or surveyed
     steps, wanted = speed * seconds, None
     if not settings.only_scouts:

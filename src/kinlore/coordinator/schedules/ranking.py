@@ -18,6 +18,9 @@ from kinlore.units.kinds.evaluate import EvaluateResult, EvaluateTask
 _FEWEST_TO_CONFIRM = 16
 _RIVALS = 3
 _FINALISTS, _STANDARD_ERRORS = 2, 2
+# A served ranking may take this share of a learner's unit, but must not hold up verifying.
+_SHARE_OF_A_UNIT, _MOST_SECONDS = 0.5, 10
+_FEWEST_EPISODES, _MOST_EPISODES = 8, 256
 
 
 def plan_evaluations(study: Study) -> None:
@@ -76,7 +79,7 @@ def plan_fresh_score(study: Study) -> None:
     generation, contenders = study.open_generation, _contenders(study)
     if len(contenders) > 1:
         _check_metric(study, contenders)
-    seeds = _seeds(study, EVALUATION, _episodes(study, generation), generation)
+    seeds = _seeds(study, EVALUATION, _ranking_episodes(study), generation)
     if limits.is_last_generation(study):
         seeds = _final_seeds(study, generation)
     _add_evaluation(study, [_winner(study, contenders)], seeds)
@@ -157,9 +160,26 @@ def _heat(study: Study) -> int:
     settings, generation = study.settings, study.open_generation
     if limits.is_last_generation(study) and not budget.is_alone(settings):
         return _final_episodes(study, generation)
-    episodes = _episodes(study, generation)
-    has_second = study.row.asynchronous and not settings.population.eval_episodes
-    return -(-episodes // 2) if has_second else episodes
+    episodes = _ranking_episodes(study)
+    return -(-episodes // 2) if _is_sized_by_time(study) else episodes
+
+
+def _is_sized_by_time(study: Study) -> bool:
+    return bool(study.row.asynchronous and not study.settings.population.eval_episodes)
+
+
+def _ranking_episodes(study: Study) -> int:
+    """A server plays as many as keep pace with learning: on a few, luck would pick the leader."""
+    usual, best = _episodes(study, study.open_generation), agent_store.best(study)
+    group = [a for a in agent_store.of_generation(study, study.open_generation) if a.slices]
+    speed, spent = study.measures.of("learn").steps_per_second, study.seconds_at_work("evaluate")
+    if not (_is_sized_by_time(study) and best and group and speed and spent):
+        return usual
+    unit_seconds = fmean(agent.slices[-1]["steps"] for agent in group) / speed
+    steps = min(_SHARE_OF_A_UNIT * unit_seconds, _MOST_SECONDS) * study.row.eval_steps / spent
+    plays = (len(group) + 1 + _FINALISTS) / 2 + 1  # Two heats of half, and the fresh score.
+    length = max(best.scores["length"], _episode_length(study, study.open_generation))
+    return min(max(int(steps / length / plays), min(usual, _FEWEST_EPISODES)), _MOST_EPISODES)
 
 
 def _second_seeds(study: Study, count: int) -> range:
@@ -180,9 +200,13 @@ def _final_episodes(study: Study, generation: int) -> int:
     return budget.final_episodes(study.settings, _episodes(study, generation))
 
 
-def _episodes(study: Study, generation: int) -> int:
+def _episode_length(study: Study, generation: int) -> float:
     learned = [agent.metrics for agent in agent_store.of_generation(study, generation)]
-    length = _means("learn", learned).get("learn/length", study.settings.max_episode_steps)
+    return _means("learn", learned).get("learn/length", study.settings.max_episode_steps)
+
+
+def _episodes(study: Study, generation: int) -> int:
+    length = _episode_length(study, generation)
     wanted = budget.ranking_episodes(study.settings, length, twin=study.facts.twin)
     return limits.fitting_episodes(study, wanted, length)
 

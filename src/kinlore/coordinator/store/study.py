@@ -63,6 +63,11 @@ class Study:
     def measures(self) -> Estimates:
         return Estimates(**self.row.measures)
 
+    def seconds_at_work(self, kind: str) -> float:
+        """A first unit may spend longer on compiling than a young study has spent on all else."""
+        phases: dict[str, float] = self.row.time_spent.get(kind, {})
+        return sum(phases.values()) - phases.get("starting", 0)
+
     @property
     def recipe(self) -> EnvRecipe:
         return EnvRecipe(self.settings, self.source, self.facts)
