@@ -116,7 +116,7 @@ def find_cells(env: BatchEnv, rows: Array, sizes: CellSizes, *, fine: bool) -> C
     if landmarks := env.landmarks(rows, fine=fine):
         return Cells(hash_rows(landmarks).tolist())
     pieces = [_places(vector_values(env, rows), sizes, fine=fine)] if sizes.cell_widths else []
-    others, frames, scenes, grids = list(pieces), [], [], []
+    others, frames, scenes, grids = list(pieces), [], [], list[Array]()
     for part, array in zip(env.recipe.facts.parts, env.observations, strict=True):
         if _is_frame(part):
             images = array[rows, -1:] if env.recipe.facts.atari else array[rows]
