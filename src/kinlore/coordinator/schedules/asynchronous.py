@@ -101,6 +101,7 @@ def _take_results(study: Study) -> None:
             learners.release(study, unit)
     if scouts:
         frontier_store.plan_handover(study, scouts)
+        placement.note_examples(study, scouts)
         study.update(scouting_exhausted=_is_exhausted(study, scouts))
 
 

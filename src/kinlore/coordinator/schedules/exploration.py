@@ -76,7 +76,9 @@ def learning_waits(study: Study, finders: Finders = None) -> bool:
     else:
         has_taken_long = spent > allowance / 4
     is_dear = study.baseline.same_start or has_taken_long
-    stock = _FIRST_SERVED_STOCK if study.row.asynchronous else 1 / 2
+    # A guide makes search far cheaper, so only cheap examples are worth collecting without one.
+    is_cheap = (steps_per_example(study) or 0) < _PATIENCE * settings.corpus.steps_per_seed
+    stock = _FIRST_SERVED_STOCK if study.row.asynchronous and is_cheap else 1 / 2
     enough = 1 if is_dear else min(settings.corpus.solved_seeds * stock, _ENOUGH_TO_BEGIN)
     return corpus_store.solved_seeds(study, finders) < enough
 

@@ -1,7 +1,7 @@
 """Choose what a host does for a served study, and for how long: most search, and a few learn."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from kinlore.coordinator.store import (
 from kinlore.coordinator.store.learner_store import Learner
 from kinlore.coordinator.store.schema import frontiers, units
 from kinlore.coordinator.store.study import Study
+from kinlore.coordinator.store.unit_store import Unit
 
 MOST_SLICES = 16  # A learner goes no further than this ahead of the ranking.
 
@@ -116,6 +117,14 @@ def outlook(study: Study) -> Outlook:
 def group_steps(study: Study) -> int:
     """Return the steps that a generation waits for, where the researcher has laid them out."""
     return learners.count(study) * _planned_steps(study) if _is_laid_out(study) else 0
+
+
+def note_examples(study: Study, scouts: Sequence[Unit]) -> None:
+    """A guide can make examples a hundred times cheaper than the study's mean so far."""
+    for unit in scouts:
+        steps, solved = unit.manifest["env_steps"], unit.manifest["solved"]
+        if unit.task["policy"] and steps and solved:
+            study.update(measures=study.measures.with_guided_example(steps / solved).plain())
 
 
 def return_frontier(study: Study, blob: str | None) -> None:
@@ -275,7 +284,9 @@ def _add_scouting(study: Study, asker: Asker, room: int, others: int) -> int:
 
 def _dear_example(study: Study, unit_steps: float) -> float | None:
     """Return the usual steps of an example, if a unit would find only a few."""
-    each = None if study.baseline.same_start else exploration.steps_per_example(study)
+    if study.baseline.same_start:
+        return None
+    each = study.measures.guided_example_steps or exploration.steps_per_example(study)
     return each if each and unit_steps < _FEW_EXAMPLES * each else None
 
 

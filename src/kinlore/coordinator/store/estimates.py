@@ -39,10 +39,15 @@ class KindEstimate(Record):
 
 class Estimates(Record):
     network_bytes: int = 0
+    guided_example_steps: float | None = None  # Of late, for scouts that follow the policy.
     kinds: dict[str, KindEstimate] = Field(default_factory=dict)
 
     def of(self, kind: str) -> KindEstimate:
         return self.kinds.get(kind) or KindEstimate()
+
+    def with_guided_example(self, steps: float) -> "Estimates":
+        usual = (self.guided_example_steps or steps) ** 0.8 * steps**0.2
+        return self.model_copy(update={"guided_example_steps": usual})
 
     def having(self, kind: str, measure: KindEstimate) -> "Estimates":
         return self.model_copy(update={"kinds": self.kinds | {kind: measure}})
