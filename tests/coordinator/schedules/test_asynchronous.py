@@ -1,8 +1,10 @@
 """A served study: hosts are not agents, and none waits for another or for a ranking."""
 
 import sqlite3
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import support
 from fleet import NO_CORPUS, Served
 
@@ -54,6 +56,22 @@ def test_scouts_follow_the_newest_agent_and_stop_when_it_needs_no_more():
     served.write(excel)
     assert "scout" not in kinds(served.host().claim() for _ in range(4))
     assert "need no more examples" in served.status.fleet.why_no_more
+
+
+def test_once_a_guide_has_made_examples_cheap_a_scout_no_longer_ends_at_its_first():
+    served = Served(settings=SPARSE | {"learner.lr": 1e-6})
+    hosts = [served.host() for _ in range(3)]
+    served.run(*hosts, until=lambda lease: getattr(lease.conf.task, "policy", None))
+
+    def check(study):
+        study.update(scout_steps=10**7, measures={})
+        assert placement._dear_example(study, unit_steps=10_000)
+        scout = SimpleNamespace(task={"policy": "any"}, manifest={"env_steps": 900, "solved": 3})
+        placement.note_examples(study, [scout])
+        assert placement._dear_example(study, unit_steps=10_000) is None
+        assert placement._dear_example(study, unit_steps=1000) == pytest.approx(300)
+
+    served.write(check)
 
 
 def test_a_lone_host_shares_its_time_evenly_whatever_its_first_unit_spent_on_compiling():

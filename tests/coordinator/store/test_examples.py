@@ -41,6 +41,17 @@ def test_examples_are_wanted_until_a_generation_has_enough_and_learning_waits_fo
         assert corpus_store.solved_seeds(study) == 300
 
 
+def test_a_served_learner_waits_for_more_examples_only_while_they_are_cheap():
+    bench = Bench(settings={"env_steps": 10**9})
+    with bench.workspace.database.writing() as connection:
+        study = Study.by_id(bench.workspace, connection, bench.id)
+        study.update(asynchronous=True, baseline=Baseline(threshold=0, plateau=True).plain())
+        corpus_store.add(study, solutions(range(6)), "scout", "scout-0")
+        for each, waits in ((100_000, True), (1_000_000, False)):
+            study.update(scout_steps=6 * each)
+            assert exploration.learning_waits(study) == waits
+
+
 def test_the_number_of_scouts_is_not_the_populations():
     bench = Bench(settings={"env_steps": 6000, "population.size": 1, "corpus.scouts": 3})
     bench.run(until=lambda lease: lease.conf.task.kind == "verify")
