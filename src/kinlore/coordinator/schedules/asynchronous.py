@@ -100,9 +100,21 @@ def _take_results(study: Study) -> None:
         if is_slice:
             learners.release(study, unit)
     if scouts:
-        frontier_store.plan_handover(study, scouts)
+        frontier_store.plan_handover(study, _handed_over(study, scouts))
         placement.note_examples(study, scouts)
         study.update(scouting_exhausted=_is_exhausted(study, scouts))
+
+
+def _handed_over(study: Study, scouts: list[Unit]) -> list[Unit]:
+    """A frontier is dear to verify, so a crowd's would hold up every discovery and ranking.
+
+    Searches that have been handed over go on. Another joins them only when none is being verified.
+    """
+    if study.baseline.same_start:
+        return scouts
+    new = [unit for unit in scouts if unit.manifest["left_off"] and not unit.task["frontier"]]
+    admitted = new[:1] if new and not _verifies_a_frontier(study) else []
+    return [unit for unit in scouts if unit.task["frontier"]] + admitted
 
 
 def _is_exhausted(study: Study, scouts: Sequence[Unit]) -> bool:

@@ -10,6 +10,7 @@ from sqlalchemy import func, select
 from kinlore.coordinator.schedules import budget, exploration, learners, limits
 from kinlore.coordinator.store import (
     agent_store,
+    corpus_store,
     frontier_store,
     host_store,
     learner_store,
@@ -266,8 +267,9 @@ def _add_scouting(study: Study, asker: Asker, room: int, others: int) -> int:
         if (each := _dear_example(study, steps)) is not None:
             wanted = min(wanted, max(1, round(steps / each)))
             steps = min(_STRETCH * each * max(wanted, 1), speed * _longest_seconds(study))
-        elif not (own or usual or study.baseline.same_start):  # The survey may have been slower.
-            wanted = min(wanted, _FIRST_EXAMPLES)
+        elif not (study.baseline.same_start or (usual and corpus_store.solved_seeds(study))):
+            # The survey may have been slower, and nothing says yet what an example costs.
+            wanted = min(wanted, 1 if own else _FIRST_EXAMPLES)
             steps = speed * min(_STRETCH * seconds, _UNTIMED_SHARE * _longest_seconds(study))
     steps = min(steps, _budget(study) * settings.corpus.scout_share / _FEWEST_SCOUT_UNITS)
     number = (study.connection.scalar(select(func.max(units.c.id))) or 0) + 1
