@@ -58,6 +58,26 @@ def test_scouts_follow_the_newest_agent_and_stop_when_it_needs_no_more():
     assert "need no more examples" in served.status.fleet.why_no_more
 
 
+def test_a_crowds_unfinished_searches_take_one_trusted_slot_and_one_that_began_goes_on():
+    never = {"env_steps": 400_000, "corpus.cell": "observation"}
+    served = Served("MiniGrid-KeyCorridorS6R3-v0", SPARSE | never)
+    hosts = [served.host() for _ in range(4)]
+
+    def frontiers_to_verify():
+        waiting = served.rows(units, kind="verify", state="waiting")
+        return [unit.task["frontier"] for unit in waiting if unit.task["reports"]]
+
+    for host, lease in [(host, host.claim()) for host in hosts]:
+        host.finish(lease)
+    assert frontiers_to_verify() == [None]
+    served.server.work()
+    going_on, *others = [host.claim() for host in hosts]
+    for host, lease in reversed(list(zip(hosts, [going_on, *others], strict=True))):
+        host.finish(lease)
+    assert going_on.conf.task.frontier
+    assert frontiers_to_verify() == [None, going_on.conf.task.frontier]
+
+
 def test_once_a_guide_has_made_examples_cheap_a_scout_no_longer_ends_at_its_first():
     served = Served(settings=SPARSE | {"learner.lr": 1e-6})
     hosts = [served.host() for _ in range(3)]
