@@ -12,9 +12,10 @@ from kinlore.base.tensors import section, unpack
 from kinlore.coordinator.dispatch import assimilator
 from kinlore.coordinator.schedules import learners as schedule
 from kinlore.coordinator.schedules import placement, ranking
-from kinlore.coordinator.store import learner_store, unit_store
+from kinlore.coordinator.store import corpus_store, learner_store, unit_store
 from kinlore.coordinator.store.estimates import KindEstimate
 from kinlore.coordinator.store.schema import agents, evaluations, learners, studies, units
+from kinlore.corpus.discovery import Discovery
 from kinlore.units.kinds.base import checkpoint_file
 
 LONG = {"env_steps": 40_000, "population.generations": 40}
@@ -79,19 +80,16 @@ def test_a_crowds_unfinished_searches_take_one_trusted_slot_and_one_that_began_g
 
 
 def test_once_a_guide_has_made_examples_cheap_a_scout_no_longer_ends_at_its_first():
-    served = Served(settings=SPARSE | {"learner.lr": 1e-6})
-    hosts = [served.host() for _ in range(3)]
-    served.run(*hosts, until=lambda lease: getattr(lease.conf.task, "policy", None))
-
     def check(study):
-        study.update(scout_steps=10**7, measures={})
+        corpus_store.add(study, [Discovery(0, np.full((20, 1), 2), 1.0)], "scout", "scout-0")
+        study.update(scout_steps=10**7)
         assert placement._dear_example(study, unit_steps=10_000)
         scout = SimpleNamespace(task={"policy": "any"}, manifest={"env_steps": 900, "solved": 3})
         placement.note_examples(study, [scout])
         assert placement._dear_example(study, unit_steps=10_000) is None
         assert placement._dear_example(study, unit_steps=1000) == pytest.approx(300)
 
-    served.write(check)
+    Served(settings=SPARSE).write(check)
 
 
 def test_a_lone_host_shares_its_time_evenly_whatever_its_first_unit_spent_on_compiling():
