@@ -44,8 +44,8 @@ QUICK = {"learner.lr": 8e-3}
 SHORT = {"env_steps": 300_000, "learner.lr": 2e-3}
 SHORT |= {"population.generations": 15, "population.eval_episodes": 8}
 TASKS = {
-    "maze": Task("MiniGrid-ObstructedMaze-Full-v1", "success", (0.75, 0.9), ONE_AGENT),
     "vault": Task("sample_envs:Vault-v0", "success", (0.9,), ONE_AGENT),
+    "maze": Task("MiniGrid-ObstructedMaze-Full-v1", "success", (0.75, 0.9), ONE_AGENT),
     "observed": Task("MiniGrid-KeyCorridorS6R3-v0", "success", (0.9,), ONE_AGENT, observed=True),
     "keycorridor": Task("MiniGrid-KeyCorridorS6R3-v0", "success", (0.9,), ONE_AGENT | QUICK),
     "lander": Task("LunarLander-v3", "return", (200,), ONE_AGENT | SHORT),
@@ -102,21 +102,16 @@ def report(results: dict[str, dict[int, list[Run]]]) -> None:
 
 
 def plot(results: dict[str, dict[int, list[Run]]], file: Path) -> None:
-    figure = Figure(figsize=(3.3 * len(results), 3.1), layout="constrained")
-    panels = figure.subplots(1, len(results), squeeze=False)[0]
-    for axes, (name, by_hosts) in zip(panels, results.items(), strict=True):
-        task = TASKS[name]
+    columns, lines = min(len(results), 3), {}
+    rows = math.ceil(len(results) / columns)
+    figure = Figure(figsize=(3.3 * columns, 3.1 * rows), layout="constrained")
+    for place, (name, by_hosts) in enumerate(results.items(), 1):
+        task, axes = TASKS[name], figure.add_subplot(rows, columns, place)
         for hosts, runs in by_hosts.items():
             colour = "0.45" if hosts == 1 else "C0" if hosts <= 8 else "C1"
-            for index, each in enumerate(runs):
-                label = None if index else f"{hosts} host{'s' * (hosts > 1)}"
-                axes.plot(
-                    *zip(*each["curve"], strict=True),
-                    ".-",
-                    color=colour,
-                    label=label,
-                    linewidth=1,
-                    markersize=3,
+            for curve in filter(None, (each["curve"] for each in runs)):
+                (lines[f"{hosts} host{'s' * (hosts > 1)}"],) = axes.plot(
+                    *zip(*curve, strict=True), ".-", color=colour, linewidth=1, markersize=3
                 )
         for goal in task.goals:
             axes.axhline(goal, color="black", linewidth=0.6, linestyle=":")
@@ -124,7 +119,9 @@ def plot(results: dict[str, dict[int, list[Run]]], file: Path) -> None:
         title += ",\nobservations alone" * task.observed
         axes.set(title=title, xlabel="seconds", ylabel=task.metric, xlim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, loc="best")
+        if task.metric == "success":
+            axes.set_ylim(-0.03, 1.03)
+    figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(file, dpi=100)
 
 
