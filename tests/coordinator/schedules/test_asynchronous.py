@@ -12,7 +12,7 @@ from kinlore.base.tensors import section, unpack
 from kinlore.coordinator.dispatch import assimilator
 from kinlore.coordinator.schedules import learners as schedule
 from kinlore.coordinator.schedules import placement, ranking
-from kinlore.coordinator.store import corpus_store, learner_store, unit_store
+from kinlore.coordinator.store import agent_store, corpus_store, learner_store, unit_store
 from kinlore.coordinator.store.estimates import KindEstimate
 from kinlore.coordinator.store.schema import agents, evaluations, learners, studies, units
 from kinlore.corpus.discovery import Discovery
@@ -173,22 +173,28 @@ def test_with_only_a_time_limit_a_lone_agent_gets_rivals_and_the_leader_goes_fir
     assert places == ["a0"] * 4
 
 
-def test_a_leader_that_has_collapsed_goes_on_from_the_best_agent():
-    apart = {"population.merge": False, "population.eval_episodes": 8}
-    served = Served("CartPole-v1", NO_CORPUS | LONG | apart)
+@pytest.mark.parametrize(
+    ("length", "is_behind", "goes_back"), [(9, True, True), (9, False, False), (500, True, False)]
+)
+def test_a_leader_goes_on_from_the_best_agent_only_if_its_metric_has_collapsed(
+    length, is_behind, goes_back
+):
+    apart = {"population.merge": False, "population.metric": "length"}
+    served = Served("CartPole-v1", NO_CORPUS | LONG | apart | {"population.eval_episodes": 8})
     hosts = [served.host() for _ in range(2)]
     served.run(*hosts, until=lambda _: served.status.generation >= 3)
 
     def collapse(study):
         (first,) = served.rows(agents, name="g2-a0")
+        living = served.rows(agents, generation=study.row.generation)
         study.update(best_agent_id=first.id)
-        place = schedule.leading_place(study)
-        schedule.restore_leader(study, behind=[])
-        assert first.id not in [one.follows for one in learner_store.of(study)]
-        schedule.restore_leader(
-            study, [a.id for a in served.rows(agents, generation=study.row.generation)]
-        )
-        assert [one.follows for one in learner_store.of(study) if one.place == place] == [first.id]
+        study.connection.execute(learners.update().values(follows=None))
+        agent_store.update(study, first.name, ranking={"length": 500, "return": 2})
+        for agent in living:
+            agent_store.update(study, agent.name, ranking={"length": length, "return": 1})
+        schedule.restore_leader(study, [agent.id for agent in living if is_behind])
+        follows = {one.place: one.follows for one in learner_store.of(study) if one.follows}
+        assert follows == ({schedule.leading_place(study): first.id} if goes_back else {})
 
     served.write(collapse)
 

@@ -158,10 +158,14 @@ def select_among(study: Study, behind: Collection[int]) -> None:
 
 def restore_leader(study: Study, behind: Collection[int]) -> None:
     """If even the leader has fallen clearly behind the best agent so far, it goes on from that."""
-    best = agent_store.best(study)
-    if _compete(study) and best and not merging.is_merged(best) and _leader(study).id in behind:
+    best, metric = agent_store.best(study), study.settings.population.metric
+    if not (_compete(study) and best) or merging.is_merged(best):
+        return
+    leader = _leader(study)
+    # Luck may have decided a tie-break, which is no reason to undo learning.
+    if leader.id in behind and leader.ranking.get(metric) != best.ranking.get(metric):
         again = {"follows": best.id, "hyperparameters": best.hyperparameters}
-        learner_store.update(study, leading_place(study), **again)
+        learner_store.update(study, leader.place, **again)
 
 
 def leading_place(study: Study) -> int:
