@@ -70,7 +70,8 @@ def exchange(port: int, requests: Sequence[bytes]) -> tuple[float, list[dict]]:
     while len(answers) < len(requests):
         for key, _ in selector.select():
             number, received = key.data
-            received += key.fileobj.recv(2**16)
+            received += (part := key.fileobj.recv(2**16))
+            assert part, "The server closed the connection."
             head, _, body = received.partition(b"\r\n\r\n")
             if body and len(body) == int(re.search(rb"content-length: (\d+)", head)[1]):
                 assert head.startswith(b"HTTP/1.1 200"), received
